@@ -1,0 +1,3 @@
+//! The `pshm` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Shared-memory messaging between the processes of one Linux machine.
