@@ -1,1 +1,53 @@
 //! Shared-memory messaging between the processes of one Linux machine.
+//!
+//! A *job* is a fixed group of processes, its *ranks*, that each hold an [`Endpoint`]. They exchange
+//! plain messages and active messages, and meet in barriers, broadcasts and exchanges. Start them
+//! with `pshm run -n 4 ./program`; started alone, a program is a job of one.
+//!
+//! ```
+//! use std::sync::atomic::{AtomicBool, Ordering::{Acquire, Release}};
+//!
+//! const PING: u16 = 1;
+//! const PONG: u16 = 2;
+//! static ANSWERED: AtomicBool = AtomicBool::new(false);
+//!
+//! let endpoint = pshm::Endpoint::builder()
+//!     .on_request(PING, |request| request.reply(PONG).payload(b"pong").send())
+//!     .on_reply(PONG, |_| ANSWERED.store(true, Release))
+//!     .join()?;
+//! let next = (endpoint.rank() + 1) % endpoint.size();
+//! endpoint.request(next, PING).args(&[7]).payload(b"ping").send()?;
+//! endpoint.wait_until(|| ANSWERED.load(Acquire))?;
+//! endpoint.barrier()?;
+//! # Ok::<(), pshm::Error>(())
+//! ```
+//!
+//! Members trust each other to follow the protocol, but may die at any instruction. Numbers read
+//! from shared memory are range-checked before use.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("pshm needs 64-bit Linux");
+
+mod am;
+mod collective;
+mod deadline;
+mod error;
+mod job;
+mod net;
+mod os;
+mod segment;
+mod window;
+
+pub use am::table::MAX_HANDLERS;
+pub use deadline::Deadline;
+pub use error::{Error, Result};
+pub use job::Endpoint;
+pub use job::builder::Builder;
+pub use job::handlers::{Handlers, Outcome};
+pub use job::incoming::{ActiveMessage, Request};
+pub use job::outgoing::Outgoing;
+pub use job::plain::{Message, Reserved};
+pub use net::wait::Peers;
+pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
+pub use segment::life::Status;
+pub use window::Window;

@@ -1,0 +1,202 @@
+//! Barrier, broadcast and exchange.
+
+mod board;
+mod call;
+mod transfer;
+
+use board::{Awaited, Board};
+use call::Call;
+use transfer::Chunks;
+pub use transfer::Patient;
+
+use crate::net::lock::{Guard, Lock};
+use crate::net::wait::{Idle, Serve};
+use crate::net::{Net, local};
+use crate::os::atomic::Ordering::Acquire;
+use crate::os::memory::Region;
+use crate::segment::layout::SLOTS;
+use crate::segment::life::Status;
+use crate::{Deadline, Error, Result};
+
+/// One rank's part in the collectives of a group.
+pub struct Group {
+    board: Board,
+    /// Every rank's chunks.
+    chunks: Region,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last collective that this rank has posted.
+    number: u64,
+    /// A hash of the calls that not everyone has checked.
+    history: u64,
+    /// Every rank is known to have finished this collective.
+    all_finished: u64,
+    /// A barrier has been posted, and has not been seen complete.
+    in_barrier: bool,
+    chunks: Chunks,
+    /// Why this rank stopped half way through a broadcast or an exchange.
+    gave_up: Option<Error>,
+}
+
+impl Group {
+    pub fn new(net: &Net) -> Self {
+        let segment = net.segment();
+        let geometry = &segment.geometry;
+        let board = Board {
+            rank: net.rank(),
+            header: segment.region(geometry.group).view(0),
+            members: segment.members.clone(),
+            awaited: segment.array(geometry.awaited),
+            progress: segment.array(geometry.progress),
+            slots: segment.array(geometry.slots),
+        };
+        Self { board, chunks: segment.region(geometry.chunks), state: net.new_lock(State::default()) }
+    }
+
+    /// Takes this rank's collectives for one call.
+    #[inline(always)]
+    pub fn enter<'a, S: Serve>(&'a self, net: &'a Net, serve: &'a S, deadline: Deadline) -> Result<Turn<'a, S>> {
+        net.segment().origin.check()?;
+        if !deadline.is_now() {
+            local::check_not_in_handler()?;
+        }
+        let busy = || Error::Misuse("this rank is already in a collective; call them one at a time");
+        let state = self.state.try_lock().ok_or_else(busy)?;
+        Ok(Turn { board: &self.board, chunks: &self.chunks, state, net, serve, idle: Idle::new(deadline) })
+    }
+}
+
+/// One call's hold on the group.
+pub struct Turn<'a, S> {
+    board: &'a Board,
+    chunks: &'a Region,
+    state: Guard<'a, State>,
+    net: &'a Net,
+    serve: &'a S,
+    idle: Idle,
+}
+
+impl<S: Serve> Turn<'_, S> {
+    pub fn is_in_barrier(&self) -> bool {
+        self.state.in_barrier
+    }
+
+    /// Never waits: whatever came before has left a slot free.
+    #[inline(always)]
+    pub fn notify(&mut self, id: Option<u32>) -> Result<()> {
+        self.check_may_start()?;
+        self.post(Call::barrier(id));
+        self.state.in_barrier = true;
+        Ok(())
+    }
+
+    /// Returns the barrier's id, if any rank gave one.
+    #[inline(always)]
+    pub fn await_barrier(&mut self) -> Result<Option<u32>> {
+        if !self.state.in_barrier {
+            return Err(Error::Misuse("there is no barrier to wait for; call barrier_notify first"));
+        }
+        self.await_everyone()?;
+        self.state.in_barrier = false;
+        let agreed = self.compare_calls();
+        self.finish(agreed.is_err());
+        agreed.map(Call::id)
+    }
+
+    #[inline(always)]
+    fn check_may_start(&self) -> Result<()> {
+        if self.state.in_barrier {
+            return Err(Error::Misuse("a barrier is still open; finish it with barrier_wait first"));
+        }
+        self.state.gave_up.clone().map_or(Ok(()), Err)
+    }
+
+    #[inline(always)]
+    fn post(&mut self, call: Call) {
+        let State { number, history, .. } = &mut *self.state;
+        *number += 1;
+        call.write(&self.board.row(*number)[self.board.rank], *history);
+        *history = call.fold_into(*history);
+        self.board.post(*number);
+    }
+
+    #[inline(always)]
+    fn await_everyone(&mut self) -> Result<()> {
+        let (board, number, mut seen) = (self.board, self.state.number, 0);
+        self.wait(Awaited::Everyone, || board.is_complete(number, &mut seen))?;
+        self.state.all_finished = number - 1;
+        Ok(())
+    }
+
+    /// Checks a complete row. If every rank does so, all learn the same and start a clean history.
+    #[inline(always)]
+    fn compare_calls(&mut self) -> Result<Call> {
+        let row = self.board.row(self.state.number);
+        let agreed = call::agreed(row);
+        if agreed.is_ok() || row.iter().all(|slot| Call::read(slot).reads_all()) {
+            self.state.history = 0;
+        }
+        agreed
+    }
+
+    /// A rank that stops reading `early` may have a writer waiting for it.
+    #[inline(always)]
+    fn finish(&mut self, early: bool) {
+        self.board.finish(self.state.number);
+        if early {
+            self.board.announce(None);
+        }
+    }
+
+    /// Waits until the slots of the next two collectives are free, so that a barrier after this one
+    /// need not wait to post.
+    fn await_free_slots(&mut self) -> Result<()> {
+        let needed = (self.state.number + 2).saturating_sub(SLOTS as u64);
+        if self.state.all_finished < needed {
+            self.await_readers(needed, u64::MAX)?;
+            let finished = self.board.progress.iter().map(|progress| progress.read.finished.load(Acquire));
+            self.state.all_finished = finished.min().unwrap_or(0).min(self.state.number);
+        }
+        Ok(())
+    }
+
+    fn await_readers(&mut self, number: u64, chunks: u64) -> Result<()> {
+        let board = self.board;
+        (0..board.members.len())
+            .try_for_each(|rank| self.wait(Awaited::Rank(rank), || board.has_read(rank, number, chunks)))
+    }
+
+    #[inline(always)]
+    fn wait(&mut self, awaited: Awaited, mut is_done: impl FnMut() -> bool) -> Result<()> {
+        if is_done() {
+            return Ok(());
+        }
+        let (board, number, mut expecting) = (self.board, self.state.number, None);
+        self.idle.reset();
+        self.net.wait(
+            &mut self.idle,
+            self.serve,
+            || doom(board, number),
+            |idle| {
+                if idle.is_drowsy() && expecting.is_none() {
+                    expecting = Some(board.expect(awaited));
+                }
+                Ok(is_done().then_some(()))
+            },
+        )
+    }
+}
+
+/// Why collective `number` cannot complete, if it has not.
+#[cold]
+fn doom(board: &Board, number: u64) -> Option<Error> {
+    let ranks = || board.members.iter().enumerate().map(|(rank, member)| (rank, member.status()));
+    let died = ranks().find(|&(_, status)| status == Some(Status::Died)).map(|(rank, _)| Error::Died { rank });
+    let left = || ranks().find(|&(rank, status)| status == Some(Status::Left) && !board.has_posted(rank, number));
+    let quitter = || (board.header.quitter.load(Acquire) as usize).checked_sub(1);
+    died.or_else(|| left().map(|(rank, _)| Error::Left { rank }))
+        .or_else(|| quitter().map(|rank| Error::Abandoned { rank }))
+}

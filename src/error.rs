@@ -1,0 +1,104 @@
+//! Everything that can go wrong, with its remedy.
+
+use std::io;
+
+/// The result of a pshm call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Unless a variant says otherwise, the call has done nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages show what each field means")]
+pub enum Error {
+    /// A rank's process ended, or called `exec`, without leaving the job.
+    #[error("rank {rank} died; carry on without it or restart the job")]
+    Died { rank: usize },
+    /// A rank dropped its endpoint.
+    #[error("rank {rank} has left the job; pass a barrier before leaving")]
+    Left { rank: usize },
+    /// The deadline passed.
+    #[error("the deadline passed")]
+    TimedOut,
+    /// A call that was told not to wait would have had to.
+    #[error("the call would have to wait; poll and try again")]
+    WouldBlock,
+    /// Some ranks had not joined when the first deadline passed.
+    #[error("joining timed out: {} never arrived; start every rank, or raise PSHM_JOIN_TIMEOUT", list_ranks(.missing))]
+    JoinTimedOut { missing: Vec<usize> },
+    /// A living member already has this rank.
+    #[error("process {ours} cannot join as rank {rank}, which process {theirs} has; choose another rank or job name")]
+    RankTaken { rank: usize, ours: u32, theirs: u32 },
+    /// The job was created with another size, setting or layout version.
+    #[error("{what} is {ours} here but {theirs} in the job; give every rank the same, or choose another job name")]
+    Differs { what: &'static str, ours: u64, theirs: u64 },
+    /// A setting or a name cannot be read, or is missing.
+    #[error("{name} is {value}; expected {expected}")]
+    Setting { name: &'static str, value: Box<str>, expected: &'static str },
+    /// The name belongs to another user.
+    #[error("the name belongs to user {owner}; choose another name, or share a group with them")]
+    Denied { owner: u32 },
+    /// No rank has this number.
+    #[error("there is no rank {rank} in a job of {size}; ranks count from 0")]
+    NoSuchRank { rank: usize, size: usize },
+    /// A count or a length is past its limit.
+    #[error("{what} is {value}, but at most {limit} is allowed")]
+    TooLarge { what: &'static str, value: usize, limit: usize },
+    /// The rank has not created its window.
+    #[error("rank {rank} has no window; create it there, then pass a barrier")]
+    NoWindow { rank: usize },
+    /// A range does not lie inside a window.
+    #[error("{len} bytes at offset {offset} lie outside the window, which has {size}")]
+    OutsideWindow { offset: usize, len: usize, size: usize },
+    /// A handler is already registered under this id.
+    #[error("handler id {id} is taken; choose another, or let pshm assign one")]
+    HandlerTaken { id: u16 },
+    /// A message named a handler that is not registered. That message is dropped.
+    #[error("rank {rank} sent a {kind} for handler {id}, which is not registered; register it before peers send")]
+    NoHandler { rank: usize, kind: &'static str, id: u16 },
+    /// A handler made a call that could wait or poll.
+    #[error("a handler may not wait or poll; reply, or use Deadline::NOW")]
+    InHandler,
+    /// Calls were made in an order that has no meaning.
+    #[error("{0}")]
+    Misuse(&'static str),
+    /// Ranks disagree about a collective. The next collective works.
+    #[error("ranks disagree about a collective: {0}; every rank must make the same calls in the same order")]
+    Mismatch(Box<str>),
+    /// A rank gave up half way through a broadcast or an exchange, which ends the job's collectives.
+    #[error("rank {rank} gave up on a broadcast or exchange; only messages work from here on")]
+    Abandoned { rank: usize },
+    /// Memory is short.
+    #[error("{needed} bytes are needed but {limit} leaves {free}; raise that limit or ask for less")]
+    NoMemory { needed: u64, free: u64, limit: &'static str },
+    /// Shared memory holds a value that the protocol never writes.
+    #[error("the segment is damaged ({0}); look for a stray write, and restart the job")]
+    Damaged(&'static str),
+    /// The handle was inherited through `fork`.
+    #[error("this handle belongs to the parent process; a forked child must join for itself")]
+    Forked,
+    /// A system call failed.
+    #[error("cannot {action}: {}", io::Error::from_raw_os_error(*.errno))]
+    Os { action: &'static str, errno: i32 },
+}
+
+impl Error {
+    pub(crate) fn setting(name: &'static str, value: impl std::fmt::Debug, expected: &'static str) -> Self {
+        Self::Setting { name, value: format!("{value:?}").into(), expected }
+    }
+
+    /// Checks `value` against its limit.
+    #[inline]
+    pub(crate) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<()> {
+        if value > limit { Err(Self::TooLarge { what, value, limit }) } else { Ok(()) }
+    }
+}
+
+/// "rank 3", or "ranks 1, 4-9".
+fn list_ranks(ranks: &[usize]) -> String {
+    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let plural = if ranks.len() == 1 { "" } else { "s" };
+    format!("rank{plural} {}", runs.collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,105 @@
+//! Configuring an endpoint and joining.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::Endpoint;
+use super::handlers::{Handlers, Outcome};
+use super::incoming::{ActiveMessage, Request};
+use super::settings::{Choices, Settings};
+use crate::segment::join::Membership;
+use crate::{Error, Result, os};
+
+/// Configures an [`Endpoint`]. What is not set here comes from the environment.
+#[derive(Debug, Default)]
+#[must_use = "nothing happens until `join`"]
+pub struct Builder {
+    choices: Choices,
+    handlers: Handlers,
+    /// The first registration that failed.
+    error: Option<Error>,
+}
+
+impl Builder {
+    /// The job's name, of at most 90 bytes; or, with a `/`, the path of a socket or a folder.
+    /// Default: `PSHM_JOB`.
+    pub fn job(mut self, name: impl Into<OsString>) -> Self {
+        self.choices.job = Some(name.into());
+        self
+    }
+
+    /// This process's rank, from 0. Default: `PSHM_RANK`.
+    pub fn rank(mut self, rank: usize) -> Self {
+        self.choices.rank = Some(rank);
+        self
+    }
+
+    /// The number of ranks, from 1 to [`MAX_RANKS`](crate::MAX_RANKS). Default: `PSHM_SIZE`, or 1.
+    pub fn size(mut self, ranks: usize) -> Self {
+        self.choices.size = Some(ranks);
+        self
+    }
+
+    /// How many messages of up to 56 bytes, at least, can be in flight from one rank to another.
+    /// From 4 to 65,536. Default: `PSHM_QUEUE_DEPTH`, or one that suits the job's size.
+    pub fn queue_depth(mut self, messages: usize) -> Self {
+        self.choices.queue_depth = Some(messages);
+        self
+    }
+
+    /// The most memory that each rank uses for payloads too long for its queues. From 1 MiB to
+    /// 1 GiB. Default: `PSHM_QUEUE_MEMORY`, or one that suits the job's size.
+    pub fn queue_memory(mut self, bytes: usize) -> Self {
+        self.choices.queue_memory = Some(bytes);
+        self
+    }
+
+    /// How long to wait for the other ranks. Default: `PSHM_JOIN_TIMEOUT`, or a minute.
+    pub fn join_timeout(mut self, timeout: Duration) -> Self {
+        self.choices.join_timeout = Some(timeout);
+        self
+    }
+
+    /// Lets in the other users of a Unix group. Every rank must name the same.
+    pub fn group(mut self, group_id: u32) -> Self {
+        self.choices.group = Some(group_id);
+        self
+    }
+
+    /// As [`Handlers::on_request`], with a failure reported by [`join`](Self::join).
+    pub fn on_request<R: Outcome>(
+        mut self,
+        id: u16,
+        handler: impl Fn(Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.error = self.error.or(self.handlers.on_request(id, handler).err());
+        self
+    }
+
+    /// As [`Handlers::on_reply`], with a failure reported by [`join`](Self::join).
+    pub fn on_reply<R: Outcome>(
+        mut self,
+        id: u16,
+        handler: impl Fn(ActiveMessage<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.error = self.error.or(self.handlers.on_reply(id, handler).err());
+        self
+    }
+
+    /// The handlers that the endpoint will start with.
+    pub fn handlers(&self) -> &Handlers {
+        &self.handlers
+    }
+
+    /// Joins the job, and returns when all its ranks have.
+    pub fn join(self) -> Result<Endpoint> {
+        self.error.map_or(Ok(()), Err)?;
+        let Settings { job, rank, shape, join_timeout, group } =
+            self.choices.resolve(os::page_size(), |name| std::env::var_os(name))?;
+        tracing::debug!(?job, rank, ?shape, "joining");
+        let membership = Membership::join(job.as_deref(), group, rank, shape, join_timeout.into())
+            .inspect_err(|error| tracing::debug!(?job, rank, %error, "joining failed"))?;
+        tracing::info!(?job, rank, size = shape.ranks, "joined");
+        Ok(Endpoint::new(membership, self.handlers))
+    }
+}

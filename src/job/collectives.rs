@@ -1,0 +1,89 @@
+//! The endpoint's collectives.
+
+use bytemuck::Pod;
+
+use super::Endpoint;
+use crate::collective::Patient;
+use crate::{Deadline, Result};
+
+/// Every rank must call the same collectives in the same order, from one thread at a time. They run
+/// handlers while they wait. Ranks that disagree get [`Mismatch`](crate::Error::Mismatch), by the
+/// next barrier at the latest, and never wrong data.
+impl Endpoint {
+    /// Waits until every rank has called it.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        self.barrier_by(Deadline::NEVER)
+    }
+
+    /// As [`barrier`](Self::barrier), with a deadline. If it times out or a handler fails, the
+    /// barrier stays open, and calling again goes on waiting for it.
+    pub fn barrier_by(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        let mut turn = self.group.enter(&self.net, self, deadline.into())?;
+        if !turn.is_in_barrier() {
+            turn.notify(None)?;
+        }
+        turn.await_barrier().map(drop)
+    }
+
+    /// Arrives at a barrier without waiting. Ranks that give an `id` must give the same.
+    pub fn barrier_notify(&self, id: impl Into<Option<u32>>) -> Result<()> {
+        self.group.enter(&self.net, self, Deadline::NOW)?.notify(id.into())
+    }
+
+    /// Waits for the barrier that [`barrier_notify`](Self::barrier_notify) opened, and returns its id.
+    #[inline]
+    pub fn barrier_wait(&self) -> Result<Option<u32>> {
+        self.barrier_wait_by(Deadline::NEVER)
+    }
+
+    /// As [`barrier_wait`](Self::barrier_wait), with a deadline. It can be called again after that.
+    pub fn barrier_wait_by(&self, deadline: impl Into<Deadline>) -> Result<Option<u32>> {
+        self.group.enter(&self.net, self, deadline.into())?.await_barrier()
+    }
+
+    /// Copies `root`'s `data` to every other rank's. The root may return before they have it.
+    #[inline]
+    pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
+        self.broadcast_by(root, data, Deadline::NEVER)
+    }
+
+    /// As [`broadcast`](Self::broadcast), with a deadline. It cannot be resumed: after a time-out,
+    /// the job's collectives fail with [`Abandoned`](crate::Error::Abandoned).
+    #[inline]
+    pub fn broadcast_by<T: Pod>(&self, root: usize, data: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
+        self.broadcast_bytes(root, bytes_mut(data), deadline.into())
+    }
+
+    /// Gathers one value from every rank, in the order of ranks.
+    pub fn exchange<T: Pod>(&self, mine: &T) -> Result<Vec<T>> {
+        let mut all = vec![T::zeroed(); self.size()];
+        self.exchange_into(std::slice::from_ref(mine), &mut all).map(|()| all)
+    }
+
+    /// Gathers `mine` from every rank into `all`, which is as many times as long.
+    #[inline]
+    pub fn exchange_into<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
+        self.exchange_by(mine, all, Deadline::NEVER)
+    }
+
+    /// As [`exchange_into`](Self::exchange_into), with a deadline like a
+    /// [broadcast's](Self::broadcast_by).
+    #[inline]
+    pub fn exchange_by<T: Pod>(&self, mine: &[T], all: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
+        self.exchange_bytes(bytemuck::try_cast_slice(mine).unwrap_or_default(), bytes_mut(all), deadline.into())
+    }
+
+    fn broadcast_bytes(&self, root: usize, data: &mut [u8], deadline: Deadline) -> Result<()> {
+        Patient::run(self, |serve| self.group.enter(&self.net, serve, deadline)?.broadcast(root, data))
+    }
+
+    fn exchange_bytes(&self, mine: &[u8], all: &mut [u8], deadline: Deadline) -> Result<()> {
+        Patient::run(self, |serve| self.group.enter(&self.net, serve, deadline)?.exchange(mine, all))
+    }
+}
+
+/// The cast can fail only for values of no size, which have no bytes.
+fn bytes_mut<T: Pod>(values: &mut [T]) -> &mut [u8] {
+    bytemuck::try_cast_slice_mut(values).unwrap_or_default()
+}

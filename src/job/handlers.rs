@@ -1,0 +1,102 @@
+//! Registering handlers, and finding the one that a message names.
+
+use std::fmt;
+
+use super::Endpoint;
+use super::incoming::{ActiveMessage, Request};
+use crate::am::LONG;
+use crate::am::dispatch::{Deliver, ReplyRoom};
+use crate::am::table::Table;
+use crate::net::inbox::Parcel;
+use crate::{Error, Result};
+
+type RequestHandler = dyn Fn(Request<'_>) -> Result<()> + Send + Sync;
+type ReplyHandler = dyn Fn(ActiveMessage<'_>) -> Result<()> + Send + Sync;
+
+/// What a handler may return: nothing, or a result whose error goes to the call that polled.
+pub trait Outcome: sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {
+        fn into_result(self) -> crate::Result<()>;
+    }
+}
+
+impl Outcome for () {}
+impl sealed::Sealed for () {
+    #[inline(always)]
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Outcome for Result<()> {}
+impl sealed::Sealed for Result<()> {
+    #[inline(always)]
+    fn into_result(self) -> Result<()> {
+        self
+    }
+}
+
+/// An endpoint's handlers.
+///
+/// They run only inside calls that poll or wait, one at a time and in order for each source and
+/// kind. They must not wait or poll themselves. A panic reaches the call that polled, and the
+/// endpoint stays usable.
+#[derive(Default)]
+pub struct Handlers {
+    requests: Table<RequestHandler>,
+    replies: Table<ReplyHandler>,
+}
+
+impl Handlers {
+    /// Registers a handler for requests, and returns its id.
+    ///
+    /// With `None`, the highest free id below [`MAX_HANDLERS`](crate::MAX_HANDLERS) is assigned, so
+    /// ranks that register in the same order get the same ids.
+    pub fn on_request<R: Outcome>(
+        &self,
+        id: impl Into<Option<u16>>,
+        handler: impl Fn(Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Result<u16> {
+        self.requests.register(id.into(), Box::new(move |request| handler(request).into_result()))
+    }
+
+    /// As [`on_request`](Self::on_request), for replies, which have ids of their own.
+    pub fn on_reply<R: Outcome>(
+        &self,
+        id: impl Into<Option<u16>>,
+        handler: impl Fn(ActiveMessage<'_>) -> R + Send + Sync + 'static,
+    ) -> Result<u16> {
+        self.replies.register(id.into(), Box::new(move |reply| handler(reply).into_result()))
+    }
+}
+
+impl fmt::Debug for Handlers {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Handlers").finish_non_exhaustive()
+    }
+}
+
+impl Deliver for Endpoint {
+    #[inline(always)]
+    fn request(&self, source: usize, parcel: &Parcel<'_>, room: &mut ReplyRoom) -> Result<()> {
+        let id = parcel.tag & !LONG;
+        let handler = self.handlers.requests.get(id).ok_or_else(|| unregistered(source, "request", id))?;
+        handler(Request::new(ActiveMessage::new(self, source, parcel), room))
+    }
+
+    #[inline(always)]
+    fn reply(&self, source: usize, parcel: &Parcel<'_>) -> Result<()> {
+        let id = parcel.tag & !LONG;
+        let handler = self.handlers.replies.get(id).ok_or_else(|| unregistered(source, "reply", id))?;
+        handler(ActiveMessage::new(self, source, parcel))
+    }
+}
+
+#[cold]
+fn unregistered(rank: usize, kind: &'static str, id: u16) -> Error {
+    let error = Error::NoHandler { rank, kind, id };
+    tracing::warn!(%error);
+    error
+}

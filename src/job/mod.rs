@@ -1,0 +1,178 @@
+//! The endpoint that users hold.
+
+pub mod builder;
+mod collectives;
+pub mod handlers;
+pub mod incoming;
+pub mod outgoing;
+pub mod plain;
+mod settings;
+mod units;
+
+use std::fmt;
+
+use builder::Builder;
+use handlers::Handlers;
+use outgoing::Outgoing;
+
+use crate::am::dispatch::Dispatcher;
+use crate::collective::Group;
+use crate::net::wait::{Idle, Peers, Serve};
+use crate::net::{Net, local};
+use crate::segment::join::Membership;
+use crate::segment::layout::Kind;
+use crate::segment::life::Status;
+use crate::window::{Window, Windows};
+use crate::{Deadline, Error, Result};
+
+/// One rank of a job. Any number of threads may use it at once; dropping it leaves the job.
+///
+/// Each call that can wait has a twin, named `…_by`, that takes a [`Deadline`].
+pub struct Endpoint {
+    membership: Membership,
+    net: Net,
+    dispatcher: Dispatcher,
+    handlers: Handlers,
+    group: Group,
+    windows: Windows,
+}
+
+static_assertions::assert_impl_all!(Endpoint: Send, Sync);
+
+impl Endpoint {
+    /// Starts configuring an endpoint.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Joins the job that the environment names, or else a job of one.
+    pub fn join() -> Result<Self> {
+        Self::builder().join()
+    }
+
+    fn new(membership: Membership, handlers: Handlers) -> Self {
+        let net = Net::new(membership.seat());
+        Self {
+            dispatcher: Dispatcher::new(&net),
+            group: Group::new(&net),
+            windows: Windows::new(&net),
+            membership,
+            net,
+            handlers,
+        }
+    }
+
+    /// This endpoint's rank, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.net.rank()
+    }
+
+    /// The number of ranks in the job.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.net.size()
+    }
+
+    /// What has become of a rank.
+    pub fn status(&self, rank: usize) -> Result<Status> {
+        self.net.check_rank(rank)?;
+        self.net.segment().members[rank].status().ok_or(Error::Damaged("a member has vanished"))
+    }
+
+    /// The handlers, to register more.
+    pub fn handlers(&self) -> &Handlers {
+        &self.handlers
+    }
+
+    /// Starts a request for the handler `id` of rank `to`, which may be this rank.
+    #[inline(always)]
+    pub fn request(&self, to: usize, id: u16) -> Outgoing<'_> {
+        Outgoing::new(self, to, id, None)
+    }
+
+    /// Runs the handlers of some messages that have arrived, and returns how many. Never waits.
+    #[inline]
+    pub fn poll(&self) -> Result<usize> {
+        self.check_may_wait(Peers::All, Deadline::NEVER)?;
+        self.net.segment().origin.check()?;
+        self.serve()
+    }
+
+    /// Runs handlers until `is_done` holds.
+    ///
+    /// It is tested again after each message, and after [`wake`](Self::wake). The wait fails if
+    /// another rank has died or all have left, once their active messages have been handled.
+    #[inline]
+    pub fn wait_until(&self, is_done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_by(Peers::All, Deadline::NEVER, is_done)
+    }
+
+    /// As [`wait_until`](Self::wait_until), with a deadline, and depending only on some ranks.
+    #[inline]
+    pub fn wait_by<'a>(
+        &self,
+        on: impl Into<Peers<'a>>,
+        deadline: impl Into<Deadline>,
+        mut is_done: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let (on, deadline) = (on.into(), deadline.into());
+        self.check_may_wait(on, deadline)?;
+        let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
+        self.net.wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(())))
+    }
+
+    /// Makes this endpoint's waiting threads test their conditions again. Call it after changing one
+    /// from outside a handler.
+    pub fn wake(&self) {
+        self.net.doorbell().wake();
+    }
+
+    /// Gives this rank its window: `len` zeroed bytes, reserved now.
+    ///
+    /// Each rank may do so once, with a size of its own. Pass a barrier before peers use it.
+    pub fn create_window(&self, len: usize) -> Result<&Window> {
+        self.windows.create(&self.net, len)
+    }
+
+    /// A rank's window.
+    #[inline]
+    pub fn window(&self, rank: usize) -> Result<&Window> {
+        self.windows.get(&self.net, rank)
+    }
+
+    #[inline(always)]
+    fn check_may_wait(&self, on: Peers<'_>, deadline: Deadline) -> Result<()> {
+        match on {
+            Peers::All => {}
+            Peers::One(rank) => self.net.check_rank(rank)?,
+            Peers::These(ranks) => ranks.iter().try_for_each(|&rank| self.net.check_rank(rank))?,
+        }
+        if deadline.is_now() { Ok(()) } else { local::check_not_in_handler() }
+    }
+}
+
+impl Serve for Endpoint {
+    #[inline]
+    fn serve(&self) -> Result<usize> {
+        self.dispatcher.poll(&self.net, self)
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.net.segment().origin.is_here() {
+            tracing::info!(rank = self.membership.seat().rank, "leaving");
+        }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Endpoint")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

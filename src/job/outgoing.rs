@@ -1,0 +1,119 @@
+//! Composing and sending a request or a reply.
+
+use std::fmt;
+
+use super::Endpoint;
+use crate::am::LONG;
+use crate::am::dispatch::ReplyRoom;
+use crate::am::table::MAX_HANDLERS;
+use crate::net::local;
+use crate::net::outbox::{Draft, Envelope};
+use crate::segment::layout::Kind;
+use crate::{Deadline, Error, Result};
+
+/// A request or a reply being composed.
+///
+/// With arguments alone it is Short, with a [`payload`](Self::payload) Medium, and with a
+/// [`long`](Self::long) payload Long.
+#[must_use = "nothing happens until `send`"]
+pub struct Outgoing<'a> {
+    endpoint: &'a Endpoint,
+    to: usize,
+    handler: u16,
+    args: &'a [u32],
+    payload: &'a [u8],
+    window_offset: Option<usize>,
+    /// Only a reply has it.
+    room: Option<&'a mut ReplyRoom>,
+}
+
+impl<'a> Outgoing<'a> {
+    #[inline(always)]
+    pub(super) fn new(endpoint: &'a Endpoint, to: usize, handler: u16, room: Option<&'a mut ReplyRoom>) -> Self {
+        Self { endpoint, to, handler, args: &[], payload: &[], window_offset: None, room }
+    }
+
+    /// Up to [`MAX_ARGS`](crate::MAX_ARGS) arguments.
+    #[inline]
+    pub fn args(self, args: &'a [u32]) -> Self {
+        Self { args, ..self }
+    }
+
+    /// Up to [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes, which the handler borrows.
+    #[inline]
+    pub fn payload(self, payload: &'a [u8]) -> Self {
+        Self { payload, window_offset: None, ..self }
+    }
+
+    /// A payload of any size, which lands at `offset` in the target's window before the handler runs.
+    #[inline]
+    pub fn long(self, offset: usize, payload: &'a [u8]) -> Self {
+        Self { payload, window_offset: Some(offset), ..self }
+    }
+
+    /// Sends it. A request runs handlers while it waits for room.
+    #[inline(always)]
+    pub fn send(self) -> Result<()> {
+        self.send_by(Deadline::NEVER)
+    }
+
+    /// As [`send`](Self::send), with a deadline.
+    #[inline(always)]
+    pub fn send_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
+        let deadline = deadline.into();
+        let may_send = self.room.is_some() || deadline.is_now() || local::check_not_in_handler().is_ok();
+        if may_send
+            && self.window_offset.is_none()
+            && usize::from(self.handler) < MAX_HANDLERS
+            && let Some(draft) = self.endpoint.net.draft_small(self.envelope(0, self.payload.len()))
+        {
+            if let Some(room) = &mut self.room {
+                room.note_reply(&draft);
+            }
+            draft.send(self.payload);
+            return Ok(());
+        }
+        self.send_in_general(deadline)
+    }
+
+    #[inline(never)]
+    fn send_in_general(mut self, deadline: Deadline) -> Result<()> {
+        Error::at_most("the handler id", self.handler.into(), MAX_HANDLERS - 1)?;
+        let Self { endpoint, to, payload, .. } = self;
+        let Some(offset) = self.window_offset else {
+            return self
+                .draft(0, payload.len(), deadline)
+                .map(|draft| draft.into_iter().for_each(|draft| draft.send(payload)));
+        };
+        let window = endpoint.window(to)?;
+        window.check(offset, payload.len())?;
+        let range = [offset as u64, (offset + payload.len()) as u64];
+        // Room comes first, so that a send that times out has not touched the window.
+        if let Some(draft) = self.draft(LONG, size_of_val(&range), deadline)? {
+            window.put(offset, payload)?;
+            draft.send(bytemuck::bytes_of(&range));
+        }
+        Ok(())
+    }
+
+    /// `None` for a reply to a rank that has gone.
+    fn draft(&mut self, flags: u16, len: usize, deadline: Deadline) -> Result<Option<Draft<'a>>> {
+        let (endpoint, envelope) = (self.endpoint, self.envelope(flags, len));
+        match &mut self.room {
+            None => endpoint.net.draft(envelope, deadline, endpoint).map(Some),
+            Some(room) => room.draft(&endpoint.net, envelope),
+        }
+    }
+
+    #[inline(always)]
+    fn envelope(&self, flags: u16, len: usize) -> Envelope<'a> {
+        let kind = if self.room.is_some() { Kind::Reply } else { Kind::Request };
+        Envelope { to: self.to, kind, tag: self.handler | flags, args: self.args, len }
+    }
+}
+
+impl fmt::Debug for Outgoing<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Outgoing").field("to", &self.to).field("handler", &self.handler).finish_non_exhaustive()
+    }
+}

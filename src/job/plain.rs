@@ -1,0 +1,162 @@
+//! Plain messages, for programs that want no handlers.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use super::Endpoint;
+use crate::net::inbox::Received;
+use crate::net::local;
+use crate::net::outbox::{Draft, Envelope};
+use crate::net::wait::{Idle, Peers};
+use crate::segment::layout::Kind;
+use crate::{Deadline, Result};
+
+impl Endpoint {
+    /// Sends a copy of `payload`, running handlers while it waits for room.
+    #[inline(always)]
+    pub fn send(&self, to: usize, payload: &[u8]) -> Result<()> {
+        self.send_by(to, payload, Deadline::NEVER)
+    }
+
+    /// As [`send`](Self::send), with a deadline.
+    #[inline(always)]
+    pub fn send_by(&self, to: usize, payload: &[u8], deadline: impl Into<Deadline>) -> Result<()> {
+        let deadline = deadline.into();
+        if (deadline.is_now() || local::check_not_in_handler().is_ok())
+            && let Some(draft) = self.net.draft_small(envelope(to, payload.len()))
+        {
+            draft.send(payload);
+            return Ok(());
+        }
+        self.send_in_general(to, payload, deadline)
+    }
+
+    #[inline(never)]
+    fn send_in_general(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
+        self.net.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload))
+    }
+
+    /// Reserves a buffer of up to [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes, to fill in place.
+    #[inline]
+    pub fn reserve(&self, to: usize, len: usize) -> Result<Reserved<'_>> {
+        self.reserve_by(to, len, Deadline::NEVER)
+    }
+
+    /// As [`reserve`](Self::reserve), with a deadline.
+    #[inline]
+    pub fn reserve_by(&self, to: usize, len: usize, deadline: impl Into<Deadline>) -> Result<Reserved<'_>> {
+        self.net.draft(envelope(to, len), deadline.into(), self).map(Reserved)
+    }
+
+    /// Receives a message from any rank, taking senders in turn and running handlers while it waits.
+    #[inline(always)]
+    pub fn recv(&self) -> Result<Message<'_>> {
+        self.recv_by(Peers::All, Deadline::NEVER)
+    }
+
+    /// Receives a message from one of some ranks.
+    #[inline(always)]
+    pub fn recv_from<'a>(&self, from: impl Into<Peers<'a>>) -> Result<Message<'_>> {
+        self.recv_by(from, Deadline::NEVER)
+    }
+
+    /// As [`recv_from`](Self::recv_from), with a deadline.
+    #[inline(always)]
+    pub fn recv_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
+        let (from, deadline) = (from.into(), deadline.into());
+        self.check_may_wait(from, deadline)?;
+        let doom = || self.net.doom(from, &[Kind::Plain]);
+        self.net
+            .wait(
+                &mut Idle::new(deadline),
+                self,
+                doom,
+                #[inline(always)]
+                |_| self.net.try_receive(|rank| from.contains(rank)),
+            )
+            .map(Message)
+    }
+}
+
+#[inline(always)]
+fn envelope(to: usize, len: usize) -> Envelope<'static> {
+    Envelope { to, kind: Kind::Plain, tag: 0, args: &[], len }
+}
+
+/// A buffer in shared memory that becomes a message on [`commit`](Self::commit). Dropping it sends
+/// nothing.
+///
+/// It is aligned to 8 bytes and starts with arbitrary contents. While it exists, other threads'
+/// plain messages to the same rank wait.
+#[must_use = "nothing is sent until `commit`"]
+pub struct Reserved<'a>(Draft<'a>);
+
+impl Reserved<'_> {
+    /// Sends the buffer.
+    #[inline]
+    pub fn commit(self) {
+        self.0.commit();
+    }
+}
+
+impl Deref for Reserved<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.0.payload()
+    }
+}
+
+impl DerefMut for Reserved<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.0.payload_mut()
+    }
+}
+
+impl fmt::Debug for Reserved<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Reserved").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// A received plain message: bytes in shared memory, aligned to 8.
+///
+/// Several can be held and dropped in any order. Until one is dropped, its sender can get at most a
+/// queue's length past it. Its bytes cannot outlive it:
+///
+/// ```compile_fail,E0597
+/// # fn first(endpoint: &pshm::Endpoint) -> pshm::Result<u8> {
+/// let bytes = { let message = endpoint.recv()?; &message[..] };
+/// Ok(bytes[0])
+/// # }
+/// ```
+pub struct Message<'a>(Received<'a>);
+
+impl Message<'_> {
+    /// The rank that sent it.
+    #[inline]
+    pub fn source(&self) -> usize {
+        self.0.inbox.source()
+    }
+}
+
+impl Deref for Message<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.0.parcel.payload
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Message")
+            .field("source", &self.source())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

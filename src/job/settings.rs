@@ -1,0 +1,139 @@
+//! Settings, from the builder first and then from the environment.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use super::units::{parse_bytes, parse_count, parse_duration};
+use crate::segment::geometry::{QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
+use crate::segment::layout::MAX_RANKS;
+use crate::{Error, Result};
+
+const DEFAULT_JOIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// What is left of an abstract socket's name after the user's id.
+const LONGEST_NAME: usize = 90;
+
+/// What the builder was told.
+#[derive(Debug, Default)]
+pub struct Choices {
+    pub job: Option<OsString>,
+    pub rank: Option<usize>,
+    pub size: Option<usize>,
+    pub queue_depth: Option<usize>,
+    pub queue_memory: Option<usize>,
+    pub join_timeout: Option<Duration>,
+    pub group: Option<u32>,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    /// `None` for a job of one that nobody else needs to find.
+    pub job: Option<OsString>,
+    pub rank: usize,
+    pub shape: Shape,
+    pub join_timeout: Duration,
+    pub group: Option<u32>,
+}
+
+/// Looks a variable up. One that is set to nothing counts as not set.
+pub struct Environment<F>(pub F);
+
+impl<F: Fn(&str) -> Option<OsString>> Environment<F> {
+    pub fn text(&self, name: &str) -> Option<OsString> {
+        self.0(name).filter(|value| !value.as_bytes().trim_ascii().is_empty())
+    }
+
+    /// What has been chosen already, or else the variable.
+    pub fn read<T>(
+        &self,
+        chosen: Option<T>,
+        name: &'static str,
+        expected: &'static str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some(value) = self.text(name).filter(|_| chosen.is_none()) else { return Ok(chosen) };
+        value.to_str().and_then(parse).map(Some).ok_or_else(|| Error::setting(name, value, expected))
+    }
+
+    pub fn index(&self, chosen: Option<usize>, name: &'static str) -> Result<Option<usize>> {
+        self.read(chosen, name, "a whole number, 0 or more", |text| text.trim().parse().ok())
+    }
+}
+
+impl Choices {
+    pub fn resolve(self, page_size: usize, environment: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
+        const COUNT: &str = "a number of messages, such as 256 or 4k";
+        const BYTES: &str = "bytes, or a number with a unit, such as 512k or 16MiB";
+        const MEBIBYTES: &str = "MiB, or a number with a unit, such as 512k or 16MiB";
+        const TIME: &str = "seconds, or a number with a unit, such as 500ms or 2min";
+        let environment = Environment(environment);
+        let (job, rank, ranks) = self.identity(&environment)?;
+
+        let depth = environment.read(self.queue_depth, "PSHM_QUEUE_DEPTH", COUNT, parse_count)?;
+        let depth = environment.read(depth, "GASNET_PSHMNET_QUEUE_DEPTH", COUNT, parse_count)?;
+        let memory = environment.read(self.queue_memory, "PSHM_QUEUE_MEMORY", BYTES, |text| parse_bytes(text, 1))?;
+        let memory =
+            environment.read(memory, "GASNET_PSHMNET_QUEUE_MEMORY", MEBIBYTES, |text| parse_bytes(text, 1 << 20))?;
+        let timeout = environment.read(self.join_timeout, "PSHM_JOIN_TIMEOUT", TIME, parse_duration)?;
+
+        let queue_depth =
+            depth.map_or(Shape::default_depth(ranks), |depth| clamp("queue depth", depth, QUEUE_DEPTH_LIMITS));
+        let queue_memory =
+            memory.map_or(Shape::default_memory(ranks), |bytes| clamp("queue memory", bytes, QUEUE_MEMORY_LIMITS));
+        let shape = Shape { ranks, page_size, queue_depth, queue_memory };
+        Ok(Settings { job, rank, shape, join_timeout: timeout.unwrap_or(DEFAULT_JOIN_TIMEOUT), group: self.group })
+    }
+
+    /// The job's name, this rank and the number of ranks.
+    fn identity(
+        &self,
+        environment: &Environment<impl Fn(&str) -> Option<OsString>>,
+    ) -> Result<(Option<OsString>, usize, usize)> {
+        let job = self.job.clone().or_else(|| environment.text("PSHM_JOB"));
+        let size = environment.index(self.size, "PSHM_SIZE")?;
+        if self.size == Some(1) && self.job.is_none() && self.rank.unwrap_or(0) == 0 {
+            return Ok((None, 0, 1));
+        }
+        let rank = environment.index(self.rank, "PSHM_RANK")?;
+        let unset =
+            |name: &'static str, expected: &'static str| Error::Setting { name, value: "not set".into(), expected };
+        let (rank, size) = match (rank, size) {
+            (Some(rank), Some(size)) => (rank, size),
+            (None, None | Some(1)) => (0, 1),
+            (None, Some(_)) => return Err(unset("PSHM_RANK", "this process's rank, since the job has a size")),
+            (Some(_), None) => return Err(unset("PSHM_SIZE", "the number of ranks, since this process has a rank")),
+        };
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(Error::setting("the job's size (PSHM_SIZE)", size, "1 to 1024 ranks"));
+        }
+        if rank >= size {
+            return Err(Error::NoSuchRank { rank, size });
+        }
+        match &job {
+            Some(name) => check_name(name)?,
+            None if size > 1 => return Err(unset("PSHM_JOB", "a name that all ranks share; `pshm run` sets one")),
+            None => {}
+        }
+        Ok((job, rank, size))
+    }
+}
+
+fn check_name(name: &OsStr) -> Result<()> {
+    let bytes = name.as_bytes();
+    if bytes.is_empty() || bytes.contains(&0) || (bytes.len() > LONGEST_NAME && !bytes.contains(&b'/')) {
+        return Err(Error::setting(
+            "the job's name (PSHM_JOB)",
+            name,
+            "1 to 90 bytes without NUL, or a path with a `/`",
+        ));
+    }
+    Ok(())
+}
+
+fn clamp(what: &str, asked: usize, (least, most): (usize, usize)) -> usize {
+    let used = asked.clamp(least, most);
+    if used != asked {
+        tracing::warn!("the {what} must be from {least} to {most}; using {used}");
+    }
+    used
+}

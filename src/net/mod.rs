@@ -1,0 +1,137 @@
+//! Bytes between ranks. Knows no handlers.
+
+mod allocator;
+mod envelope;
+pub mod inbox;
+pub mod local;
+pub mod lock;
+pub mod outbox;
+pub mod pool;
+mod ring;
+pub mod wait;
+
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use envelope::Label;
+use inbox::Inbox;
+use lock::Lock;
+use outbox::Outbox;
+use pool::Pool;
+
+use crate::os::memory::{Region, Shared};
+use crate::segment::Segment;
+use crate::segment::join::Seat;
+use crate::segment::layout::{Doorbell, KINDS, Kind, MAX_ARGS, Member, RingControl};
+use crate::{Error, Result};
+
+/// One rank's ends of all its rings.
+pub struct Net {
+    segment: Segment,
+    rank: usize,
+    doorbell: Shared<Doorbell>,
+    peers: Box<[Peer]>,
+    /// For plain messages and requests, and for replies.
+    pools: [Pool; 2],
+    /// Longer payloads take pages.
+    longest_inline: usize,
+    /// How long a wait spins.
+    spins: u32,
+    /// Where the last plain message came from.
+    last_sender: AtomicUsize,
+    _seat: Arc<Seat>,
+}
+
+/// Rings are opened on first use.
+#[derive(Default)]
+struct Peer {
+    outboxes: [OnceLock<Box<Outbox>>; KINDS.len()],
+    inboxes: [OnceLock<Box<Inbox>>; KINDS.len()],
+}
+
+/// What either end of a ring needs besides the ring.
+struct Link {
+    peer_rank: usize,
+    peer: Shared<Member>,
+    own_doorbell: Shared<Doorbell>,
+    /// The sender's pool.
+    marks: Shared<[AtomicU32]>,
+    pages: Region,
+    page_size: usize,
+}
+
+impl Net {
+    pub fn new(seat: &Arc<Seat>) -> Self {
+        let Seat { segment, rank } = &**seat;
+        let records = segment.geometry.ring(0, 0, Kind::Plain).len - size_of::<RingControl>();
+        Self {
+            segment: segment.clone(),
+            rank: *rank,
+            doorbell: segment.members.map(|members| &members[*rank].doorbell),
+            peers: segment.members.iter().map(|_| Peer::default()).collect(),
+            pools: [Kind::Plain, Kind::Reply].map(|kind| Pool::new(segment, *rank, kind)),
+            longest_inline: ring::longest_body(records) - Label::record_len(MAX_ARGS, 0),
+            spins: Self::spins_for(segment.is_crowded()),
+            last_sender: 0.into(),
+            _seat: seat.clone(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.peers.len()
+    }
+
+    #[inline(always)]
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.doorbell
+    }
+
+    pub fn pool(&self, kind: Kind) -> &Pool {
+        &self.pools[usize::from(kind == Kind::Reply)]
+    }
+
+    pub fn new_lock<T>(&self, value: T) -> Lock<T> {
+        Lock::new(value, self.doorbell.clone())
+    }
+
+    #[inline]
+    pub fn check_rank(&self, rank: usize) -> Result<()> {
+        self.segment.origin.check()?;
+        if rank < self.size() { Ok(()) } else { Err(Error::NoSuchRank { rank, size: self.size() }) }
+    }
+
+    #[inline]
+    pub fn check_alive(&self, rank: usize) -> Result<()> {
+        self.segment.members[rank].status().and_then(|status| status.error(rank)).map_or(Ok(()), Err)
+    }
+
+    /// The parts of a ring that has been reserved.
+    #[cold]
+    fn link(&self, sender: usize, receiver: usize, kind: Kind) -> (Shared<RingControl>, Region, Link) {
+        let Self { segment, .. } = self;
+        let ring = segment.region(segment.geometry.ring(sender, receiver, kind));
+        ring.prefault();
+        let pool = segment.geometry.pool(sender, kind);
+        let peer_rank = if sender == self.rank { receiver } else { sender };
+        let link = Link {
+            peer_rank,
+            peer: segment.members.map(|members| &members[peer_rank]),
+            own_doorbell: self.doorbell.clone(),
+            marks: segment.array(pool.marks),
+            pages: segment.region(pool.pages),
+            page_size: segment.geometry.shape.page_size,
+        };
+        (ring.view(0), ring.part(size_of::<RingControl>(), ring.len() - size_of::<RingControl>()), link)
+    }
+}

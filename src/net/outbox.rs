@@ -1,0 +1,279 @@
+//! Sending: from finding room for a message to ringing its receiver's doorbell.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::envelope::{Label, PAGE_REFERENCE};
+use super::lock::{Guard, Lock};
+use super::ring::{Producer, Record};
+use super::wait::Serve;
+use super::{Link, Net, allocator, local};
+use crate::segment::doorbell::Lane;
+use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
+use crate::{Deadline, Error, Result};
+
+/// The sending end of one ring.
+pub struct Outbox {
+    producer: Lock<Producer>,
+    /// A thread that has waited long, and goes next; or 0. Without it, a thread that sends small
+    /// messages could take all room as it appears.
+    turn: AtomicUsize,
+    lane: Lane,
+    link: Link,
+}
+
+/// What a message needs room for.
+#[derive(Clone, Copy)]
+pub struct Envelope<'a> {
+    pub to: usize,
+    pub kind: Kind,
+    pub tag: u16,
+    pub args: &'a [u32],
+    pub len: usize,
+}
+
+/// A message with room, to be filled and committed. Dropping it sends nothing.
+pub struct Draft<'a> {
+    producer: Guard<'a, Producer>,
+    outbox: &'a Outbox,
+    record: Record,
+    label: u32,
+    len: usize,
+    pages: Option<Pages<'a>>,
+}
+
+/// Pages that go back unless they are sent.
+struct Pages<'a> {
+    outbox: &'a Outbox,
+    first: usize,
+}
+
+impl Drop for Pages<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        allocator::give_back(&self.outbox.link.marks[self.first]);
+        self.outbox.link.own_doorbell.wake();
+    }
+}
+
+impl Net {
+    /// Finds room for a message, serving handlers while there is none.
+    #[inline(always)]
+    pub fn draft(&self, envelope: Envelope<'_>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'_>> {
+        if !deadline.is_now() {
+            local::check_not_in_handler()?;
+        }
+        match self.draft_small(envelope) {
+            Some(draft) => Ok(draft),
+            None => self.draft_waiting(envelope, deadline, serve),
+        }
+    }
+
+    /// The common case: an open ring with room for the whole message.
+    #[inline(always)]
+    pub fn draft_small(&self, envelope: Envelope<'_>) -> Option<Draft<'_>> {
+        let outbox = self.peers.get(envelope.to)?.outboxes[envelope.kind as usize].get()?;
+        let fits = envelope.args.len() <= MAX_ARGS && envelope.len <= self.longest_inline;
+        if !fits || !outbox.link.peer.is_alive() || outbox.turn.load(Relaxed) != 0 {
+            return None;
+        }
+        let mut producer = outbox.producer.try_lock()?;
+        let record = producer.claim(Label::record_len(envelope.args.len(), envelope.len))?;
+        Some(Draft::new(producer, outbox, record, envelope, None))
+    }
+
+    #[inline(never)]
+    fn draft_waiting(&self, envelope: Envelope<'_>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'_>> {
+        /// Failed attempts after which a thread has waited long.
+        const PATIENCE: u32 = 8;
+        let outbox = self.outbox_for(envelope)?;
+        if outbox.producer.is_held_by_this_thread() {
+            return Err(Error::Misuse("this thread has a buffer reserved for that rank; commit or drop it first"));
+        }
+        let (mut turn, mut attempts) = (Turn { outbox, taken: false }, 0);
+        let attempt = || {
+            self.check_alive(envelope.to)?;
+            attempts += 1;
+            if !turn.may_go(attempts > PATIENCE) {
+                return Ok(None);
+            }
+            self.try_draft(outbox, envelope, || {
+                self.pool(envelope.kind).allocate(envelope.to, envelope.kind, envelope.len)
+            })
+        };
+        self.wait_for_room(deadline, serve, attempt)
+    }
+
+    /// Drafts a reply in the room that `has_reply_room` found, with `spare` for its pages.
+    #[inline(never)]
+    pub fn draft_reply(&self, envelope: Envelope<'_>, spare: &mut Option<usize>) -> Result<Draft<'_>> {
+        let outbox = self.outbox_for(envelope)?;
+        self.check_alive(envelope.to)?;
+        let lend = || {
+            spare
+                .take()
+                .map(|page| self.pool(Kind::Reply).lend(page, envelope.to, Kind::Reply, envelope.len))
+                .transpose()
+        };
+        self.try_draft(outbox, envelope, lend)?.ok_or(Error::Damaged("the room for a reply has gone"))
+    }
+
+    /// Whether the largest reply to `to` would find room in its ring and its share of the pages.
+    /// Only the thread that runs `to`'s requests may ask.
+    #[inline(always)]
+    pub fn has_reply_room(&self, to: usize, sent_pages: bool) -> bool {
+        let longest = Label::record_len(MAX_ARGS, self.longest_inline);
+        let outbox = self.peers[to].outboxes[Kind::Reply as usize].get();
+        outbox.is_none_or(|outbox| outbox.producer.lock().claim(longest).is_some())
+            && (!sent_pages || self.pool(Kind::Reply).may_borrow(to, Kind::Reply))
+    }
+
+    fn try_draft<'a>(
+        &self,
+        outbox: &'a Outbox,
+        envelope: Envelope<'_>,
+        allocate: impl FnOnce() -> Result<Option<usize>>,
+    ) -> Result<Option<Draft<'a>>> {
+        let Some(mut producer) = outbox.producer.try_lock() else { return Ok(None) };
+        let paged = envelope.len > self.longest_inline;
+        let len = Label::record_len(envelope.args.len(), if paged { PAGE_REFERENCE } else { envelope.len });
+        let Some(record) = producer.claim(len) else { return Ok(None) };
+        let pages = match paged.then(allocate).transpose()? {
+            Some(None) => return Ok(None),
+            first => first.flatten().map(|first| Pages { outbox, first }),
+        };
+        Ok(Some(Draft::new(producer, outbox, record, envelope, pages)))
+    }
+
+    /// Checks the envelope, and opens its ring on first use.
+    fn outbox_for(&self, Envelope { to, kind, args, len, .. }: Envelope<'_>) -> Result<&Outbox> {
+        self.check_rank(to)?;
+        Error::at_most("the number of arguments", args.len(), MAX_ARGS)?;
+        Error::at_most("the payload's length", len, MAX_PAYLOAD)?;
+        let slot = &self.peers[to].outboxes[kind as usize];
+        if let Some(outbox) = slot.get() {
+            return Ok(outbox);
+        }
+        self.check_alive(to)?;
+        self.segment().reserve(self.segment().geometry.ring(self.rank(), to, kind))?;
+        Ok(slot.get_or_init(|| {
+            let (control, records, link) = self.link(self.rank(), to, kind);
+            let producer = self.new_lock(Producer::new(control, records));
+            Box::new(Outbox { producer, turn: 0.into(), lane: Lane::new(self.rank(), kind), link })
+        }))
+    }
+}
+
+/// A waiting sender's claim to go next.
+struct Turn<'a> {
+    outbox: &'a Outbox,
+    taken: bool,
+}
+
+impl Turn<'_> {
+    fn may_go(&mut self, has_waited_long: bool) -> bool {
+        if has_waited_long && !self.taken {
+            self.taken = self.outbox.turn.compare_exchange(0, local::thread_id(), Relaxed, Relaxed).is_ok();
+        }
+        self.taken || self.outbox.turn.load(Relaxed) == 0
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if self.taken {
+            self.outbox.turn.store(0, Relaxed);
+            self.outbox.link.own_doorbell.wake();
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    #[inline(always)]
+    fn new(
+        producer: Guard<'a, Producer>,
+        outbox: &'a Outbox,
+        record: Record,
+        envelope: Envelope<'_>,
+        pages: Option<Pages<'a>>,
+    ) -> Self {
+        let Envelope { tag, args, len, .. } = envelope;
+        let records = producer.records();
+        let inline_len = if pages.is_some() { PAGE_REFERENCE } else { len };
+        if let Some(pages) = &pages {
+            // SAFETY: the claimed record is ours until it is published.
+            let reference = unsafe { records.bytes_mut(record.body, PAGE_REFERENCE) };
+            reference.copy_from_slice(bytemuck::cast_slice(&[pages.first as u32, len as u32]));
+        }
+        if !args.is_empty() {
+            // SAFETY: as above. Padding the payload never moves the arguments past the record's end.
+            let room = unsafe { records.bytes_mut(record.body + Label::args_offset(inline_len), size_of_val(args)) };
+            copy(room, bytemuck::cast_slice(args));
+        }
+        let label = Label { tag, args: args.len(), paged: pages.is_some() }.pack();
+        Self { producer, outbox, record, label, len, pages }
+    }
+
+    #[inline(always)]
+    pub fn is_paged(&self) -> bool {
+        self.pages.is_some()
+    }
+
+    #[inline(always)]
+    fn place(&self) -> (&crate::os::memory::Region, usize) {
+        let link = &self.outbox.link;
+        match &self.pages {
+            None => (self.producer.records(), self.record.body),
+            Some(pages) => (&link.pages, pages.first * link.page_size),
+        }
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        let (region, offset) = self.place();
+        // SAFETY: the record and its pages are ours until `commit`.
+        unsafe { region.bytes(offset, self.len) }
+    }
+
+    #[inline(always)]
+    pub fn payload_mut(&mut self) -> &mut [u8] {
+        let (region, offset) = self.place();
+        // SAFETY: the record and its pages are ours until `commit`.
+        unsafe { region.bytes_mut(offset, self.len) }
+    }
+
+    /// Copies the payload in and commits.
+    #[inline(always)]
+    pub fn send(mut self, payload: &[u8]) {
+        copy(self.payload_mut(), payload);
+        self.commit();
+    }
+
+    #[inline(always)]
+    pub fn commit(self) {
+        let Self { mut producer, outbox, record, label, pages, .. } = self;
+        std::mem::forget(pages);
+        producer.publish(record, label);
+        drop(producer);
+        outbox.link.peer.doorbell.ring(outbox.lane);
+        local::end_streak();
+        tracing::trace!(to = outbox.link.peer_rank, "sent a message");
+    }
+}
+
+/// Calling `memcpy` would cost a fifth of a small send, so short slices are copied as two
+/// overlapping halves of a fixed size.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn halves<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..last + N].copy_from_slice(&from[last..last + N]);
+    }
+    match from.len() {
+        8..=16 => halves::<8>(to, from),
+        17..=32 => halves::<16>(to, from),
+        33..=64 => halves::<32>(to, from),
+        _ => to.copy_from_slice(from),
+    }
+}

@@ -1,0 +1,221 @@
+//! Waiting: spin, yield, then sleep, serving handlers throughout.
+
+use std::time::{Duration, Instant};
+
+use super::{Net, local};
+use crate::segment::doorbell::Ticket;
+use crate::segment::layout::Kind;
+use crate::segment::life::Status;
+use crate::{Deadline, Error, Result};
+
+/// About 3 µs: what a wake-up would cost.
+const SPINS: u32 = 128;
+/// Yielding bridges the gaps of a busy peer. With a message every 10 ms, it costs 0.5% of a core.
+const YIELD_TIME: Duration = Duration::from_micros(50);
+/// With more ranks than cores one yield outlasts that time, and a few beat a sleep.
+const LEAST_YIELDS: u32 = 4;
+
+/// The work that a waiting thread does for others.
+pub trait Serve {
+    /// Runs some handlers, and returns how many.
+    fn serve(&self) -> Result<usize>;
+}
+
+/// The ranks that a wait depends on. A rank, or a slice of them, converts into it.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Peers<'a> {
+    /// Every rank.
+    All,
+    /// One rank.
+    One(usize),
+    /// These ranks. With none, no departure ends the wait.
+    These(&'a [usize]),
+}
+
+impl From<usize> for Peers<'_> {
+    fn from(rank: usize) -> Self {
+        Self::One(rank)
+    }
+}
+
+impl<'a, List: AsRef<[usize]> + ?Sized> From<&'a List> for Peers<'a> {
+    fn from(ranks: &'a List) -> Self {
+        Self::These(ranks.as_ref())
+    }
+}
+
+impl Peers<'_> {
+    #[inline(always)]
+    pub(crate) fn contains(self, rank: usize) -> bool {
+        match self {
+            Self::All => true,
+            Self::One(one) => one == rank,
+            Self::These(ranks) => ranks.contains(&rank),
+        }
+    }
+}
+
+/// How far a wait has gone towards sleeping since it last had work.
+pub struct Idle {
+    deadline: Deadline,
+    spins: u32,
+    /// Pauses between attempts while spinning.
+    gap: u32,
+    yields: u32,
+    yielding_since: Option<Instant>,
+    ticket: Option<Ticket>,
+}
+
+impl Idle {
+    #[inline(always)]
+    pub fn new(deadline: Deadline) -> Self {
+        Self { deadline, spins: 0, gap: 1, yields: 0, yielding_since: None, ticket: None }
+    }
+
+    /// Whether the next pause may be a sleep.
+    #[inline(always)]
+    pub fn is_drowsy(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    /// Starts over after progress, with the same deadline.
+    #[inline(always)]
+    pub fn reset(&mut self) {
+        *self = Self { gap: self.gap, ..Self::new(self.deadline) };
+    }
+}
+
+impl Net {
+    /// Repeats `attempt` until it gives something. `doom` says why it never will, once ranks have gone.
+    #[inline(always)]
+    pub fn wait<T>(
+        &self,
+        idle: &mut Idle,
+        serve: &impl Serve,
+        doom: impl Fn() -> Option<Error>,
+        mut attempt: impl FnMut(&Idle) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut failure = None;
+        loop {
+            if let Some(result) = attempt(idle)? {
+                return Ok(result);
+            }
+            // A failure counts only if one more attempt, made after it was seen, has failed too.
+            if let Some(error) = failure {
+                return Err(failed(error));
+            }
+            if self.segment().alarms() != 0 {
+                failure = doom();
+            }
+            if failure.is_none() {
+                failure = self.serve_or_pause(idle, serve)?;
+            }
+        }
+    }
+
+    /// Waits for a send to find room.
+    pub(super) fn wait_for_room<T>(
+        &self,
+        deadline: Deadline,
+        serve: &impl Serve,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        // Each attempt takes a line from the receiver, and so slows it down.
+        let mut idle = Idle { gap: 16, ..Idle::new(deadline) };
+        let mut reported = false;
+        self.wait(
+            &mut idle,
+            serve,
+            || None,
+            |_| {
+                let result = attempt()?;
+                if result.is_none() {
+                    self.doorbell().want_room();
+                    if !std::mem::replace(&mut reported, true) {
+                        tracing::debug!(rank = self.rank(), "a send waits for room");
+                    }
+                }
+                Ok(result)
+            },
+        )
+    }
+
+    /// Returns the error to end the wait with, if its time is up.
+    #[inline(always)]
+    fn serve_or_pause(&self, idle: &mut Idle, serve: &impl Serve) -> Result<Option<Error>> {
+        self.segment().origin.check()?;
+        if idle.deadline.is_now() {
+            return Ok(Some(Error::WouldBlock));
+        }
+        if serve.serve()? != 0 {
+            idle.reset();
+        } else if idle.spins < self.spins {
+            spin(idle);
+        } else {
+            self.yield_or_sleep(idle);
+        }
+        Ok(idle.deadline.has_passed().then_some(Error::TimedOut))
+    }
+
+    #[inline(never)]
+    fn yield_or_sleep(&self, idle: &mut Idle) {
+        local::end_streak();
+        if idle.yields < LEAST_YIELDS || idle.yielding_since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
+            idle.yields += 1;
+            return std::thread::yield_now();
+        }
+        if let Some(ticket) = idle.ticket.take() {
+            self.doorbell().sleep(ticket, idle.deadline.remaining());
+        } else {
+            idle.ticket = Some(self.doorbell().prepare_to_sleep());
+        }
+    }
+
+    pub(super) fn spins_for(crowded: bool) -> u32 {
+        if crowded { 0 } else { SPINS }
+    }
+
+    /// Why a wait on `peers` cannot end: one has died or all have left, and their messages of these
+    /// kinds have been dealt with.
+    #[cold]
+    pub fn doom(&self, peers: Peers<'_>, kinds: &[Kind]) -> Option<Error> {
+        let (mut left, mut any_may_send) = (None, false);
+        for (rank, member) in self.segment().members.iter().enumerate() {
+            if rank == self.rank() || !peers.contains(rank) {
+                continue;
+            }
+            match member.status() {
+                Some(Status::Alive) | None => any_may_send = true,
+                Some(_) if !kinds.iter().all(|&kind| self.is_drained(rank, kind)) => any_may_send = true,
+                Some(Status::Died) => return Some(Error::Died { rank }),
+                Some(Status::Left) => left = left.or(Some(Error::Left { rank })),
+            }
+        }
+        left.filter(|_| !any_may_send)
+    }
+}
+
+/// A receiver that keeps polling the line being written slows a stream several times over, so after
+/// a streak of messages it first lets the sender get ahead. A round trip makes no streak.
+#[inline(always)]
+fn spin(idle: &mut Idle) {
+    let mut pauses = idle.gap;
+    match (idle.spins, local::streak()) {
+        (_, 0..4) => {}
+        (0, streak) => pauses = pauses.max((streak / 2).min(32)),
+        _ => local::end_streak(),
+    }
+    for _ in 0..pauses {
+        std::hint::spin_loop();
+    }
+    idle.spins += pauses;
+}
+
+#[cold]
+fn failed(error: Error) -> Error {
+    if error != Error::WouldBlock {
+        tracing::debug!(%error, "a wait failed");
+    }
+    error
+}

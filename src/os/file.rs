@@ -1,0 +1,149 @@
+//! The memory file behind a segment: its pages, its mappings and its byte locks.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use memmap2::{Advice, MmapOptions};
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{Mode, fchmod, fstat};
+
+use super::fork::{Descriptor, Mapping, Origin};
+use super::memory::Region;
+use super::{Context, limits, uninterrupted};
+use crate::{Error, Result};
+
+/// Closing any descriptor of a file drops all of the process's locks on it. So each one is kept
+/// here until the last `MemoryFile` for that file is dropped.
+static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
+
+struct Open {
+    identity: Identity,
+    users: usize,
+    parked: Vec<Descriptor>,
+}
+
+type Identity = (libc::dev_t, libc::ino_t, Origin);
+
+fn open_files() -> MutexGuard<'static, Vec<Open>> {
+    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct MemoryFile {
+    /// `None` only while dropping.
+    descriptor: Option<Descriptor>,
+    identity: Identity,
+}
+
+impl MemoryFile {
+    /// A sparse file that nothing can shrink.
+    pub fn create(label: &[u8], len: usize) -> Result<Self> {
+        limits::check_file_size(len)?;
+        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+        let descriptor = Descriptor::new(|| memfd_create(label, flags)).to("create the segment")?;
+        fchmod(&descriptor, Mode::S_IRUSR | Mode::S_IWUSR).to("make the segment private")?;
+        uninterrupted(|| nix::unistd::ftruncate(&descriptor, len as libc::off_t)).to("size the segment")?;
+        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL;
+        fcntl(&descriptor, FcntlArg::F_ADD_SEALS(seals)).to("seal the segment")?;
+        Self::adopt(descriptor)
+    }
+
+    /// Takes a descriptor that another member sent.
+    pub fn adopt(descriptor: Descriptor) -> Result<Self> {
+        let seals = fcntl(&descriptor, FcntlArg::F_GET_SEALS).unwrap_or(0);
+        if seals & libc::F_SEAL_SHRINK == 0 {
+            return Err(Error::Damaged("its file could shrink"));
+        }
+        let status = fstat(&descriptor).to("examine the segment")?;
+        let identity = (status.st_dev, status.st_ino, Origin::here());
+        let mut files = open_files();
+        match files.iter_mut().find(|open| open.identity == identity) {
+            Some(open) => open.users += 1,
+            None => files.push(Open { identity, users: 1, parked: Vec::new() }),
+        }
+        Ok(Self { descriptor: Some(descriptor), identity })
+    }
+
+    pub fn descriptor(&self) -> &Descriptor {
+        self.descriptor.as_ref().expect("present until dropped")
+    }
+
+    /// Allocates pages, growing the file if need be, so that a shortage is an error now and no
+    /// `SIGBUS` later.
+    pub fn reserve(&self, offset: usize, len: usize) -> Result<()> {
+        /// Older kernels undo a call that a signal interrupts, so a long one might never finish.
+        const STEP: usize = 1 << 20;
+        limits::check_file_size(offset.saturating_add(len))?;
+        limits::check_memory(len)?;
+        (offset..offset + len).step_by(STEP).try_for_each(|at| {
+            let step = STEP.min(offset + len - at) as libc::off_t;
+            uninterrupted(|| fallocate(self.descriptor(), FallocateFlags::empty(), at as libc::off_t, step))
+                .to("reserve shared memory")
+        })
+    }
+
+    /// Gives pages back to the system.
+    pub fn discard(&self, offset: usize, len: usize) {
+        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        _ = uninterrupted(|| fallocate(self.descriptor(), flags, offset as libc::off_t, len as libc::off_t));
+    }
+
+    /// Maps a range, which is checked against the file's length.
+    pub fn map(&self, offset: usize, len: usize) -> Result<Region> {
+        let file_len = fstat(self.descriptor()).to("examine the segment")?.st_size as usize;
+        if !offset.is_multiple_of(super::page_size()) || offset.checked_add(len).is_none_or(|end| end > file_len) {
+            return Err(Error::Damaged("a region lies outside its file"));
+        }
+        let mapping = Mapping::new(|| {
+            let mapping = MmapOptions::new().offset(offset as u64).len(len).map_raw(self.descriptor().raw())?;
+            // A core dump would allocate every page of the sparse file.
+            _ = mapping.advise(Advice::DontDump);
+            Ok(mapping)
+        });
+        Ok(Region::whole(mapping.to("map the segment (is `ulimit -v` too low?)")?))
+    }
+
+    /// Takes a classic lock on one byte, unless another process has it. Forked children do not
+    /// inherit it, and it goes only when the process's last thread has ended.
+    pub fn try_lock(&self, byte: usize) -> Result<bool> {
+        match fcntl(self.descriptor(), FcntlArg::F_SETLK(&byte_lock(byte, libc::F_WRLCK))) {
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+            result => result.map(|_| true).to("lock the segment"),
+        }
+    }
+
+    pub fn unlock(&self, byte: usize) {
+        _ = fcntl(self.descriptor(), FcntlArg::F_SETLK(&byte_lock(byte, libc::F_UNLCK)));
+    }
+
+    /// Whether any process, this one included, has the lock. In doubt, it has.
+    pub fn is_locked(&self, byte: usize) -> bool {
+        let mut lock = byte_lock(byte, libc::F_WRLCK);
+        fcntl(self.descriptor(), FcntlArg::F_OFD_GETLK(&mut lock)).is_err() || lock.l_type != libc::F_UNLCK as i16
+    }
+}
+
+impl Drop for MemoryFile {
+    fn drop(&mut self) {
+        if !self.identity.2.is_here() {
+            return;
+        }
+        let mut files = open_files();
+        let index = files.iter().position(|open| open.identity == self.identity).expect("entered by adopt");
+        files[index].parked.extend(self.descriptor.take());
+        files[index].users -= 1;
+        if files[index].users == 0 {
+            files.swap_remove(index);
+        }
+    }
+}
+
+fn byte_lock(byte: usize, kind: libc::c_int) -> libc::flock {
+    libc::flock {
+        l_type: kind as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start: byte as libc::off_t,
+        l_len: 1,
+        l_pid: 0,
+    }
+}

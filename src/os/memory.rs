@@ -1,0 +1,169 @@
+//! Bounds-checked views of a mapping. Each keeps the mapping alive.
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::fork::Mapping;
+
+/// A type that can be laid over shared memory.
+///
+/// # Safety
+/// It consists of atomics alone, so any bytes are valid and peers may write them at any time.
+pub unsafe trait Overlay: Sync {}
+
+// SAFETY: an atomic.
+unsafe impl Overlay for AtomicU32 {}
+// SAFETY: an atomic.
+unsafe impl Overlay for AtomicU64 {}
+
+/// A typed view of shared memory.
+pub struct Shared<T: ?Sized> {
+    pointer: NonNull<T>,
+    mapping: Arc<Mapping>,
+}
+
+// SAFETY: it acts as `&T` into memory that it keeps mapped.
+unsafe impl<T: ?Sized + Sync> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
+
+impl<T: ?Sized> Shared<T> {
+    /// Narrows the view to a part of it.
+    pub fn map<U: ?Sized>(&self, part: impl FnOnce(&T) -> &U) -> Shared<U> {
+        Shared { pointer: part(self).into(), mapping: self.mapping.clone() }
+    }
+}
+
+impl<T: ?Sized> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        self.map(|whole| whole)
+    }
+}
+
+impl<T: ?Sized> Deref for Shared<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: `Region::slice` checked bounds and alignment, and `mapping` keeps the memory.
+        unsafe { self.pointer.as_ref() }
+    }
+}
+
+/// Untyped shared bytes that start at a multiple of 8. Offsets out of range panic, so callers
+/// check those that come from a peer or a user.
+#[derive(Clone)]
+pub struct Region {
+    start: NonNull<u8>,
+    len: usize,
+    mapping: Arc<Mapping>,
+}
+
+// SAFETY: its safe methods access memory only in ways that tolerate concurrent writers.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub(super) fn whole(mapping: Mapping) -> Self {
+        Self { start: mapping.start(), len: mapping.len(), mapping: Arc::new(mapping) }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, offset: usize, len: usize) -> bool {
+        offset.checked_add(len).is_some_and(|end| end <= self.len)
+    }
+
+    #[inline(always)]
+    pub fn pointer(&self, offset: usize, len: usize) -> NonNull<u8> {
+        assert!(self.contains(offset, len));
+        // SAFETY: inside the mapping, as just checked.
+        unsafe { self.start.add(offset) }
+    }
+
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(offset.is_multiple_of(8));
+        Self { start: self.pointer(offset, len), len, mapping: self.mapping.clone() }
+    }
+
+    pub fn slice<T: Overlay>(&self, offset: usize, count: usize) -> Shared<[T]> {
+        let first = self.pointer(offset, count * size_of::<T>()).cast::<T>();
+        assert!(first.is_aligned());
+        Shared { pointer: NonNull::slice_from_raw_parts(first, count), mapping: self.mapping.clone() }
+    }
+
+    pub fn view<T: Overlay>(&self, offset: usize) -> Shared<T> {
+        self.slice(offset, 1).map(|one| &one[0])
+    }
+
+    /// The atomic integer at `offset`, rounded down to the integer's alignment.
+    #[inline(always)]
+    pub fn atomic<T: Overlay>(&self, offset: usize) -> &T {
+        const { assert!(align_of::<T>() <= 8) };
+        let pointer = self.pointer(offset & !(align_of::<T>() - 1), size_of::<T>());
+        // SAFETY: in bounds, aligned because the region is, and valid because `T: Overlay`.
+        unsafe { pointer.cast().as_ref() }
+    }
+
+    /// The bytes themselves.
+    ///
+    /// # Safety
+    /// The protocol must keep every writer off them while the slice lives.
+    #[inline(always)]
+    pub unsafe fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        // SAFETY: in bounds, and unchanging by the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.pointer(offset, len).as_ptr(), len) }
+    }
+
+    /// The bytes themselves, to be written.
+    ///
+    /// # Safety
+    /// The protocol must keep everyone else off them while the slice lives.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref, reason = "exclusion comes from the protocol")]
+    pub unsafe fn bytes_mut(&self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: in bounds, and exclusive by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(offset, len).as_ptr(), len) }
+    }
+
+    /// Copies bytes in. A concurrent writer leaves a mix of both.
+    #[inline]
+    pub fn write(&self, offset: usize, from: &[u8]) {
+        // SAFETY: both ranges are valid for `from.len()` bytes.
+        unsafe { racy_copy(self.pointer(offset, from.len()).as_ptr(), from.as_ptr(), from.len()) }
+    }
+
+    /// Copies bytes out. A concurrent writer gives a mix of old and new.
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: both ranges are valid for `into.len()` bytes.
+        unsafe { racy_copy(into.as_mut_ptr(), self.pointer(offset, into.len()).as_ptr(), into.len()) }
+    }
+
+    /// Maps all pages in one call, which costs less than a fault on each. They must be reserved.
+    pub fn prefault(&self) {
+        let skipped = self.start.addr().get() % super::page_size();
+        let first_page = self.start.as_ptr().wrapping_sub(skipped);
+        // SAFETY: the pages belong to the mapping, and their contents stay as they are.
+        // Kernels before 5.14 refuse, and then fault them in on use.
+        unsafe { libc::madvise(first_page.cast(), skipped + self.len, libc::MADV_POPULATE_WRITE) };
+    }
+}
+
+/// A copy that may race. Rust has no atomic `memcpy`, so this calls the C library's through a
+/// pointer that the compiler cannot see through: what runs is machine code, for which a race only
+/// mixes bytes.
+#[inline]
+unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
+    type Copy = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
+    static COPY: Copy = libc::memmove;
+    // SAFETY: the static is always valid; the caller vouches for the ranges.
+    unsafe { (&raw const COPY).read_volatile()(to.cast(), from.cast(), len) };
+}

@@ -1,0 +1,72 @@
+//! Threads and the processors that they run on.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::Pid;
+
+use super::Context;
+use super::fork::Origin;
+use crate::Result;
+
+/// A thread of the library's own. Dropping it waits for its end.
+pub struct Background {
+    handle: Option<JoinHandle<()>>,
+    origin: Origin,
+}
+
+impl Background {
+    /// Starts it with all signals blocked, so that the program's own threads receive them.
+    pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).to("block signals")?;
+        let spawned = thread::Builder::new().name(name.into()).spawn(body);
+        before.thread_set_mask().to("restore signals")?;
+        Ok(Self { handle: Some(spawned.to("start a thread")?), origin: Origin::here() })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.origin.is_here() && self.handle.as_ref().is_some_and(|handle| !handle.is_finished())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        match self.handle.take() {
+            Some(handle) if self.origin.is_here() => _ = handle.join(),
+            // A forked child has no such thread.
+            handle => std::mem::forget(handle),
+        }
+    }
+}
+
+/// The processors that this thread may run on, or all on a machine with too many to tell.
+pub fn allowed_cpus() -> impl Iterator<Item = usize> {
+    let allowed = sched_getaffinity(Pid::from_raw(0));
+    (0..CpuSet::count()).filter(move |&cpu| allowed.as_ref().map_or(true, |set| set.is_set(cpu) == Ok(true)))
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+static CAN_FENCE_THREADS: AtomicBool = AtomicBool::new(false);
+
+/// Prepares `fence_threads`. The kernel does this at once only while the process has one thread.
+pub fn enable_remote_fences() {
+    CAN_FENCE_THREADS.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed);
+}
+
+pub fn can_fence_threads() -> bool {
+    CAN_FENCE_THREADS.load(Relaxed)
+}
+
+/// Acts as a full fence in every thread of this process, wherever each has got to.
+pub fn fence_threads() {
+    if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+        // A seccomp filter came after joining. Stores drain in far less time than this.
+        thread::sleep(std::time::Duration::from_millis(10));
+    }
+}

@@ -1,0 +1,190 @@
+//! Where everything lies in a job's segment.
+//!
+//! ```text
+//! reserved at creation   header | members | group: header, awaited, progress, slots
+//! reserved on first use  chunks   [rank]
+//!                        rings    [receiver][kind][sender]: control, records
+//!                        pools    [rank][outward, replies]: marks, pages
+//! mapped separately      windows
+//! ```
+
+use super::layout::*;
+use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::{Error, Result};
+
+pub const QUEUE_DEPTH_LIMITS: (usize, usize) = (4, 1 << 16);
+pub const QUEUE_MEMORY_LIMITS: (usize, usize) = (1 << 20, 1 << 30);
+
+/// The numbers from which the whole layout follows. Every member must have the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Shape {
+    pub ranks: usize,
+    pub page_size: usize,
+    pub queue_depth: usize,
+    pub queue_memory: usize,
+}
+
+impl Shape {
+    /// Rings shrink as ranks grow, since their number grows with the square.
+    pub fn default_depth(ranks: usize) -> usize {
+        (8192 / ranks.next_power_of_two()).clamp(64, 4096)
+    }
+
+    /// Pools grow with the ranks, so that each peer can have a payload in flight.
+    pub fn default_memory(ranks: usize) -> usize {
+        (ranks * 4 * MAX_PAYLOAD).clamp(8 << 20, 64 << 20)
+    }
+
+    pub fn publish(&self, header: &Header) {
+        for (_, ours, word) in self.fields(header) {
+            word.store(ours, Relaxed);
+        }
+        header.magic.store(MAGIC, Release);
+    }
+
+    /// Nothing is taken from a header: it is only compared with what this process expects.
+    pub fn check(&self, header: &Header) -> Result<()> {
+        if header.magic.load(Acquire) != MAGIC {
+            return Err(Error::Damaged("its header is not a job's"));
+        }
+        self.fields(header).into_iter().try_for_each(|(what, ours, word)| match word.load(Relaxed) {
+            theirs if theirs == ours => Ok(()),
+            theirs => Err(Error::Differs { what, ours, theirs }),
+        })
+    }
+
+    fn fields<'a>(&self, header: &'a Header) -> [(&'static str, u64, &'a crate::os::atomic::AtomicU64); 5] {
+        [
+            ("the layout version", VERSION, &header.version),
+            ("the job's size", self.ranks as u64, &header.ranks),
+            ("the page size", self.page_size as u64, &header.page_size),
+            ("the queue depth", self.queue_depth as u64, &header.queue_depth),
+            ("the queue memory", self.queue_memory as u64, &header.queue_memory),
+        ]
+    }
+}
+
+/// A range of the segment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span {
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl Span {
+    pub fn end(self) -> usize {
+        self.offset + self.len
+    }
+
+    /// The span of `len` bytes that follows this one.
+    fn then(self, align: usize, len: usize) -> Self {
+        Self { offset: self.end().next_multiple_of(align), len }
+    }
+
+    /// Part `index` of `count` equal parts.
+    fn part(self, index: usize, count: usize) -> Self {
+        Self { offset: self.offset + index * (self.len / count), len: self.len / count }
+    }
+}
+
+/// One of a rank's two pools: a mark for each page, then the pages.
+#[derive(Debug, Clone, Copy)]
+pub struct PoolSpans {
+    pub marks: Span,
+    pub pages: Span,
+}
+
+#[derive(Debug, Clone)]
+pub struct Geometry {
+    pub shape: Shape,
+    pub members: Span,
+    pub group: Span,
+    pub awaited: Span,
+    pub progress: Span,
+    pub slots: Span,
+    pub chunks: Span,
+    rings: Span,
+    pools: Span,
+}
+
+impl Geometry {
+    pub fn new(shape: Shape) -> Self {
+        let Shape { ranks, page_size, queue_depth, .. } = shape;
+        let header = Span { offset: 0, len: size_of::<Header>() };
+        let members = header.then(128, ranks * size_of::<Member>());
+        let group = members.then(128, size_of::<GroupHeader>());
+        let awaited = group.then(128, ranks * size_of::<u32>());
+        let progress = awaited.then(128, ranks * size_of::<Progress>());
+        let slots = progress.then(128, SLOTS * ranks * size_of::<Slot>());
+        let chunks = slots.then(page_size, ranks * CHUNKS * CHUNK_BYTES);
+        // A small message takes at most a line. The extra lines are lost where the ring wraps.
+        let ring = size_of::<RingControl>() + ((queue_depth + 3) * 64).next_multiple_of(128);
+        let rings = chunks.then(page_size, ranks * KINDS.len() * ranks * ring);
+        let pools = rings.then(page_size, ranks * Self::pools_from(shape, 0)[1].pages.end());
+        Self { shape, members, group, awaited, progress, slots, chunks, rings, pools }
+    }
+
+    /// The bytes at the start that every member reads, whatever it does.
+    pub fn reserved_len(&self) -> usize {
+        self.chunks.offset
+    }
+
+    pub fn len(&self) -> usize {
+        self.pools.end()
+    }
+
+    pub fn ring(&self, sender: usize, receiver: usize, kind: Kind) -> Span {
+        let ranks = self.shape.ranks;
+        self.rings.part((receiver * KINDS.len() + kind as usize) * ranks + sender, ranks * KINDS.len() * ranks)
+    }
+
+    pub fn pool(&self, rank: usize, kind: Kind) -> PoolSpans {
+        let start = self.pools.part(rank, self.shape.ranks).offset;
+        Self::pools_from(self.shape, start)[usize::from(kind == Kind::Reply)]
+    }
+
+    /// Replies have a quarter of the memory to themselves, so that requests cannot use it up.
+    fn pools_from(Shape { page_size, queue_memory, .. }: Shape, offset: usize) -> [PoolSpans; 2] {
+        let total = queue_memory / page_size;
+        let mut last = Span { offset, len: 0 };
+        [total - total / 4, total / 4].map(|count| {
+            let marks = last.then(page_size, count * size_of::<u32>());
+            last = marks.then(page_size, count * page_size);
+            PoolSpans { marks, pages: last }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_aligned_and_apart_at_every_page_size() {
+        for page_size in [4 << 10, 16 << 10, 64 << 10] {
+            for (ranks, queue_depth, queue_memory) in
+                [(1, 4, 1 << 20), (3, 77, 1_234_567), (64, 128, 16 << 20), (MAX_RANKS, 1 << 16, 1 << 30)]
+            {
+                let geometry = Geometry::new(Shape { ranks, page_size, queue_depth, queue_memory });
+                let Geometry { members, group, awaited, progress, slots, chunks, .. } = geometry;
+                let mut spans = vec![members, group, awaited, progress, slots, chunks];
+                let some = || (0..ranks).filter(move |rank| rank % 100 < 3 || rank + 1 == ranks);
+                for receiver in some() {
+                    for kind in KINDS {
+                        spans.extend(some().map(|sender| geometry.ring(sender, receiver, kind)));
+                    }
+                }
+                for pool in some().flat_map(|rank| [Kind::Plain, Kind::Reply].map(|kind| geometry.pool(rank, kind))) {
+                    assert_eq!((pool.pages.offset % page_size, pool.pages.len % page_size), (0, 0));
+                    assert!(pool.pages.len >= 4 * MAX_PAYLOAD);
+                    assert_eq!(pool.marks.len / 4, pool.pages.len / page_size);
+                    spans.extend([pool.marks, pool.pages]);
+                }
+                assert!(spans.iter().all(|span| span.offset % 128 == 0));
+                assert!(spans.windows(2).all(|pair| pair[0].end() <= pair[1].offset));
+                assert_eq!(spans.last().unwrap().end(), geometry.len());
+                assert_eq!((geometry.len() % page_size, geometry.reserved_len() % page_size), (0, 0));
+            }
+        }
+    }
+}

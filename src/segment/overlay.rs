@@ -1,0 +1,27 @@
+//! Pins the layout down, and lets its structures be laid over a mapping.
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+
+use static_assertions::const_assert_eq;
+
+use super::layout::*;
+use crate::os::memory::Overlay;
+
+macro_rules! overlay {
+    ($($name:ident: $size:literal { $($field:ident @ $offset:literal),* })*) => {$(
+        // SAFETY: every structure in `layout` consists of atomics and padding.
+        unsafe impl Overlay for $name {}
+        const_assert_eq!(size_of::<$name>(), $size);
+        $(const_assert_eq!(offset_of!($name, $field), $offset);)*
+    )*};
+}
+
+overlay! {
+    Header: 256 { magic @ 0, version @ 8, ranks @ 16, next_extent @ 48, start @ 56, bell @ 60, cpus @ 72 }
+    Member: 512 { life @ 0, doorbell @ 8, pid @ 408, window @ 416 }
+    RingControl: 256 { sender @ 0, receiver @ 128 }
+    GroupHeader: 128 { sleepers @ 0, quitter @ 4 }
+    Slot: 128 { number @ 0, data @ 32 }
+    Progress: 256 { read @ 0, written @ 128 }
+}
