@@ -107,9 +107,7 @@ impl Outcome {
     #[track_caller]
     fn expect(&self, status: i32, phrases: &[&str]) {
         assert_eq!(self.status, Some(status), "{}", self.stderr);
-        phrases.iter().for_each(|phrase| {
-            assert!(self.stderr.contains(phrase), "no {phrase:?} in {:?}", self.stderr)
-        });
+        phrases.iter().for_each(|phrase| assert!(self.stderr.contains(phrase), "no {phrase:?} in {:?}", self.stderr));
     }
 }
 
@@ -148,11 +146,7 @@ impl Launcher {
         eventually("the launcher ends", || self.child.try_wait().unwrap().is_some());
         let mut stdout = self.stdout.rest();
         stdout.sort();
-        Outcome {
-            status: self.child.wait().unwrap().code(),
-            stdout,
-            stderr: self.stderr.rest().join("\n"),
-        }
+        Outcome { status: self.child.wait().unwrap().code(), stdout, stderr: self.stderr.rest().join("\n") }
     }
 }
 
@@ -187,9 +181,7 @@ fn each_launch_gets_a_new_job() {
 #[test]
 fn arguments_pass_unchanged() {
     let mut command = pshm_run("-n 1", r#"echo "$*""#);
-    command
-        .args(["sh", "-np", "--tag", "--", "--help", "", "$HOME *"])
-        .arg(OsStr::from_bytes(b"\xff"));
+    command.args(["sh", "-np", "--tag", "--", "--help", "", "$HOME *"]).arg(OsStr::from_bytes(b"\xff"));
     assert_eq!(run(command).stdout, [r"-np --tag -- --help  $HOME * \xff"]);
 }
 
@@ -199,14 +191,12 @@ fn bad_settings_are_refused() {
         run(pshm_run(&format!("-n {ranks}"), "true")).expect(2, &["1 to 1024"]);
     }
     run(through("PSHM_LOG=pshm=loud exec", &pshm_run("-n 1", "true"))).expect(2, &["PSHM_LOG"]);
-    run(through("ulimit -n 100; exec", &pshm_run("-n 64 --tag", "true")))
-        .expect(1, &["ulimit -Hn"]);
+    run(through("ulimit -n 100; exec", &pshm_run("-n 64 --tag", "true"))).expect(1, &["ulimit -Hn"]);
 }
 
 #[test]
 fn a_command_that_cannot_run_gets_the_shells_status() {
-    run(pshm_run("-n 2 /no/such/program", ""))
-        .expect(127, &["/no/such/program: command not found"]);
+    run(pshm_run("-n 2 /no/such/program", "")).expect(127, &["/no/such/program: command not found"]);
     run(pshm_run("-n 2 /dev/null", "")).expect(126, &["cannot execute /dev/null"]);
 }
 
@@ -222,8 +212,7 @@ fn only_rank_zero_reads_stdin() {
 fn pinning_goes_round_the_allowed_cpus() {
     let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
     let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
-    let expected: Vec<_> =
-        cpus.cycle().take(5).enumerate().map(|(rank, cpu)| format!("[{rank}] {cpu}")).collect();
+    let expected: Vec<_> = cpus.cycle().take(5).enumerate().map(|(rank, cpu)| format!("[{rank}] {cpu}")).collect();
     let script = "grep Cpus_allowed_list /proc/self/status | cut -f2";
     assert_eq!(run(pshm_run("-n 5 --pin --tag", script)).stdout, expected);
 }
@@ -254,8 +243,7 @@ fn a_fatal_signal_is_named() {
 
 #[test]
 fn a_killed_rank_is_blamed_before_one_that_was_reaped_first() {
-    let script =
-        format!("if [ $PSHM_RANK = 0 ]; then echo $$ >&2; read line; exit 1; fi; {SLEEPER}");
+    let script = format!("if [ $PSHM_RANK = 0 ]; then echo $$ >&2; read line; exit 1; fi; {SLEEPER}");
     let mut launcher = Launcher::start(pshm_run("-n 2", &script));
     let (witness, victim) = (launcher.stderr.pids(1)[0], launcher.stdout.pids(1)[0]);
     launcher.signal(SIGSTOP);
@@ -281,8 +269,7 @@ fn keep_going_names_every_failure_and_returns_the_first() {
 fn signals_are_forwarded() {
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM] {
         let script = format!("trap 'echo caught; exit 0' {}; {IDLE}", signal as i32);
-        let launcher =
-            Launcher::start(through("exec env --default-signal", &pshm_run("-n 2", &script)));
+        let launcher = Launcher::start(through("exec env --default-signal", &pshm_run("-n 2", &script)));
         launcher.stdout.expect(2, "ready");
         launcher.signal(signal);
         launcher.stdout.expect(2, "caught");
@@ -304,9 +291,7 @@ fn inherited_signal_settings_do_no_harm() {
 #[test]
 fn a_terminal_feeds_rank_zero_and_interrupts_each_rank_once() {
     let terminal = nix::pty::openpty(None, None).unwrap();
-    let script = format!(
-        "trap 'echo interrupted' INT; trap 'exit 0' TERM; read line && echo $line >&2; {IDLE}"
-    );
+    let script = format!("trap 'echo interrupted' INT; trap 'exit 0' TERM; read line && echo $line >&2; {IDLE}");
     let command = through("exec env --default-signal setsid --ctty", &pshm_run("-n 2", &script));
     let launcher = Launcher::start_with(command, terminal.slave.into(), Stdio::piped());
     let mut keyboard = File::from(terminal.master);
@@ -336,8 +321,7 @@ fn ranks_die_with_a_killed_launcher() {
 
 #[test]
 fn wrapped_ranks_end_with_the_launcher() {
-    let launcher =
-        Launcher::start(pshm_run("-n 2", &format!("sh -c 'trap \"\" TERM; {SLEEPER}'; true")));
+    let launcher = Launcher::start(pshm_run("-n 2", &format!("sh -c 'trap \"\" TERM; {SLEEPER}'; true")));
     let programs = launcher.stdout.pids(2);
     launcher.signal(SIGTERM);
     launcher.finish().expect(143, &["SIGTERM"]);
@@ -365,19 +349,17 @@ fn tags_keep_every_byte_on_its_own_stream() {
 
 #[test]
 fn tagged_lines_never_interleave() {
-    let script = r#"lines() { yes "$(printf %09999d 0 | tr 0 $1)" | head -n 100; }; lines e >&2 & lines $PSHM_RANK; wait"#;
+    let script =
+        r#"lines() { yes "$(printf %09999d 0 | tr 0 $1)" | head -n 100; }; lines e >&2 & lines $PSHM_RANK; wait"#;
     let lines = run(through("exec 2>&1; exec", &pshm_run("-n 4 --tag", script))).stdout;
     assert_eq!(lines.len(), 800);
-    let whole = |rank: usize| {
-        [rank.to_string(), "e".into()].map(|fill| format!("[{rank}] {}", fill.repeat(9999)))
-    };
+    let whole = |rank: usize| [rank.to_string(), "e".into()].map(|fill| format!("[{rank}] {}", fill.repeat(9999)));
     assert!(BTreeSet::from_iter(lines) == (0..4).flat_map(whole).collect());
 }
 
 #[test]
 fn a_huge_line_is_passed_on_in_pieces() {
-    let launcher =
-        Launcher::start(pshm_run("-n 1 --tag", r"head -c 3145731 /dev/zero | tr '\0' x; cat"));
+    let launcher = Launcher::start(pshm_run("-n 1 --tag", r"head -c 3145731 /dev/zero | tr '\0' x; cat"));
     launcher.stdout.expect(3, &format!("[0] {}", "x".repeat(1 << 20)));
     assert_eq!(launcher.finish().stdout, ["[0] xxx"]);
 }
@@ -401,16 +383,12 @@ fn a_blocked_stdout_does_not_hold_up_signals() {
 
 #[test]
 fn lost_output_is_a_failure() {
-    run(through("exec >/dev/full; exec", &pshm_run("-n 1 --tag", "echo lost")))
-        .expect(1, &["cannot write"]);
+    run(through("exec >/dev/full; exec", &pshm_run("-n 1 --tag", "echo lost"))).expect(1, &["cannot write"]);
 }
 
 #[test]
 fn the_largest_job_runs_under_the_default_file_limit() {
     let outcome = run(through("ulimit -Sn 1024; exec", &pshm_run("-n 1024 --tag", "ulimit -Sn")));
     outcome.expect(0, &[]);
-    assert_eq!(
-        BTreeSet::from_iter(outcome.stdout),
-        (0..1024).map(|rank| format!("[{rank}] 1024")).collect()
-    );
+    assert_eq!(BTreeSet::from_iter(outcome.stdout), (0..1024).map(|rank| format!("[{rank}] 1024")).collect());
 }

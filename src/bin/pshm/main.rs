@@ -34,8 +34,9 @@ fn main() -> ExitCode {
         return fail(format_args!("pshm: cannot read PSHM_LOG: {cause}; {remedy}"), BAD_USAGE);
     }
     match cli.command {
-        Command::Run(options) => run::launch(&options)
-            .unwrap_or_else(|error| fail(format_args!("pshm run: {error}"), error.status())),
+        Command::Run(options) => {
+            run::launch(&options).unwrap_or_else(|error| fail(format_args!("pshm run: {error}"), error.status()))
+        }
     }
 }
 

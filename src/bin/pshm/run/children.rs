@@ -36,11 +36,7 @@ pub struct Children {
 impl Children {
     pub fn adopt_orphans() -> Result<Self, Error> {
         prctl::set_child_subreaper(true).map_err(cannot("become a subreaper"))?;
-        Ok(Self {
-            ranks: BTreeMap::new(),
-            bystanders: all_children().collect(),
-            asked_to_end: BTreeSet::new(),
-        })
+        Ok(Self { ranks: BTreeMap::new(), bystanders: all_children().collect(), asked_to_end: BTreeSet::new() })
     }
 
     pub fn add_rank(&mut self, rank: usize, child: &Child) {
@@ -71,11 +67,7 @@ impl Children {
 
     /// The ranks that a signal has killed, but that have not been reaped yet.
     pub fn dying_ranks(&self) -> BTreeSet<usize> {
-        self.ranks
-            .iter()
-            .filter(|&(&pid, _)| is_dying(pid) == Some(true))
-            .map(|(_, &rank)| rank)
-            .collect()
+        self.ranks.iter().filter(|&(&pid, _)| is_dying(pid) == Some(true)).map(|(_, &rank)| rank).collect()
     }
 
     pub fn forward(&self, signal: &Received) {
@@ -114,10 +106,7 @@ impl Children {
     }
 
     fn in_job(&self) -> BTreeSet<Pid> {
-        all_children()
-            .filter(|pid| !self.bystanders.contains(pid))
-            .chain(self.ranks.keys().copied())
-            .collect()
+        all_children().filter(|pid| !self.bystanders.contains(pid)).chain(self.ranks.keys().copied()).collect()
     }
 }
 
@@ -156,12 +145,7 @@ fn is_dying(pid: Pid) -> Option<bool> {
 
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let field = |number: usize| {
-        after_name.split_whitespace().nth(number - FIRST_AFTER_NAME)?.parse::<u64>().ok()
-    };
+    let field = |number: usize| after_name.split_whitespace().nth(number - FIRST_AFTER_NAME)?.parse::<u64>().ok();
     // Any fatal signal shows as a pending SIGKILL until the thread next runs.
-    Some(
-        field(FLAGS)? & PF_SIGNALED != 0
-            || field(PENDING_SIGNALS)? & (1 << (libc::SIGKILL - 1)) != 0,
-    )
+    Some(field(FLAGS)? & PF_SIGNALED != 0 || field(PENDING_SIGNALS)? & (1 << (libc::SIGKILL - 1)) != 0)
 }

@@ -12,13 +12,9 @@ pub enum Error {
     NotFound(OsString),
     #[error("cannot execute {}: {cause}; check that it is a program and that you may execute it", program.display())]
     NotExecutable { program: OsString, cause: io::Error },
-    #[error(
-        "cannot start rank {rank}: {cause}; start fewer ranks, or raise `ulimit -u` or `ulimit -n`"
-    )]
+    #[error("cannot start rank {rank}: {cause}; start fewer ranks, or raise `ulimit -u` or `ulimit -n`")]
     Exhausted { rank: usize, cause: io::Error },
-    #[error(
-        "--tag needs {needed} open files, but the hard limit is {limit}; raise `ulimit -Hn`, or drop --tag"
-    )]
+    #[error("--tag needs {needed} open files, but the hard limit is {limit}; raise `ulimit -Hn`, or drop --tag")]
     FileLimit { needed: libc::rlim_t, limit: libc::rlim_t },
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },

@@ -39,8 +39,7 @@ pub fn launch(options: &Options) -> Result<ExitCode, Error> {
     }
 
     let output = Output::start(pipes)?;
-    let status =
-        supervise::until_all_have_gone(&mut children, &mut signals, &output, options.keep_going)?;
+    let status = supervise::until_all_have_gone(&mut children, &mut signals, &output, options.keep_going)?;
     let all_written = output.finish(&mut signals)?;
     Ok(if status == 0 && !all_written { ExitCode::FAILURE } else { ExitCode::from(status) })
 }

@@ -36,9 +36,7 @@ impl Output {
         if !pipes.is_empty() {
             let (stdouts, stderrs): (Vec<_>, Vec<_>) =
                 pipes.into_iter().map(|(out, err)| (into_file(out), into_file(err))).unzip();
-            for (name, pipes, sink) in
-                [("stdout", stdouts, stdout), ("stderr", stderrs, stderr.clone())]
-            {
+            for (name, pipes, sink) in [("stdout", stdouts, stdout), ("stderr", stderrs, stderr.clone())] {
                 let messages = messages.clone();
                 writers.push(start_writer(&running, move || match relay(pipes, &sink) {
                     Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
@@ -82,10 +80,7 @@ impl Output {
     }
 }
 
-fn start_writer(
-    running: &PipeWriter,
-    write: impl FnOnce() -> bool + Send + 'static,
-) -> io::Result<JoinHandle<bool>> {
+fn start_writer(running: &PipeWriter, write: impl FnOnce() -> bool + Send + 'static) -> io::Result<JoinHandle<bool>> {
     let running = running.try_clone()?;
     thread::Builder::new().spawn(move || {
         let _held_until_done = running;

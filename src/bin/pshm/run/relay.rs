@@ -95,8 +95,7 @@ impl Sink {
     pub fn stdout_and_stderr() -> io::Result<(Self, Self)> {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
-        let identity =
-            |file: &File| file.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
+        let identity = |file: &File| file.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
         let same_place = identity(&stdout)? == identity(&stderr)?;
         let sink = |file| Self(Arc::new(Mutex::new(file)));
         let stdout = sink(stdout);
@@ -110,13 +109,8 @@ impl Sink {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(written) => bytes = &bytes[written..],
                 // Whoever shares the stream may have made it non-blocking.
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-                {
-                    let _ = poll(
-                        &mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)],
-                        PollTimeout::NONE,
-                    );
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                    let _ = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
                 }
                 Err(error) => return Err(error),
             }

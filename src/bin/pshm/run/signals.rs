@@ -48,8 +48,7 @@ impl Signals {
         LEFT_ALONE.into_iter().for_each(|signal| caught.remove(signal));
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let source = SignalFd::with_flags(&caught, flags).map_err(cannot("watch for signals"))?;
-        let original_mask =
-            caught.thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(cannot("block signals"))?;
+        let original_mask = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(cannot("block signals"))?;
         Ok(Self { source, original_mask, received: VecDeque::new(), last_request_to_end: None })
     }
 
@@ -57,10 +56,8 @@ impl Signals {
     pub fn collect(&mut self, ranks_started: usize) -> Result<(), Error> {
         while let Some(info) = self.source.read_signal().map_err(cannot("read a signal"))? {
             let number = info.ssi_signo as i32;
-            let typed =
-                info.ssi_code == libc::SI_KERNEL && matches!(number, libc::SIGINT | libc::SIGQUIT);
-            let received =
-                Received { number, ranks_reached: if typed { ranks_started } else { 0 } };
+            let typed = info.ssi_code == libc::SI_KERNEL && matches!(number, libc::SIGINT | libc::SIGQUIT);
+            let received = Received { number, ranks_reached: if typed { ranks_started } else { 0 } };
             if received.asks_to_end() {
                 self.last_request_to_end = Some(Instant::now());
             }
@@ -80,20 +77,12 @@ impl Signals {
     }
 
     /// Sleeps until a signal arrives, `other` is readable or `deadline` passes. Returns whether `other` is readable.
-    pub fn sleep(
-        &self,
-        other: Option<BorrowedFd>,
-        deadline: Option<Instant>,
-    ) -> Result<bool, Error> {
+    pub fn sleep(&self, other: Option<BorrowedFd>, deadline: Option<Instant>) -> Result<bool, Error> {
         let watch = |fd| PollFd::new(fd, PollFlags::POLLIN);
-        let mut watched: Vec<_> =
-            [self.source.as_fd()].into_iter().chain(other).map(watch).collect();
-        let timeout =
-            deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+        let mut watched: Vec<_> = [self.source.as_fd()].into_iter().chain(other).map(watch).collect();
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
         match ppoll(&mut watched, timeout, None) {
-            Ok(_) | Err(Errno::EINTR) => {
-                Ok(watched.get(1).is_some_and(|other| other.any() == Some(true)))
-            }
+            Ok(_) | Err(Errno::EINTR) => Ok(watched.get(1).is_some_and(|other| other.any() == Some(true))),
             Err(cause) => Err(cannot("wait for signals")(cause)),
         }
     }

@@ -34,20 +34,14 @@ pub struct Spawner<'a> {
 impl<'a> Spawner<'a> {
     pub fn new(options: &'a Options) -> Result<Self, Error> {
         let job = options.job.clone().unwrap_or_else(unique_job_name);
-        let cpus = if options.pin {
-            allowed_cpus().map_err(cannot("list the allowed CPUs"))?
-        } else {
-            Vec::new()
-        };
-        let file_limits @ (_, limit) =
-            getrlimit(RLIMIT_NOFILE).map_err(cannot("read the limit on open files"))?;
+        let cpus = if options.pin { allowed_cpus().map_err(cannot("list the allowed CPUs"))? } else { Vec::new() };
+        let file_limits @ (_, limit) = getrlimit(RLIMIT_NOFILE).map_err(cannot("read the limit on open files"))?;
         if options.tag {
             let needed = (2 * options.ranks + SPARE_FILES) as libc::rlim_t;
             if limit < needed {
                 return Err(Error::FileLimit { needed, limit });
             }
-            setrlimit(RLIMIT_NOFILE, limit, limit)
-                .map_err(cannot("raise the limit on open files"))?;
+            setrlimit(RLIMIT_NOFILE, limit, limit).map_err(cannot("raise the limit on open files"))?;
         }
         Ok(Self { options, job, cpus, file_limits })
     }
@@ -88,9 +82,7 @@ impl<'a> Spawner<'a> {
 
         command.spawn().map_err(|cause| match cause.raw_os_error() {
             Some(libc::ENOENT) => Error::NotFound(program.clone()),
-            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => {
-                Error::Exhausted { rank, cause }
-            }
+            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => Error::Exhausted { rank, cause },
             _ => Error::NotExecutable { program: program.clone(), cause },
         })
     }

@@ -47,11 +47,7 @@ pub fn until_all_have_gone(
         // Any death may have left new orphans, so each pass looks again.
         let grace_ends = kill_at.filter(|&time| Instant::now() < time);
         if over {
-            let any_left = if grace_ends.is_some() {
-                children.terminate()
-            } else {
-                !children.kill().is_empty()
-            };
+            let any_left = if grace_ends.is_some() { children.terminate() } else { !children.kill().is_empty() };
             if !any_left {
                 return Ok(verdict.status());
             }
