@@ -8,6 +8,8 @@ pub mod lock;
 pub mod outbox;
 pub mod pool;
 mod ring;
+#[cfg(test)]
+mod tests;
 pub mod wait;
 
 use std::sync::atomic::{AtomicU32, AtomicUsize};

@@ -1,0 +1,18 @@
+//! Seeded property tests against simple models.
+
+mod allocator;
+mod lock;
+mod ring;
+
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::os::file::MemoryFile;
+use crate::os::memory::Region;
+
+fn seeded() -> Config {
+    Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+fn zeroed(len: usize) -> Region {
+    MemoryFile::create(b"test", len).unwrap().map(0, len).unwrap()
+}

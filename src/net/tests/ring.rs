@@ -1,0 +1,118 @@
+use std::collections::VecDeque;
+
+use proptest::prelude::*;
+
+use super::{seeded, zeroed};
+use crate::net::ring::{Consumer, Producer, Record, longest_body};
+use crate::os::memory::Region;
+use crate::segment::geometry::{Geometry, Shape};
+use crate::segment::layout::{Kind, RingControl};
+
+fn ring(queue_depth: usize) -> (Producer, Consumer, Region) {
+    let geometry = Geometry::new(Shape { ranks: 1, page_size: 4096, queue_depth, queue_memory: 1 << 20 });
+    let whole = zeroed(geometry.ring(0, 0, Kind::Plain).len);
+    let records = whole.part(size_of::<RingControl>(), whole.len() - size_of::<RingControl>());
+    (Producer::new(whole.view(0), records.clone()), Consumer::new(whole.view(0), records.clone()), records)
+}
+
+fn body(records: &Region, record: Record) -> Vec<u8> {
+    let mut body = vec![0; record.len];
+    records.read(record.body, &mut body);
+    body
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    Send { len: usize, commit: bool },
+    Take,
+    Release(usize),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let len = prop_oneof![0..64usize, any::<usize>()];
+    prop_oneof![
+        (len, prop::bool::weighted(0.9)).prop_map(|(len, commit)| Step::Send { len, commit }),
+        Just(Step::Take),
+        any::<usize>().prop_map(Step::Release),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_ring_acts_as_a_queue(depth in 4..80usize, steps in prop::collection::vec(step(), 0..1500)) {
+        let (mut producer, mut consumer, records) = ring(depth);
+        let (mut queued, mut held) = (VecDeque::new(), Vec::new());
+        for (label, step) in (0..).zip(steps) {
+            match step {
+                Step::Send { len, commit } => {
+                    let len = len % (longest_body(records.len()) + 1);
+                    let Some(record) = producer.claim(len) else {
+                        // A wrap that no record followed needs a look to be released.
+                        prop_assert!(!queued.is_empty() || !held.is_empty() || consumer.position().is_ready(&records));
+                        continue;
+                    };
+                    prop_assert_eq!(record.body % 8, 0);
+                    // Every word of the body looks like a header of this lap or the next.
+                    let lap = (record.next().0 >> 32) + u64::from(label % 2);
+                    let decoy = u64::from(!lap as u16) | u64::from(label) << 32;
+                    let bytes: Vec<u8> = decoy.to_ne_bytes().into_iter().cycle().take(len).collect();
+                    records.write(record.body, &bytes);
+                    if commit {
+                        producer.publish(record, label);
+                        queued.push_back((label, bytes));
+                    }
+                }
+                Step::Take => {
+                    let found = consumer.peek().unwrap();
+                    prop_assert_eq!(found.map(|(record, label)| (label, body(&records, record))), queued.pop_front());
+                    if let Some((record, _)) = found {
+                        consumer.take(record);
+                        held.push((record, body(&records, record)));
+                    }
+                }
+                Step::Release(which) if !held.is_empty() => {
+                    let (record, bytes) = held.swap_remove(which % held.len());
+                    prop_assert_eq!(body(&records, record), bytes);
+                    consumer.release(record);
+                }
+                Step::Release(_) => {}
+            }
+        }
+    }
+
+    #[test]
+    fn a_drained_ring_takes_its_depth_in_small_messages(depth in 4..200usize, lens in prop::collection::vec(0..=56usize, 1..2000)) {
+        let (mut producer, mut consumer, _) = ring(depth);
+        let mut lens = lens.into_iter().cycle();
+        for _ in 0..20 {
+            for len in lens.by_ref().take(depth) {
+                let record = producer.claim(len).expect("room");
+                producer.publish(record, 0);
+            }
+            for _ in 0..depth {
+                let (record, _) = consumer.peek().unwrap().expect("a record");
+                consumer.take(record);
+                consumer.release(record);
+            }
+        }
+    }
+}
+
+#[test]
+fn stale_headers_stay_stale_when_the_lap_mark_wraps() {
+    let (mut producer, mut consumer, records) = ring(4);
+    // Bodies are never written, so old headers stay all over the ring.
+    let lens = (0..2_000_000).map(|i| i % 97);
+    for (label, len) in (0..).zip(lens) {
+        let record = producer.claim(len).unwrap();
+        producer.publish(record, label);
+        let (record, found) = consumer.peek().unwrap().unwrap();
+        assert_eq!((found, record.len), (label, len));
+        consumer.take(record);
+        consumer.release(record);
+        assert!(!consumer.position().is_ready(&records));
+    }
+    assert!(consumer.position().0 >> 32 > 2 << 16);
+}
