@@ -5,9 +5,9 @@ use std::fmt;
 use super::Endpoint;
 use super::incoming::{ActiveMessage, Request};
 use crate::am::LONG;
-use crate::am::dispatch::{Deliver, ReplyRoom};
+use crate::am::dispatch::{Deliver, Delivery};
 use crate::am::table::Table;
-use crate::net::inbox::Parcel;
+
 use crate::{Error, Result};
 
 type RequestHandler = dyn Fn(Request<'_>) -> Result<()> + Send + Sync;
@@ -80,23 +80,23 @@ impl fmt::Debug for Handlers {
 
 impl Deliver for Endpoint {
     #[inline(always)]
-    fn request(&self, source: usize, parcel: &Parcel<'_>, room: &mut ReplyRoom) -> Result<()> {
-        let id = parcel.tag & !LONG;
-        let handler = self.handlers.requests.get(id).ok_or_else(|| unregistered(source, "request", id))?;
-        handler(Request::new(ActiveMessage::new(self, source, parcel), room))
+    fn request(&self, delivery: &Delivery<'_>) -> Result<()> {
+        let id = delivery.parcel.tag & !LONG;
+        let Some(handler) = self.handlers.requests.get(id) else { return unregistered(delivery.source, "request", id) };
+        handler(Request(ActiveMessage { endpoint: self, delivery }))
     }
 
     #[inline(always)]
-    fn reply(&self, source: usize, parcel: &Parcel<'_>) -> Result<()> {
-        let id = parcel.tag & !LONG;
-        let handler = self.handlers.replies.get(id).ok_or_else(|| unregistered(source, "reply", id))?;
-        handler(ActiveMessage::new(self, source, parcel))
+    fn reply(&self, delivery: &Delivery<'_>) -> Result<()> {
+        let id = delivery.parcel.tag & !LONG;
+        let Some(handler) = self.handlers.replies.get(id) else { return unregistered(delivery.source, "reply", id) };
+        handler(ActiveMessage { endpoint: self, delivery })
     }
 }
 
 #[cold]
-fn unregistered(rank: usize, kind: &'static str, id: u16) -> Error {
+fn unregistered(rank: usize, kind: &'static str, id: u16) -> Result<()> {
     let error = Error::NoHandler { rank, kind, id };
     tracing::warn!(%error);
-    error
+    Err(error)
 }

@@ -6,45 +6,43 @@ use std::ops::{Deref, Range};
 use super::Endpoint;
 use super::outgoing::Outgoing;
 use crate::am::LONG;
-use crate::am::dispatch::ReplyRoom;
-use crate::net::inbox::Parcel;
+use crate::am::dispatch::Delivery;
 
 /// A request or a reply, as its handler sees it.
 #[derive(Clone, Copy)]
 pub struct ActiveMessage<'a> {
-    endpoint: &'a Endpoint,
-    source: usize,
-    parcel: &'a Parcel<'a>,
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) delivery: &'a Delivery<'a>,
 }
 
 impl<'a> ActiveMessage<'a> {
-    #[inline(always)]
-    pub(super) fn new(endpoint: &'a Endpoint, source: usize, parcel: &'a Parcel<'a>) -> Self {
-        Self { endpoint, source, parcel }
-    }
-
     /// The rank that sent it.
     #[inline]
     pub fn source(&self) -> usize {
-        self.source
+        self.delivery.source
     }
 
     /// Its arguments.
     #[inline]
     pub fn args(&self) -> &'a [u32] {
-        self.parcel.args
+        self.delivery.parcel.args
     }
 
     /// A Medium message's payload, aligned to 8 bytes. Empty for the others.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
-        if self.parcel.tag & LONG == 0 { self.parcel.payload } else { &self.parcel.payload[..0] }
+        if self.delivery.parcel.tag & LONG == 0 {
+            self.delivery.parcel.payload
+        } else {
+            &self.delivery.parcel.payload[..0]
+        }
     }
 
     /// Where in this rank's window a Long message's payload has landed.
     #[inline]
     pub fn landed(&self) -> Option<Range<usize>> {
-        let range: [u8; 16] = self.parcel.payload.try_into().ok().filter(|_| self.parcel.tag & LONG != 0)?;
+        let range: [u8; 16] =
+            self.delivery.parcel.payload.try_into().ok().filter(|_| self.delivery.parcel.tag & LONG != 0)?;
         let [start, end] = bytemuck::cast::<_, [u64; 2]>(range);
         Some(start as usize..end as usize)
     }
@@ -59,7 +57,7 @@ impl<'a> ActiveMessage<'a> {
 impl fmt::Debug for ActiveMessage<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut message = formatter.debug_struct("ActiveMessage");
-        message.field("source", &self.source).field("args", &self.args()).finish_non_exhaustive()
+        message.field("source", &self.source()).field("args", &self.args()).finish_non_exhaustive()
     }
 }
 
@@ -77,23 +75,15 @@ impl fmt::Debug for ActiveMessage<'_> {
 /// ```compile_fail,E0599
 /// pshm::Endpoint::builder().on_reply(1, |reply| reply.reply(1).send());
 /// ```
-pub struct Request<'a> {
-    message: ActiveMessage<'a>,
-    room: &'a mut ReplyRoom,
-}
+pub struct Request<'a>(pub(super) ActiveMessage<'a>);
 
 impl<'a> Request<'a> {
-    #[inline(always)]
-    pub(super) fn new(message: ActiveMessage<'a>, room: &'a mut ReplyRoom) -> Self {
-        Self { message, room }
-    }
-
     /// Starts the reply, for the source's reply handler `id`.
     ///
     /// Sending it never waits. If the source has gone, it is dropped without an error.
     #[inline]
     pub fn reply(self, id: u16) -> Outgoing<'a> {
-        Outgoing::new(self.message.endpoint, self.message.source, id, Some(self.room))
+        Outgoing::new(self.0.endpoint, self.source(), id, Some(self.0.delivery.room))
     }
 }
 
@@ -102,12 +92,12 @@ impl<'a> Deref for Request<'a> {
 
     #[inline]
     fn deref(&self) -> &ActiveMessage<'a> {
-        &self.message
+        &self.0
     }
 }
 
 impl fmt::Debug for Request<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.message.fmt(formatter)
+        self.0.fmt(formatter)
     }
 }

@@ -24,12 +24,12 @@ pub struct Outgoing<'a> {
     payload: &'a [u8],
     window_offset: Option<usize>,
     /// Only a reply has it.
-    room: Option<&'a mut ReplyRoom>,
+    room: Option<&'a ReplyRoom>,
 }
 
 impl<'a> Outgoing<'a> {
     #[inline(always)]
-    pub(super) fn new(endpoint: &'a Endpoint, to: usize, handler: u16, room: Option<&'a mut ReplyRoom>) -> Self {
+    pub(super) fn new(endpoint: &'a Endpoint, to: usize, handler: u16, room: Option<&'a ReplyRoom>) -> Self {
         Self { endpoint, to, handler, args: &[], payload: &[], window_offset: None, room }
     }
 
@@ -59,25 +59,25 @@ impl<'a> Outgoing<'a> {
 
     /// As [`send`](Self::send), with a deadline.
     #[inline(always)]
-    pub fn send_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
+    pub fn send_by(self, deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
         let may_send = self.room.is_some() || deadline.is_now() || local::check_not_in_handler().is_ok();
         if may_send
             && self.window_offset.is_none()
             && usize::from(self.handler) < MAX_HANDLERS
-            && let Some(draft) = self.endpoint.net.draft_small(self.envelope(0, self.payload.len()))
+            && self.endpoint.net.try_send(self.envelope(0, self.payload.len()), self.payload)
         {
-            if let Some(room) = &mut self.room {
-                room.note_reply(&draft);
+            if let Some(room) = self.room {
+                room.used.set(true);
             }
-            draft.send(self.payload);
             return Ok(());
         }
-        self.send_in_general(deadline)
+        // Built anew, so that the common case need not have it in memory.
+        Self { ..self }.send_in_general(deadline)
     }
 
     #[inline(never)]
-    fn send_in_general(mut self, deadline: Deadline) -> Result<()> {
+    fn send_in_general(self, deadline: Deadline) -> Result<()> {
         Error::at_most("the handler id", self.handler.into(), MAX_HANDLERS - 1)?;
         let Self { endpoint, to, payload, .. } = self;
         let Some(offset) = self.window_offset else {
@@ -97,9 +97,9 @@ impl<'a> Outgoing<'a> {
     }
 
     /// `None` for a reply to a rank that has gone.
-    fn draft(&mut self, flags: u16, len: usize, deadline: Deadline) -> Result<Option<Draft<'a>>> {
+    fn draft(&self, flags: u16, len: usize, deadline: Deadline) -> Result<Option<Draft<'a>>> {
         let (endpoint, envelope) = (self.endpoint, self.envelope(flags, len));
-        match &mut self.room {
+        match self.room {
             None => endpoint.net.draft(envelope, deadline, endpoint).map(Some),
             Some(room) => room.draft(&endpoint.net, envelope),
         }

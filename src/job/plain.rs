@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::Endpoint;
-use crate::net::inbox::Received;
+use crate::net::inbox::{Inbox, Received};
 use crate::net::local;
 use crate::net::outbox::{Draft, Envelope};
 use crate::net::wait::{Idle, Peers};
@@ -23,9 +23,8 @@ impl Endpoint {
     pub fn send_by(&self, to: usize, payload: &[u8], deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
         if (deadline.is_now() || local::check_not_in_handler().is_ok())
-            && let Some(draft) = self.net.draft_small(envelope(to, payload.len()))
+            && self.net.try_send(envelope(to, payload.len()), payload)
         {
-            draft.send(payload);
             return Ok(());
         }
         self.send_in_general(to, payload, deadline)
@@ -63,18 +62,26 @@ impl Endpoint {
     /// As [`recv_from`](Self::recv_from), with a deadline.
     #[inline(always)]
     pub fn recv_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
-        let (from, deadline) = (from.into(), deadline.into());
+        let (from, mut deadline) = (from.into(), deadline.into());
         self.check_may_wait(from, deadline)?;
-        let doom = || self.net.doom(from, &[Kind::Plain]);
-        self.net
-            .wait(
-                &mut Idle::new(deadline),
-                self,
-                doom,
-                #[inline(always)]
-                |_| self.net.try_receive(|rank| from.contains(rank)),
-            )
-            .map(Message)
+        loop {
+            let inbox = match self.net.next_in_turn(|rank| from.contains(rank)) {
+                Some(inbox) => inbox,
+                None => self.await_plain(from, &mut deadline)?,
+            };
+            // A ready ring has nothing if it only wrapped, or if another thread was faster.
+            if let Some(received) = inbox.receive()? {
+                return Ok(Message(received));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn await_plain(&self, from: Peers<'_>, deadline: &mut Deadline) -> Result<&Inbox> {
+        let (mut idle, doom) = (Idle::new(*deadline), || self.net.doom(from, &[Kind::Plain]));
+        let inbox = self.net.wait(&mut idle, self, doom, |_| Ok(self.net.next_in_turn(|rank| from.contains(rank))))?;
+        *deadline = idle.deadline();
+        Ok(inbox)
     }
 }
 
@@ -147,7 +154,7 @@ impl Deref for Message<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.0.parcel.payload
+        self.0.payload
     }
 }
 

@@ -37,6 +37,6 @@ impl Label {
     /// Where in the body the arguments start.
     #[inline(always)]
     pub fn args_offset(payload: usize) -> usize {
-        payload.next_multiple_of(4)
+        (payload + 3) & !3
     }
 }

@@ -1,16 +1,20 @@
 //! Receiving: from finding a ready ring to giving a message's room back.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::slice::from_raw_parts;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use tracing::Level;
 
 use super::envelope::{Label, PAGE_REFERENCE};
+use super::fences::REPORT_EVERY;
 use super::lock::{Guard, Lock};
-use super::ring::{Consumer, Position, Record};
-use super::{Link, Net, allocator, local};
+use super::ring::{self, Consumer, Damaged, LONG_BODY, Position, Record};
+use super::{Link, Net, allocator, local, wait};
 use crate::os::memory::Region;
 use crate::segment::doorbell::Lane;
-use crate::segment::layout::{KINDS, Kind, MAX_ARGS};
+use crate::segment::layout::{KINDS, Kind};
 use crate::{Error, Result};
 
 /// The receiving end of one ring.
@@ -26,22 +30,26 @@ pub struct Inbox {
 
 pub struct Reader {
     consumer: Consumer,
-    /// For a ring of requests: a reply has been sent since room for the next was last found.
-    pub replied: Option<Replied>,
+    /// For a ring of requests: the next reply may find no room.
+    pub short_of_room: bool,
 }
 
+/// A received message.
 #[derive(Clone, Copy)]
-pub struct Replied {
-    pub paged: bool,
-}
-
-/// A received message. Its bytes stay until it is given to `Inbox::release`.
 pub struct Parcel<'a> {
     pub tag: u16,
     pub args: &'a [u32],
     pub payload: &'a [u8],
-    record: Record,
-    page_mark: Option<&'a AtomicU32>,
+    /// The payload's first page, or `NO_PAGE`.
+    page: usize,
+}
+
+const NO_PAGE: usize = usize::MAX;
+
+impl From<Damaged> for Error {
+    fn from(_: Damaged) -> Self {
+        Self::Damaged("a message overruns its place")
+    }
 }
 
 impl Inbox {
@@ -55,81 +63,164 @@ impl Inbox {
         Position(self.done.load(Acquire)).is_ready(&self.records)
     }
 
-    /// `None` if another thread has it.
+    /// Checks a record's numbers, and finds its parts.
     #[inline(always)]
-    pub fn try_read(&self) -> Option<Guard<'_, Reader>> {
-        self.reader.try_lock()
-    }
-
-    /// Takes the next message. The caller must `release` it, and only then stop using it.
-    #[inline(always)]
-    pub fn take(&self, reader: &mut Reader) -> Result<Option<Parcel<'_>>> {
-        let Some((record, label)) = reader.consumer.peek().map_err(|_| Error::Damaged("a record overruns its ring"))?
-        else {
-            return Ok(None);
+    fn open(&self, record: Record, label: u32) -> Result<Parcel<'_>, Damaged> {
+        let label = Label::unpack(label);
+        let inline_len = record.len.checked_sub(4 * label.args).ok_or(Damaged)?;
+        // SAFETY: `peek` found the record inside the ring, and its end is a multiple of 16, so the
+        // padding is inside too. The sender leaves it alone until it is released.
+        let (payload, args) = unsafe {
+            let body = self.records.pointer(0, 0).add(record.body).as_ptr();
+            (
+                from_raw_parts(body, inline_len),
+                from_raw_parts(body.add(Label::args_offset(inline_len)).cast(), label.args),
+            )
         };
-        let parcel = self.open(record, Label::unpack(label)).ok_or(Error::Damaged("a message overruns its place"))?;
-        reader.consumer.take(record);
-        local::extend_streak();
-        tracing::trace!(from = self.source(), "received a message");
-        Ok(Some(parcel))
-    }
-
-    #[inline(always)]
-    fn open(&self, record: Record, label: Label) -> Option<Parcel<'_>> {
-        let inline_len = record.len.checked_sub(4 * label.args).filter(|_| label.args <= MAX_ARGS)?;
-        let args_offset = Label::args_offset(inline_len);
-        // SAFETY: the sender leaves a published record alone until it is released. The record's end
-        // is a multiple of 16, so the padding is inside it.
-        let body = unsafe { self.records.bytes(record.body, args_offset + 4 * label.args) };
-        let (mut payload, args) = (&body[..inline_len], bytemuck::try_cast_slice(&body[args_offset..]).ok()?);
-        let mut page_mark = None;
+        let mut parcel = Parcel { tag: label.tag, args, payload, page: NO_PAGE };
         if label.paged {
-            let reference: [u8; PAGE_REFERENCE] = payload.try_into().ok()?;
+            ring::unlikely();
+            let reference: [u8; PAGE_REFERENCE] = payload.try_into().map_err(|_| Damaged)?;
             let [page, len] = bytemuck::cast::<_, [u32; 2]>(reference).map(|number| number as usize);
-            page_mark = Some(self.link.marks.get(page)?);
             let (pages, offset) = (&self.link.pages, page * self.link.page_size);
             // SAFETY: the sender leaves lent pages alone until their mark is cleared.
-            payload = pages.contains(offset, len).then(|| unsafe { pages.bytes(offset, len) })?;
+            parcel.payload = pages.contains(offset, len).then(|| unsafe { pages.bytes(offset, len) }).ok_or(Damaged)?;
+            parcel.page = page;
         }
-        Some(Parcel { tag: label.tag, args, payload, record, page_mark })
+        if tracing::level_enabled!(Level::TRACE) {
+            trace(self.source(), parcel.payload.len());
+        }
+        Ok(parcel)
     }
 
-    /// Tells polls that everything taken so far has been dealt with.
+    /// Tells polls that everything before `position` has been dealt with.
     #[inline(always)]
-    pub fn mark_done(&self, reader: &Reader) {
-        self.done.store(reader.consumer.position().0, Release);
+    fn mark_done(&self, position: Position) {
+        self.done.store(position.0, Release);
         self.busy.store(true, Relaxed);
     }
 
-    /// Gives a message's room back. `notify` must follow, before the thread does anything else long.
     #[inline(always)]
-    pub fn release(&self, reader: &mut Reader, parcel: &Parcel<'_>) {
-        if let Some(mark) = parcel.page_mark {
+    fn give_back(&self, page: usize) {
+        if let Some(mark) = self.link.marks.get(page) {
             allocator::give_back(mark);
         }
-        reader.consumer.release(parcel.record);
     }
 
-    /// Wakes the sender if it waits for room.
-    #[inline(always)]
-    pub fn notify(&self) {
-        fence(SeqCst); // Pairs with the one in `Doorbell::prepare_to_sleep`.
-        self.link.peer.doorbell.offer_room_after_fence();
+    /// A receiver right behind its sender takes each line before it is full, which slows both several
+    /// times over. It then never finds the ring empty, so it has to check.
+    #[cold]
+    fn keep_distance(&self, reader: &Reader) {
+        self.link.fences.report_traffic();
+        if u64::from(local::streak()) >= REPORT_EVERY && (1..REPORT_EVERY).contains(&reader.consumer.backlog()) {
+            wait::let_sender_get_ahead(local::streak());
+        }
     }
+
+    /// Takes a message that stays until it is dropped.
+    #[inline(always)]
+    pub fn receive(&self) -> Result<Option<Received<'_>>, Damaged> {
+        let mut reader = self.reader.lock();
+        let found = reader.consumer.take()?;
+        self.mark_done(reader.consumer.position());
+        let Some((record, label)) = found else { return Ok(None) };
+        let Parcel { payload, page, .. } = self.open(record, label)?;
+        local::extend_streak(1);
+        Ok(Some(Received { inbox: self, payload, start: record.start, page }))
+    }
+
+    /// Out of line, so that dropping a message is short enough to inline and it can stay in registers.
+    #[inline(never)]
+    fn release(&self, start: Position, page: usize) {
+        self.give_back(page);
+        let mut reader = self.reader.lock();
+        if reader.consumer.release(start).is_multiple_of(REPORT_EVERY) {
+            self.keep_distance(&reader);
+        }
+        drop(reader);
+        self.link.peer.doorbell.offer_room();
+    }
+
+    /// Starts on the messages that are ready, unless another thread has.
+    #[inline(always)]
+    pub fn batch(&self) -> Option<Batch<'_>> {
+        let reader = self.reader.try_lock()?;
+        Some(Batch { inbox: self, next: reader.consumer.position(), reader, count: 0, last_page: NO_PAGE })
+    }
+}
+
+/// One thread's turn at a ring. Dropping it, on a panic too, releases the messages that it has
+/// read and wakes those who wait for them.
+pub struct Batch<'a> {
+    inbox: &'a Inbox,
+    pub reader: Guard<'a, Reader>,
+    next: Position,
+    pub count: usize,
+    last_page: usize,
+}
+
+impl Batch<'_> {
+    /// Calls `handle` with each message until that returns false, or the batch is over. A long
+    /// message ends it, so that its room comes back at once.
+    #[inline(always)]
+    pub fn each(&mut self, mut handle: impl FnMut(Parcel<'_>) -> Result<bool>) -> Result<()> {
+        /// The most messages that one poll takes from one ring.
+        const MOST: usize = 64;
+        let (inbox, mut next) = (self.inbox, self.next);
+        for count in self.count + 1..=MOST {
+            let Some((record, label)) = next.peek(&inbox.records)? else { break };
+            next = record.next();
+            (self.next, self.count) = (next, count);
+            let parcel = inbox.open(record, label)?;
+            if parcel.payload.len() >= LONG_BODY || parcel.page != NO_PAGE {
+                ring::unlikely();
+                self.last_page = parcel.page;
+                return handle(parcel).map(drop);
+            }
+            if !handle(parcel)? {
+                break;
+            }
+        }
+        self.next = next;
+        Ok(())
+    }
+}
+
+impl Drop for Batch<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Self { inbox, next, count, last_page, .. } = *self;
+        inbox.mark_done(next);
+        inbox.give_back(last_page);
+        let total = self.reader.consumer.skip_to(next, count);
+        if count != 0 {
+            local::extend_streak(count);
+            inbox.link.peer.doorbell.offer_room();
+            inbox.link.own_doorbell.wake();
+        }
+        if total % REPORT_EVERY < count as u64 {
+            inbox.keep_distance(&self.reader);
+        }
+    }
+}
+
+#[cold]
+fn trace(from: usize, len: usize) {
+    tracing::trace!(from, len, "received a message");
 }
 
 /// A message that is released when dropped.
 pub struct Received<'a> {
     pub inbox: &'a Inbox,
-    pub parcel: Parcel<'a>,
+    pub payload: &'a [u8],
+    start: Position,
+    page: usize,
 }
 
 impl Drop for Received<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.inbox.release(&mut self.inbox.reader.lock(), &self.parcel);
-        self.inbox.notify();
+        self.inbox.release(self.start, self.page);
     }
 }
 
@@ -137,46 +228,41 @@ impl Net {
     /// The ring from a sender that the doorbell names. It must not be read before that, since
     /// reading allocates its pages.
     #[inline(always)]
-    pub fn inbox(&self, from: usize, kind: Kind) -> Result<&Inbox> {
-        let peer = self.peers.get(from).ok_or(Error::Damaged("the doorbell names a rank that does not exist"))?;
-        Ok(peer.inboxes[kind as usize].get_or_init(|| {
-            let (control, records, link) = self.link(from, self.rank(), kind);
-            let reader = self.new_lock(Reader { consumer: Consumer::new(control, records.clone()), replied: None });
-            Box::new(Inbox { done: 0.into(), records, reader, busy: true.into(), link })
-        }))
+    pub fn inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
+        let slot = &self.peers.get(from)?.inboxes[kind as usize];
+        Some(slot.get_or_init(|| self.open_inbox(from, kind)))
     }
 
-    /// Takes a plain message from one of the senders that `wanted` accepts.
-    #[inline(always)]
-    pub fn try_receive(&self, wanted: impl Fn(usize) -> bool) -> Result<Option<Received<'_>>> {
-        // A ready ring has nothing if it only wrapped, or if another thread was faster.
-        while let Some(inbox) = self.next_in_turn(&wanted)? {
-            self.last_sender.store(inbox.source(), Relaxed);
-            let mut reader = inbox.reader.lock();
-            let parcel = inbox.take(&mut reader)?;
-            inbox.mark_done(&reader);
-            if let Some(parcel) = parcel {
-                return Ok(Some(Received { inbox, parcel }));
-            }
-        }
-        Ok(None)
+    #[cold]
+    fn open_inbox(&self, from: usize, kind: Kind) -> Box<Inbox> {
+        let (control, records, link) = self.link(from, self.rank(), kind);
+        let reader = self.new_lock(Reader { consumer: Consumer::new(control, records.clone()), short_of_room: false });
+        Box::new(Inbox { done: 0.into(), records, reader, busy: true.into(), link })
     }
 
-    /// The first ready ring after the last one read, or else the first of all.
     #[inline(always)]
-    fn next_in_turn(&self, wanted: impl Fn(usize) -> bool) -> Result<Option<&Inbox>> {
-        let (last, mut first) = (self.last_sender.load(Relaxed), None);
+    pub fn ready_inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
+        self.inbox(from, kind).filter(|inbox| inbox.is_ready())
+    }
+
+    /// Among the senders that `wanted` accepts: the first with a plain message after the last one
+    /// chosen, or else the first of all.
+    #[inline(always)]
+    pub fn next_in_turn(&self, wanted: impl Fn(usize) -> bool) -> Option<&Inbox> {
+        let (last, mut chosen) = (self.last_sender.load(Relaxed), None);
         for from in self.doorbell().senders(Kind::Plain) {
-            if (from > last || first.is_none()) && wanted(from) {
-                let inbox = self.inbox(from, Kind::Plain)?;
-                match inbox.is_ready() {
-                    true if from > last => return Ok(Some(inbox)),
-                    true => first = Some(inbox),
-                    false => {}
+            if (from > last || chosen.is_none())
+                && wanted(from)
+                && let Some(inbox) = self.ready_inbox(from, Kind::Plain)
+            {
+                chosen = Some(inbox);
+                self.last_sender.store(from, Relaxed);
+                if from > last {
+                    break;
                 }
             }
         }
-        Ok(first)
+        chosen
     }
 
     /// Now and then, stops watching idle rings, so that an empty poll stays cheap at any size.
@@ -194,9 +280,12 @@ impl Net {
         const FEW: usize = 2;
         let doorbell = self.doorbell();
         for kind in KINDS.into_iter().filter(|&kind| doorbell.senders(kind).count() > FEW) {
-            for inbox in doorbell.senders(kind).filter_map(|from| self.inbox(from, kind).ok()) {
+            for inbox in doorbell.senders(kind).filter_map(|from| self.inbox(from, kind)) {
                 if !inbox.busy.swap(false, Relaxed) && !inbox.is_ready() {
-                    doorbell.unwatch(Lane::new(inbox.source(), kind), || inbox.is_ready());
+                    doorbell.unwatch(Lane::new(inbox.source(), kind), || {
+                        self.fences.insist();
+                        inbox.is_ready()
+                    });
                 }
             }
         }
@@ -206,7 +295,7 @@ impl Net {
     pub(super) fn is_drained(&self, from: usize, kind: Kind) -> bool {
         let lane = Lane::new(from, kind);
         let announced = self.doorbell().is_watched(lane) || self.peers[from].inboxes[kind as usize].get().is_some();
-        let has_more = announced && self.inbox(from, kind).is_ok_and(Inbox::is_ready);
+        let has_more = announced && self.ready_inbox(from, kind).is_some();
         // It may have died half way through ringing.
         if has_more && !self.doorbell().senders(kind).any(|sender| sender == from) {
             self.doorbell().watch(lane);

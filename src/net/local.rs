@@ -45,8 +45,8 @@ impl Drop for InHandler {
 }
 
 #[inline(always)]
-pub fn extend_streak() {
-    LOCAL.with(|local| local.streak.set(local.streak.get().wrapping_add(1)));
+pub fn extend_streak(messages: usize) {
+    LOCAL.with(|local| local.streak.set(local.streak.get().wrapping_add(messages as u32)));
 }
 
 #[inline(always)]

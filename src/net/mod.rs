@@ -2,6 +2,7 @@
 
 mod allocator;
 mod envelope;
+mod fences;
 pub mod inbox;
 pub mod local;
 pub mod lock;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use envelope::Label;
+use fences::Fences;
 use inbox::Inbox;
 use lock::Lock;
 use outbox::Outbox;
@@ -33,6 +35,7 @@ pub struct Net {
     rank: usize,
     doorbell: Shared<Doorbell>,
     peers: Box<[Peer]>,
+    fences: Arc<Fences>,
     /// For plain messages and requests, and for replies.
     pools: [Pool; 2],
     /// Longer payloads take pages.
@@ -56,6 +59,7 @@ struct Link {
     peer_rank: usize,
     peer: Shared<Member>,
     own_doorbell: Shared<Doorbell>,
+    fences: Arc<Fences>,
     /// The sender's pool.
     marks: Shared<[AtomicU32]>,
     pages: Region,
@@ -65,11 +69,13 @@ struct Link {
 impl Net {
     pub fn new(seat: &Arc<Seat>) -> Self {
         let Seat { segment, rank } = &**seat;
+        let doorbell = segment.members.map(|members| &members[*rank].doorbell);
         let records = segment.geometry.ring(0, 0, Kind::Plain).len - size_of::<RingControl>();
         Self {
             segment: segment.clone(),
             rank: *rank,
-            doorbell: segment.members.map(|members| &members[*rank].doorbell),
+            fences: Arc::new(Fences::new(segment, doorbell.clone())),
+            doorbell,
             peers: segment.members.iter().map(|_| Peer::default()).collect(),
             pools: [Kind::Plain, Kind::Reply].map(|kind| Pool::new(segment, *rank, kind)),
             longest_inline: ring::longest_body(records) - Label::record_len(MAX_ARGS, 0),
@@ -130,6 +136,7 @@ impl Net {
             peer_rank,
             peer: segment.members.map(|members| &members[peer_rank]),
             own_doorbell: self.doorbell.clone(),
+            fences: self.fences.clone(),
             marks: segment.array(pool.marks),
             pages: segment.region(pool.pages),
             page_size: segment.geometry.shape.page_size,

@@ -1,9 +1,14 @@
 //! Sending: from finding room for a message to ringing its receiver's doorbell.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytemuck::Pod;
+use tracing::Level;
+
 use super::envelope::{Label, PAGE_REFERENCE};
+use super::fences::REPORT_EVERY;
 use super::lock::{Guard, Lock};
 use super::ring::{Producer, Record};
 use super::wait::Serve;
@@ -11,6 +16,9 @@ use super::{Link, Net, allocator, local};
 use crate::segment::doorbell::Lane;
 use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
+
+/// Failed attempts after which a thread has waited long.
+const PATIENCE: u32 = 8;
 
 /// The sending end of one ring.
 pub struct Outbox {
@@ -37,7 +45,7 @@ pub struct Draft<'a> {
     producer: Guard<'a, Producer>,
     outbox: &'a Outbox,
     record: Record,
-    label: u32,
+    label: Label,
     len: usize,
     pages: Option<Pages<'a>>,
 }
@@ -57,35 +65,27 @@ impl Drop for Pages<'_> {
 }
 
 impl Net {
-    /// Finds room for a message, serving handlers while there is none.
+    /// The common case: sends a message that fits an open ring with room, or else does nothing.
     #[inline(always)]
+    pub fn try_send(&self, Envelope { to, kind, tag, args, len }: Envelope<'_>, payload: &[u8]) -> bool {
+        let Some(outbox) = self.peers.get(to).and_then(|peer| peer.outboxes[kind as usize].get()) else { return false };
+        let fits = args.len() <= MAX_ARGS && len <= self.longest_inline;
+        if !fits || !outbox.link.peer.is_alive() || outbox.turn.load(Relaxed) != 0 {
+            return false;
+        }
+        let Some(mut producer) = outbox.producer.try_lock() else { return false };
+        let Some(record) = producer.claim(Label::record_len(args.len(), len)) else { return false };
+        fill(&producer, record, payload, args);
+        outbox.publish(producer, record, Label { tag, args: args.len(), paged: false });
+        true
+    }
+
+    /// Finds room for a message, serving handlers while there is none.
     pub fn draft(&self, envelope: Envelope<'_>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'_>> {
         if !deadline.is_now() {
             local::check_not_in_handler()?;
         }
-        match self.draft_small(envelope) {
-            Some(draft) => Ok(draft),
-            None => self.draft_waiting(envelope, deadline, serve),
-        }
-    }
 
-    /// The common case: an open ring with room for the whole message.
-    #[inline(always)]
-    pub fn draft_small(&self, envelope: Envelope<'_>) -> Option<Draft<'_>> {
-        let outbox = self.peers.get(envelope.to)?.outboxes[envelope.kind as usize].get()?;
-        let fits = envelope.args.len() <= MAX_ARGS && envelope.len <= self.longest_inline;
-        if !fits || !outbox.link.peer.is_alive() || outbox.turn.load(Relaxed) != 0 {
-            return None;
-        }
-        let mut producer = outbox.producer.try_lock()?;
-        let record = producer.claim(Label::record_len(envelope.args.len(), envelope.len))?;
-        Some(Draft::new(producer, outbox, record, envelope, None))
-    }
-
-    #[inline(never)]
-    fn draft_waiting(&self, envelope: Envelope<'_>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'_>> {
-        /// Failed attempts after which a thread has waited long.
-        const PATIENCE: u32 = 8;
         let outbox = self.outbox_for(envelope)?;
         if outbox.producer.is_held_by_this_thread() {
             return Err(Error::Misuse("this thread has a buffer reserved for that rank; commit or drop it first"));
@@ -106,7 +106,7 @@ impl Net {
 
     /// Drafts a reply in the room that `has_reply_room` found, with `spare` for its pages.
     #[inline(never)]
-    pub fn draft_reply(&self, envelope: Envelope<'_>, spare: &mut Option<usize>) -> Result<Draft<'_>> {
+    pub fn draft_reply(&self, envelope: Envelope<'_>, spare: &Cell<Option<usize>>) -> Result<Draft<'_>> {
         let outbox = self.outbox_for(envelope)?;
         self.check_alive(envelope.to)?;
         let lend = || {
@@ -198,25 +198,12 @@ impl<'a> Draft<'a> {
         pages: Option<Pages<'a>>,
     ) -> Self {
         let Envelope { tag, args, len, .. } = envelope;
-        let records = producer.records();
-        let inline_len = if pages.is_some() { PAGE_REFERENCE } else { len };
-        if let Some(pages) = &pages {
-            // SAFETY: the claimed record is ours until it is published.
-            let reference = unsafe { records.bytes_mut(record.body, PAGE_REFERENCE) };
-            reference.copy_from_slice(bytemuck::cast_slice(&[pages.first as u32, len as u32]));
+        match &pages {
+            Some(pages) => fill(&producer, record, bytemuck::cast_slice(&[pages.first as u32, len as u32]), args),
+            None => fill(&producer, record, &[], args),
         }
-        if !args.is_empty() {
-            // SAFETY: as above. Padding the payload never moves the arguments past the record's end.
-            let room = unsafe { records.bytes_mut(record.body + Label::args_offset(inline_len), size_of_val(args)) };
-            copy(room, bytemuck::cast_slice(args));
-        }
-        let label = Label { tag, args: args.len(), paged: pages.is_some() }.pack();
+        let label = Label { tag, args: args.len(), paged: pages.is_some() };
         Self { producer, outbox, record, label, len, pages }
-    }
-
-    #[inline(always)]
-    pub fn is_paged(&self) -> bool {
-        self.pages.is_some()
     }
 
     #[inline(always)]
@@ -250,30 +237,64 @@ impl<'a> Draft<'a> {
 
     #[inline(always)]
     pub fn commit(self) {
-        let Self { mut producer, outbox, record, label, pages, .. } = self;
+        let Self { producer, outbox, record, label, pages, .. } = self;
         std::mem::forget(pages);
-        producer.publish(record, label);
-        drop(producer);
-        outbox.link.peer.doorbell.ring(outbox.lane);
-        local::end_streak();
-        tracing::trace!(to = outbox.link.peer_rank, "sent a message");
+        outbox.publish(producer, record, label);
     }
 }
 
-/// Calling `memcpy` would cost a fifth of a small send, so short slices are copied as two
-/// overlapping halves of a fixed size.
+impl Outbox {
+    #[inline(always)]
+    fn publish(&self, mut producer: Guard<'_, Producer>, record: Record, label: Label) {
+        let count = producer.publish(record, label.pack());
+        drop(producer);
+        self.link.peer.doorbell.ring(self.lane);
+        local::end_streak();
+        if count.is_multiple_of(REPORT_EVERY) {
+            self.link.fences.report_traffic();
+        }
+        if tracing::level_enabled!(Level::TRACE) {
+            trace(self.link.peer_rank, record.len);
+        }
+    }
+}
+
+#[cold]
+fn trace(to: usize, record_len: usize) {
+    tracing::trace!(to, record_len, "sent a message");
+}
+
+/// Writes the start of a claimed record's body, and the arguments at its end.
+#[inline(always)]
+fn fill(producer: &Producer, record: Record, start: &[u8], args: &[u32]) {
+    let args_offset = Label::args_offset(record.len - size_of_val(args));
+    // SAFETY: the record is ours until it is published. Its end is a multiple of 16, so the padding
+    // is inside it.
+    let body = unsafe { producer.records().bytes_mut(record.body, args_offset + size_of_val(args)) };
+    copy(body, start);
+    if !args.is_empty() {
+        copy(&mut body[args_offset..], bytemuck::cast_slice(args));
+    }
+}
+
+/// Copies to the start of `to`. Calling `memcpy` would cost a fifth of a small send, so short slices
+/// go as two overlapping halves of a fixed size.
 #[inline(always)]
 fn copy(to: &mut [u8], from: &[u8]) {
     #[inline(always)]
-    fn halves<const N: usize>(to: &mut [u8], from: &[u8]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..last + N].copy_from_slice(&from[last..last + N]);
+    fn halves<Word: Pod>(to: &mut [u8], from: &[u8]) {
+        for at in [0, from.len() - size_of::<Word>()] {
+            let word: Word = bytemuck::pod_read_unaligned(&from[at..][..size_of::<Word>()]);
+            // SAFETY: the slice is as long as the word.
+            unsafe { to[at..][..size_of::<Word>()].as_mut_ptr().cast::<Word>().write_unaligned(word) };
+        }
     }
+    let to = &mut to[..from.len()];
     match from.len() {
-        8..=16 => halves::<8>(to, from),
-        17..=32 => halves::<16>(to, from),
-        33..=64 => halves::<32>(to, from),
+        8..=16 => halves::<u64>(to, from),
+        4..8 => halves::<u32>(to, from),
+        17..=32 => halves::<u128>(to, from),
+        0 => {}
         _ => to.copy_from_slice(from),
     }
 }

@@ -6,8 +6,8 @@
 //! ```
 //!
 //! A header that bears the current lap is the ready mark, so a small message costs one line
-//! transfer. Before it publishes a record, the producer makes sure that the stale word after it
-//! does not bear that lap. A record never wraps: a header of length `WRAP` ends the lap early.
+//! transfer. Before it publishes a record, the producer overwrites the stale word after it, which
+//! might bear that lap by chance. A record never wraps: a header of length `WRAP` ends the lap early.
 
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,7 +18,7 @@ const HEADER: usize = 8;
 const WRAP: usize = 0xffff;
 const RELEASED_EARLY: u64 = 1 << 63;
 /// From this length on, copying aligned lines gains more than the padding costs.
-const LONG_BODY: usize = 256;
+pub const LONG_BODY: usize = 256;
 
 /// The lap in the upper half, the offset in the lower. Laps wrap around harmlessly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -41,19 +41,35 @@ impl Position {
         !self.lap() as u16
     }
 
-    #[inline(always)]
-    fn at(self, offset: usize) -> Self {
-        Self(self.0 & !0xffff_ffff | offset as u64)
-    }
-
     fn next_lap(self) -> Self {
-        Self(self.at(0).0.wrapping_add(1 << 32))
+        Self(u64::from(self.lap().wrapping_add(1)) << 32)
     }
 
     /// Whether a consumer here has something to read. Needs no lock.
     #[inline(always)]
     pub fn is_ready(self, records: &Region) -> bool {
         word(records, self.offset()).load(Relaxed) as u16 == self.mark()
+    }
+
+    /// The record here and its label. Steps over the end of a lap.
+    #[inline(always)]
+    pub fn peek(&mut self, records: &Region) -> Result<Option<(Record, u32)>, Damaged> {
+        loop {
+            // Pairs with `Producer::publish`.
+            let header = word(records, self.offset()).load(Acquire);
+            if header as u16 != self.mark() {
+                return Ok(None);
+            }
+            let record = Record::new(*self, (header >> 16) as u16 as usize);
+            if record.len != WRAP && record.end < records.len() {
+                return Ok(Some((record, (header >> 32) as u32)));
+            }
+            unlikely();
+            if record.len != WRAP || self.offset() == 0 {
+                return Err(Damaged);
+            }
+            *self = self.next_lap();
+        }
     }
 }
 
@@ -62,10 +78,14 @@ fn word(records: &Region, offset: usize) -> &AtomicU64 {
     records.atomic(offset)
 }
 
+#[cold]
+#[inline]
+pub fn unlikely() {}
+
 /// Where a record lies.
 #[derive(Debug, Clone, Copy)]
 pub struct Record {
-    start: Position,
+    pub start: Position,
     /// The body's offset in the ring and its length.
     pub body: usize,
     pub len: usize,
@@ -76,13 +96,18 @@ impl Record {
     #[inline(always)]
     fn new(start: Position, len: usize) -> Self {
         let after_header = start.offset() + HEADER;
-        let (body, align) = if len < LONG_BODY { (after_header, 16) } else { (after_header.next_multiple_of(64), 64) };
-        Self { start, body, len, end: (body + len + align - 1) & !(align - 1) }
+        if len < LONG_BODY {
+            return Self { start, body: after_header, len, end: (after_header + len + 15) & !15 };
+        }
+        // A branch keeps the choice off the path from one header to the next.
+        unlikely();
+        let body = (after_header + 63) & !63;
+        Self { start, body, len, end: (body + len + 63) & !63 }
     }
 
     #[inline(always)]
     pub fn next(&self) -> Position {
-        self.start.at(self.end)
+        Position(self.start.0.wrapping_add((self.end - self.start.offset()) as u64))
     }
 }
 
@@ -113,42 +138,49 @@ impl Producer {
     /// Finds room for a body. Nothing is visible until `publish`, and claiming again starts over.
     #[inline(always)]
     pub fn claim(&mut self, len: usize) -> Option<Record> {
-        let record = Record::new(self.next, len);
-        if record.end < self.limit { Some(record) } else { self.claim_past_limit(len) }
+        let mut record = Record::new(self.next, len);
+        if record.end >= self.limit {
+            self.make_room(len).then_some(())?;
+            record = Record::new(self.next, len);
+        }
+        Some(record)
     }
 
     #[cold]
-    fn claim_past_limit(&mut self, len: usize) -> Option<Record> {
+    fn make_room(&mut self, len: usize) -> bool {
         // Pairs with `Consumer::release`: the consumer has finished reading what we will overwrite.
         let released = Position(self.control.receiver.released.load(Acquire));
         let same_lap = released.lap() == self.next.lap();
         let released_offset = released.offset().min(self.records.len());
         self.limit = if same_lap { self.records.len() } else { released_offset };
-        let here = Record::new(self.next, len);
-        if here.end < self.limit {
-            return Some(here);
+        if Record::new(self.next, len).end < self.limit {
+            // Right behind the consumer, each look would gain one record and cost it a line.
+            if !same_lap && self.limit - self.next.offset() < self.records.len() / 16 {
+                (0..16).for_each(|_| std::hint::spin_loop());
+            }
+            return true;
         }
         let wrapped = Record::new(self.next.next_lap(), len);
         if !same_lap || wrapped.end >= released_offset {
-            return None;
+            return false;
         }
         // Offset 0 holds a header of the lap now ending, so it cannot look ready.
         word(&self.records, self.next.offset()).store(header(self.next, WRAP, 0), Release);
         (self.next, self.limit) = (wrapped.start, released_offset);
-        Some(wrapped)
+        true
     }
 
-    /// Shows the latest claim to the consumer. `label` is below 2^31.
+    /// Shows the latest claim to the consumer. `label` is below 2^31. Returns the count so far.
     #[inline(always)]
-    pub fn publish(&mut self, record: Record, label: u32) {
-        if record.next().is_ready(&self.records) {
-            word(&self.records, record.end).store(u64::from(!record.start.mark()), Relaxed);
-        }
-        // Pairs with `Consumer::peek`.
+    pub fn publish(&mut self, record: Record, label: u32) -> u64 {
+        word(&self.records, record.end).store(u64::from(!record.start.mark()), Relaxed);
+        // Pairs with `Position::peek`.
         word(&self.records, record.start.offset()).store(header(record.start, record.len, label), Release);
         self.next = record.next();
-        self.sent += 1;
-        self.control.sender.messages.store(self.sent, Relaxed);
+        let sent = self.sent + 1;
+        self.sent = sent;
+        self.control.sender.messages.store(sent, Relaxed);
+        sent
     }
 }
 
@@ -167,12 +199,14 @@ pub struct Consumer {
     /// Records between `released` and `next` have been taken, and some are still in use.
     released: Position,
     next: Position,
+    last_taken: Position,
     released_count: u64,
 }
 
 impl Consumer {
     pub fn new(control: Shared<RingControl>, records: Region) -> Self {
-        Self { control, records, released: Position::default(), next: Position::default(), released_count: 0 }
+        let start = Position::default();
+        Self { control, records, released: start, next: start, last_taken: start, released_count: 0 }
     }
 
     #[inline(always)]
@@ -180,52 +214,52 @@ impl Consumer {
         self.next
     }
 
-    /// The next record and its label, without taking it.
+    /// The next record and its label. Its bytes stay until it is released.
     #[inline(always)]
-    pub fn peek(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
-        loop {
-            // Pairs with `Producer::publish`.
-            let header = word(&self.records, self.next.offset()).load(Acquire);
-            if header as u16 != self.next.mark() {
-                return Ok(None);
-            }
-            let record = Record::new(self.next, (header >> 16) as u16 as usize);
-            if record.end < self.records.len() && record.len != WRAP {
-                return Ok(Some((record, (header >> 32) as u32)));
-            }
-            self.follow_wrap(record)?;
-        }
-    }
-
-    #[cold]
-    fn follow_wrap(&mut self, record: Record) -> Result<(), Damaged> {
-        if record.len != WRAP || self.next.offset() == 0 {
-            return Err(Damaged);
-        }
-        self.next = self.next.next_lap();
-        self.release_marked();
-        Ok(())
-    }
-
-    /// Moves past the record that `peek` gave. Its bytes stay until it is released.
-    #[inline(always)]
-    pub fn take(&mut self, record: Record) {
-        self.next = record.next();
-    }
-
-    /// Gives a taken record's room back, in any order.
-    #[inline(always)]
-    pub fn release(&mut self, record: Record) {
-        self.released_count += 1;
-        if record.start == self.released && record.next() == self.next {
-            self.released = self.next;
-            // Pairs with `Producer::claim_past_limit`.
-            self.control.receiver.released.store(self.released.0, Release);
-        } else {
-            word(&self.records, record.start.offset()).fetch_or(RELEASED_EARLY, Relaxed);
+    pub fn take(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
+        let before = self.next;
+        let found = self.next.peek(&self.records)?;
+        if self.next != before {
             self.release_marked();
         }
-        self.control.receiver.messages.store(self.released_count, Release);
+        if let Some((record, _)) = found {
+            (self.last_taken, self.next) = (record.start, record.next());
+        }
+        Ok(found)
+    }
+
+    /// Takes and releases the `count` records before `position`, for a caller that peeks by itself.
+    /// Returns the count so far.
+    #[inline(always)]
+    pub fn skip_to(&mut self, position: Position, count: usize) -> u64 {
+        (self.released, self.next) = (position, position);
+        // Pairs with `Producer::make_room`.
+        self.control.receiver.released.store(position.0, Release);
+        self.count_released(count)
+    }
+
+    /// Gives the room of the taken record at `start` back, in any order. Returns the count so far.
+    #[inline(always)]
+    pub fn release(&mut self, start: Position) -> u64 {
+        if start == self.released && start == self.last_taken {
+            return self.skip_to(self.next, 1);
+        }
+        word(&self.records, start.offset()).fetch_or(RELEASED_EARLY, Relaxed);
+        self.release_marked();
+        self.count_released(1)
+    }
+
+    #[inline(always)]
+    fn count_released(&mut self, count: usize) -> u64 {
+        let total = self.released_count + count as u64;
+        self.released_count = total;
+        self.control.receiver.messages.store(total, Release);
+        total
+    }
+
+    /// Roughly how many records are published and not released.
+    pub fn backlog(&self) -> u64 {
+        self.control.sender.messages.load(Relaxed).saturating_sub(self.released_count)
     }
 
     #[cold]

@@ -73,6 +73,10 @@ impl Idle {
         Self { deadline, spins: 0, gap: 1, yields: 0, yielding_since: None, ticket: None }
     }
 
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
+    }
+
     /// Whether the next pause may be a sleep.
     #[inline(always)]
     pub fn is_drowsy(&self) -> bool {
@@ -169,6 +173,7 @@ impl Net {
             self.doorbell().sleep(ticket, idle.deadline.remaining());
         } else {
             idle.ticket = Some(self.doorbell().prepare_to_sleep());
+            self.fences.insist();
         }
     }
 
@@ -196,20 +201,28 @@ impl Net {
     }
 }
 
-/// A receiver that keeps polling the line being written slows a stream several times over, so after
-/// a streak of messages it first lets the sender get ahead. A round trip makes no streak.
 #[inline(always)]
 fn spin(idle: &mut Idle) {
-    let mut pauses = idle.gap;
     match (idle.spins, local::streak()) {
         (_, 0..4) => {}
-        (0, streak) => pauses = pauses.max((streak / 2).min(32)),
+        (0, streak) => let_sender_get_ahead(streak),
         _ => local::end_streak(),
     }
-    for _ in 0..pauses {
+    pause(idle.gap);
+    idle.spins += idle.gap.max(1);
+}
+
+/// Polling the line that is being written slows a stream several times over. A round trip makes no
+/// streak of received messages, and so is not delayed.
+pub(super) fn let_sender_get_ahead(streak: u32) {
+    pause((streak / 4).min(32));
+}
+
+#[inline(always)]
+fn pause(times: u32) {
+    for _ in 0..times {
         std::hint::spin_loop();
     }
-    idle.spins += pauses;
 }
 
 #[cold]

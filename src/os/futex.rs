@@ -25,6 +25,7 @@ pub fn wake_all(word: &AtomicU32) {
 
 /// Clears `bits` (below 2^11) and wakes all sleepers, in one step. Done in two, a waker stopped in
 /// between would leave sleepers that nobody else knows to wake.
+#[cold]
 pub fn clear_and_wake_all(word: &AtomicU32, bits: u32) {
     let operation = libc::FUTEX_OP(libc::FUTEX_OP_ANDN, bits as i32, libc::FUTEX_OP_CMP_EQ, 0);
     futex(word, libc::FUTEX_WAKE_OP, i32::MAX as u32, None, operation as u32);

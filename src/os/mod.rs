@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 /// The protocols import their atomics from here, so that a model checker can supply its own.
 pub mod atomic {
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence, fence};
 }
 
 pub fn page_size() -> usize {

@@ -54,9 +54,11 @@ fn membarrier(command: libc::c_int) -> bool {
 
 static CAN_FENCE_THREADS: AtomicBool = AtomicBool::new(false);
 
-/// Prepares `fence_threads`. The kernel does this at once only while the process has one thread.
-pub fn enable_remote_fences() {
+/// Prepares `fence_threads`, and says whether `fence_processes` will reach this process. The kernel
+/// does this at once only while the process has one thread.
+pub fn enable_remote_fences() -> bool {
     CAN_FENCE_THREADS.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed);
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
 }
 
 pub fn can_fence_threads() -> bool {
@@ -65,7 +67,16 @@ pub fn can_fence_threads() -> bool {
 
 /// Acts as a full fence in every thread of this process, wherever each has got to.
 pub fn fence_threads() {
-    if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+    fence_remotely(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+}
+
+/// The same for all processes that have enabled it. It interrupts each core that runs one.
+pub fn fence_processes() {
+    fence_remotely(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+}
+
+fn fence_remotely(command: libc::c_int) {
+    if !membarrier(command) {
         // A seccomp filter came after joining. Stores drain in far less time than this.
         thread::sleep(std::time::Duration::from_millis(10));
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::layout::{Doorbell, KINDS, Kind};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::os::atomic::fence;
+use crate::os::atomic::{compiler_fence, fence};
 use crate::os::futex;
 
 /// Some thread of the rank sleeps, or is about to.
@@ -34,10 +34,19 @@ impl Lane {
 pub struct Ticket(u32);
 
 impl Doorbell {
+    /// Stands between writing news for this rank and reading its flags.
+    #[inline(always)]
+    pub fn fence(&self) {
+        compiler_fence(SeqCst);
+        if self.relaxed.load(Acquire) == 0 {
+            fence(SeqCst);
+        }
+    }
+
     /// Tells the rank that a ring has a new record.
     #[inline(always)]
     pub fn ring(&self, lane: Lane) {
-        fence(SeqCst); // Pairs with those in `unwatch` and `prepare_to_sleep`.
+        self.fence(); // Pairs with those in `unwatch` and `prepare_to_sleep`.
         if !self.is_watched(lane) || self.summary.load(Relaxed) & 1 << lane.word == 0 {
             self.watch(lane);
         } else {
@@ -85,9 +94,9 @@ impl Doorbell {
     }
 
     /// Wakes the rank's sleeping threads. Call it after writing the news.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&self) {
-        fence(SeqCst); // Pairs with the one in `prepare_to_sleep`.
+        self.fence(); // Pairs with the one in `prepare_to_sleep`.
         self.wake_after_fence();
     }
 
@@ -96,9 +105,10 @@ impl Doorbell {
         self.wake_if(ASLEEP);
     }
 
-    /// As `wake_after_fence`, for the news that a message of this rank's has been released.
+    /// As `wake`, for the news that a message of this rank's has been released.
     #[inline(always)]
-    pub fn offer_room_after_fence(&self) {
+    pub fn offer_room(&self) {
+        self.fence(); // Pairs with the one in `prepare_to_sleep`.
         self.wake_if(ASLEEP | WANTS_ROOM);
     }
 

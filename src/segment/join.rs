@@ -42,6 +42,7 @@ impl Membership {
         shape: Shape,
         mut deadline: Deadline,
     ) -> Result<Self> {
+        // Now, since the kernel is slow about it once the process has other threads.
         thread::enable_remote_fences();
         deadline.remaining();
         let membership = match name {
@@ -114,6 +115,7 @@ fn claim(segment: &Segment, rank: usize) -> Result<Option<Keeper>> {
     for cpu in thread::allowed_cpus() {
         segment.header.cpus[cpu / 64 % segment.header.cpus.len()].fetch_or(1 << (cpu % 64), Relaxed);
     }
+    segment.header.needs_fences.fetch_or(u32::from(!thread::enable_remote_fences()), Relaxed);
     Keeper::start(segment, rank)
 }
 

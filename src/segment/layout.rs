@@ -47,6 +47,8 @@ pub struct Header {
     pub alarms: AtomicU64,
     /// The processors that any member may run on, a bit each.
     pub cpus: [AtomicU64; 16],
+    /// Nonzero if `membarrier` cannot reach some member.
+    pub needs_fences: AtomicU32,
 }
 
 /// One rank. Senders read the first line with every message, so it is rarely written.
@@ -66,6 +68,8 @@ pub struct Member {
 #[repr(C)]
 pub struct Doorbell {
     pub sleep: AtomicU32,
+    /// Nonzero while others may leave out their fence; see `net::fences`.
+    pub relaxed: AtomicU32,
     /// Bit `i` is set while `watched[i]` may be nonzero.
     pub summary: AtomicU64,
     /// The rings that the rank polls. Word `3 * (sender / 64) + kind` has a bit for each sender.

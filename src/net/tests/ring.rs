@@ -65,17 +65,16 @@ proptest! {
                     }
                 }
                 Step::Take => {
-                    let found = consumer.peek().unwrap();
+                    let found = consumer.take().unwrap();
                     prop_assert_eq!(found.map(|(record, label)| (label, body(&records, record))), queued.pop_front());
                     if let Some((record, _)) = found {
-                        consumer.take(record);
                         held.push((record, body(&records, record)));
                     }
                 }
                 Step::Release(which) if !held.is_empty() => {
                     let (record, bytes) = held.swap_remove(which % held.len());
                     prop_assert_eq!(body(&records, record), bytes);
-                    consumer.release(record);
+                    consumer.release(record.start);
                 }
                 Step::Release(_) => {}
             }
@@ -92,9 +91,8 @@ proptest! {
                 producer.publish(record, 0);
             }
             for _ in 0..depth {
-                let (record, _) = consumer.peek().unwrap().expect("a record");
-                consumer.take(record);
-                consumer.release(record);
+                let (record, _) = consumer.take().unwrap().expect("a record");
+                consumer.release(record.start);
             }
         }
     }
@@ -108,10 +106,9 @@ fn stale_headers_stay_stale_when_the_lap_mark_wraps() {
     for (label, len) in (0..).zip(lens) {
         let record = producer.claim(len).unwrap();
         producer.publish(record, label);
-        let (record, found) = consumer.peek().unwrap().unwrap();
+        let (record, found) = consumer.take().unwrap().unwrap();
         assert_eq!((found, record.len), (label, len));
-        consumer.take(record);
-        consumer.release(record);
+        consumer.release(record.start);
         assert!(!consumer.position().is_ready(&records));
     }
     assert!(consumer.position().0 >> 32 > 2 << 16);
