@@ -8,6 +8,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed. Unless a variant says otherwise, the call has done nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+// With a narrower tag, moving a result takes unaligned copies, which stall.
+#[repr(u64)]
 #[allow(missing_docs, reason = "the messages show what each field means")]
 pub enum Error {
     /// A rank's process ended, or called `exec`, without leaving the job.

@@ -69,30 +69,37 @@ impl Dispatcher {
         Self { room: net.new_lock(ReplyRoom::default()) }
     }
 
-    /// Runs a batch from each ready ring, and returns how many handlers that was.
+    /// Runs up to `most` messages from each ready ring, and returns how many handlers that was.
+    /// If `most` is 1, a reply ends the poll, since somebody is waiting for it.
     #[inline(always)]
-    pub fn poll(&self, net: &Net, deliver: &impl Deliver) -> Result<usize> {
+    pub fn poll(&self, net: &Net, most: usize, deliver: &impl Deliver) -> Result<usize> {
         let mut handled = 0;
         for from in net.doorbell().senders(Kind::Reply) {
             if let Some(inbox) = net.ready_inbox(from, Kind::Reply) {
-                handled += run_replies(inbox, deliver)?;
+                handled += run_replies(inbox, most, deliver)?;
+                if most == 1 && handled == 1 {
+                    return Ok(1);
+                }
             }
         }
         for from in net.doorbell().senders(Kind::Request) {
             if let Some(inbox) = net.ready_inbox(from, Kind::Request) {
-                handled += match self.room.try_lock() {
-                    Some(room) => run_requests(net, inbox, &room, deliver)?,
-                    None => run_requests(net, inbox, &OwnRoom { net, room: ReplyRoom::default() }.room, deliver)?,
-                };
+                handled += self.run_requests(net, inbox, most, deliver)?;
             }
         }
         net.tidy();
         Ok(handled)
     }
+
+    #[inline(never)]
+    fn run_requests(&self, net: &Net, inbox: &Inbox, most: usize, deliver: &impl Deliver) -> Result<usize> {
+        let (shared, own) = (self.room.try_lock(), OwnRoom { net, room: ReplyRoom::default() });
+        run_requests(net, inbox, shared.as_deref().unwrap_or(&own.room), most, deliver)
+    }
 }
 
-#[inline(never)]
-fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, deliver: &impl Deliver) -> Result<usize> {
+#[inline(always)]
+fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, most: usize, deliver: &impl Deliver) -> Result<usize> {
     let (source, Some(mut batch)) = (inbox.source(), inbox.batch()) else { return Ok(0) };
     if (room.spare.get().is_none() || batch.reader.short_of_room) && !room.find(net, source, &mut batch.reader) {
         return Ok(0);
@@ -102,6 +109,7 @@ fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, deliver: &impl Deliv
     room.used.set(false);
     let (_in_handler, mut has_room) = (InHandler::enter(), true);
     batch.each(
+        most,
         #[inline(always)]
         |parcel| {
             deliver.request(&Delivery { source, parcel, room })?;
@@ -118,10 +126,11 @@ fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, deliver: &impl Deliv
 }
 
 #[inline(never)]
-fn run_replies(inbox: &Inbox, deliver: &impl Deliver) -> Result<usize> {
+fn run_replies(inbox: &Inbox, most: usize, deliver: &impl Deliver) -> Result<usize> {
     let (source, Some(mut batch)) = (inbox.source(), inbox.batch()) else { return Ok(0) };
     let (_in_handler, room) = (InHandler::enter(), &ReplyRoom::default());
     batch.each(
+        most,
         #[inline(always)]
         |parcel| deliver.reply(&Delivery { source, parcel, room }).map(|()| true),
     )?;
@@ -135,6 +144,7 @@ struct OwnRoom<'a> {
 }
 
 impl Drop for OwnRoom<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(page) = self.room.spare.get() {
             self.net.pool(Kind::Reply).put_back(page);

@@ -39,8 +39,8 @@ impl<'a, S: Serve> Patient<'a, S> {
 
 impl<S: Serve> Serve for Patient<'_, S> {
     #[inline(always)]
-    fn serve(&self) -> Result<usize> {
-        match self.serve.serve() {
+    fn serve(&self, most: usize) -> Result<usize> {
+        match self.serve.serve(most) {
             Err(error) if !matches!(error, Error::Damaged(_)) => {
                 self.error.set(self.error.take().or(Some(error)));
                 Ok(1)

@@ -34,7 +34,8 @@ impl Outcome for Result<()> {}
 impl sealed::Sealed for Result<()> {
     #[inline(always)]
     fn into_result(self) -> Result<()> {
-        self
+        self?;
+        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ use outgoing::Outgoing;
 
 use crate::am::dispatch::Dispatcher;
 use crate::collective::Group;
-use crate::net::wait::{Idle, Peers, Serve};
+use crate::net::wait::{BATCH, Idle, Peers, Serve};
 use crate::net::{Net, local};
 use crate::segment::join::Membership;
 use crate::segment::layout::Kind;
@@ -96,7 +96,7 @@ impl Endpoint {
     pub fn poll(&self) -> Result<usize> {
         self.check_may_wait(Peers::All, Deadline::NEVER)?;
         self.net.segment().origin.check()?;
-        self.serve()
+        self.serve(BATCH)
     }
 
     /// Runs handlers until `is_done` holds.
@@ -153,9 +153,9 @@ impl Endpoint {
 }
 
 impl Serve for Endpoint {
-    #[inline]
-    fn serve(&self) -> Result<usize> {
-        self.dispatcher.poll(&self.net, self)
+    #[inline(always)]
+    fn serve(&self, most: usize) -> Result<usize> {
+        self.dispatcher.poll(&self.net, most, self)
     }
 }
 

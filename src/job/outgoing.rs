@@ -72,8 +72,10 @@ impl<'a> Outgoing<'a> {
             }
             return Ok(());
         }
-        // Built anew, so that the common case need not have it in memory.
-        Self { ..self }.send_in_general(deadline)
+        // Through a copy, so that the common case need not have the message in memory.
+        let Self { endpoint, to, handler, args, payload, window_offset, room } = self;
+        Self { endpoint, to, handler, args, payload, window_offset, room }.send_in_general(deadline)?;
+        Ok(())
     }
 
     #[inline(never)]

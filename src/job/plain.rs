@@ -27,7 +27,8 @@ impl Endpoint {
         {
             return Ok(());
         }
-        self.send_in_general(to, payload, deadline)
+        self.send_in_general(to, payload, deadline)?;
+        Ok(())
     }
 
     #[inline(never)]

@@ -163,11 +163,9 @@ impl Batch<'_> {
     /// Calls `handle` with each message until that returns false, or the batch is over. A long
     /// message ends it, so that its room comes back at once.
     #[inline(always)]
-    pub fn each(&mut self, mut handle: impl FnMut(Parcel<'_>) -> Result<bool>) -> Result<()> {
-        /// The most messages that one poll takes from one ring.
-        const MOST: usize = 64;
+    pub fn each(&mut self, most: usize, mut handle: impl FnMut(Parcel<'_>) -> Result<bool>) -> Result<()> {
         let (inbox, mut next) = (self.inbox, self.next);
-        for count in self.count + 1..=MOST {
+        for count in 1..most + 1 {
             let Some((record, label)) = next.peek(&inbox.records)? else { break };
             next = record.next();
             (self.next, self.count) = (next, count);
@@ -229,15 +227,18 @@ impl Net {
     /// reading allocates its pages.
     #[inline(always)]
     pub fn inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
-        let slot = &self.peers.get(from)?.inboxes[kind as usize];
-        Some(slot.get_or_init(|| self.open_inbox(from, kind)))
+        let opened = self.peers.get(from)?.inboxes[kind as usize].get();
+        Some(opened.map_or_else(|| self.open_inbox(from, kind), |inbox| inbox))
     }
 
     #[cold]
-    fn open_inbox(&self, from: usize, kind: Kind) -> Box<Inbox> {
-        let (control, records, link) = self.link(from, self.rank(), kind);
-        let reader = self.new_lock(Reader { consumer: Consumer::new(control, records.clone()), short_of_room: false });
-        Box::new(Inbox { done: 0.into(), records, reader, busy: true.into(), link })
+    fn open_inbox(&self, from: usize, kind: Kind) -> &Inbox {
+        self.peers[from].inboxes[kind as usize].get_or_init(|| {
+            let (control, records, link) = self.link(from, self.rank(), kind);
+            let reader =
+                self.new_lock(Reader { consumer: Consumer::new(control, records.clone()), short_of_room: false });
+            Box::new(Inbox { done: 0.into(), records, reader, busy: true.into(), link })
+        })
     }
 
     #[inline(always)]

@@ -124,7 +124,7 @@ impl Net {
     pub fn has_reply_room(&self, to: usize, sent_pages: bool) -> bool {
         let longest = Label::record_len(MAX_ARGS, self.longest_inline);
         let outbox = self.peers[to].outboxes[Kind::Reply as usize].get();
-        outbox.is_none_or(|outbox| outbox.producer.lock().claim(longest).is_some())
+        outbox.is_none_or(|outbox| outbox.producer.lock().has_room(longest))
             && (!sent_pages || self.pool(Kind::Reply).may_borrow(to, Kind::Reply))
     }
 

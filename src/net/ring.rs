@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A header that bears the current lap is the ready mark, so a small message costs one line
-//! transfer. Before it publishes a record, the producer overwrites the stale word after it, which
+//! transfer. Before it fills a record, the producer overwrites the stale word after it, which
 //! might bear that lap by chance. A record never wraps: a header of length `WRAP` ends the lap early.
 
 use crate::os::atomic::AtomicU64;
@@ -135,6 +135,11 @@ impl Producer {
         &self.records
     }
 
+    #[inline(always)]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        Record::new(self.next, len).end < self.limit || self.make_room(len)
+    }
+
     /// Finds room for a body. Nothing is visible until `publish`, and claiming again starts over.
     #[inline(always)]
     pub fn claim(&mut self, len: usize) -> Option<Record> {
@@ -143,6 +148,8 @@ impl Producer {
             self.make_room(len).then_some(())?;
             record = Record::new(self.next, len);
         }
+        // First, so that the stores to the line that the consumer polls come back to back.
+        word(&self.records, record.end).store(u64::from(!record.start.mark()), Relaxed);
         Some(record)
     }
 
@@ -173,7 +180,6 @@ impl Producer {
     /// Shows the latest claim to the consumer. `label` is below 2^31. Returns the count so far.
     #[inline(always)]
     pub fn publish(&mut self, record: Record, label: u32) -> u64 {
-        word(&self.records, record.end).store(u64::from(!record.start.mark()), Relaxed);
         // Pairs with `Position::peek`.
         word(&self.records, record.start.offset()).store(header(record.start, record.len, label), Release);
         self.next = record.next();

@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use super::ring::unlikely;
 use super::{Net, local};
 use crate::segment::doorbell::Ticket;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
 use crate::{Deadline, Error, Result};
 
-/// About 3 µs: what a wake-up would cost.
-const SPINS: u32 = 128;
+/// The most messages that one poll takes from one ring.
+pub const BATCH: usize = 64;
+/// Polls that take about 3 µs, which is what a wake-up would cost.
+const SPINS: u32 = 512;
 /// Yielding bridges the gaps of a busy peer. With a message every 10 ms, it costs 0.5% of a core.
 const YIELD_TIME: Duration = Duration::from_micros(50);
 /// With more ranks than cores one yield outlasts that time, and a few beat a sleep.
@@ -17,8 +20,8 @@ const LEAST_YIELDS: u32 = 4;
 
 /// The work that a waiting thread does for others.
 pub trait Serve {
-    /// Runs some handlers, and returns how many.
-    fn serve(&self) -> Result<usize>;
+    /// Runs the handlers of up to `most` messages from each ring, and returns how many.
+    fn serve(&self, most: usize) -> Result<usize>;
 }
 
 /// The ranks that a wait depends on. A rank, or a slice of them, converts into it.
@@ -60,9 +63,10 @@ impl Peers<'_> {
 pub struct Idle {
     deadline: Deadline,
     spins: u32,
-    /// Pauses between attempts while spinning.
+    /// Pauses between attempts while spinning. Even one adds a third to a round trip.
     gap: u32,
     yields: u32,
+    /// Set once the least number of yields is over.
     yielding_since: Option<Instant>,
     ticket: Option<Ticket>,
 }
@@ -70,9 +74,10 @@ pub struct Idle {
 impl Idle {
     #[inline(always)]
     pub fn new(deadline: Deadline) -> Self {
-        Self { deadline, spins: 0, gap: 1, yields: 0, yielding_since: None, ticket: None }
+        Self { deadline, spins: 0, gap: 0, yields: 0, yielding_since: None, ticket: None }
     }
 
+    #[inline(always)]
     pub fn deadline(&self) -> Deadline {
         self.deadline
     }
@@ -86,7 +91,7 @@ impl Idle {
     /// Starts over after progress, with the same deadline.
     #[inline(always)]
     pub fn reset(&mut self) {
-        *self = Self { gap: self.gap, ..Self::new(self.deadline) };
+        (self.spins, self.yields, self.ticket) = (0, 0, None);
     }
 }
 
@@ -106,14 +111,22 @@ impl Net {
                 return Ok(result);
             }
             // A failure counts only if one more attempt, made after it was seen, has failed too.
-            if let Some(error) = failure {
+            if let Some(error) = &failure {
                 return Err(failed(error));
             }
             if self.segment().alarms() != 0 {
+                unlikely();
                 failure = doom();
+                if failure.is_some() {
+                    continue;
+                }
             }
-            if failure.is_none() {
-                failure = self.serve_or_pause(idle, serve)?;
+            if idle.deadline.is_now() {
+                return self.segment().origin.check().and(Err(Error::WouldBlock));
+            }
+            self.serve_or_pause(idle, serve)?;
+            if idle.deadline.has_passed() {
+                failure = Some(Error::TimedOut);
             }
         }
     }
@@ -145,27 +158,27 @@ impl Net {
         )
     }
 
-    /// Returns the error to end the wait with, if its time is up.
     #[inline(always)]
-    fn serve_or_pause(&self, idle: &mut Idle, serve: &impl Serve) -> Result<Option<Error>> {
-        self.segment().origin.check()?;
-        if idle.deadline.is_now() {
-            return Ok(Some(Error::WouldBlock));
-        }
-        if serve.serve()? != 0 {
+    fn serve_or_pause(&self, idle: &mut Idle, serve: &impl Serve) -> Result<()> {
+        // A ring that was empty just now has one message, and looking for a second costs a line transfer.
+        if serve.serve(if idle.spins == 0 { BATCH } else { 1 })? != 0 {
             idle.reset();
         } else if idle.spins < self.spins {
             spin(idle);
         } else {
+            self.segment().origin.check()?;
             self.yield_or_sleep(idle);
         }
-        Ok(idle.deadline.has_passed().then_some(Error::TimedOut))
+        Ok(())
     }
 
     #[inline(never)]
     fn yield_or_sleep(&self, idle: &mut Idle) {
         local::end_streak();
-        if idle.yields < LEAST_YIELDS || idle.yielding_since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
+        if idle.yields == LEAST_YIELDS {
+            idle.yielding_since = Some(Instant::now());
+        }
+        if idle.yields <= LEAST_YIELDS || idle.yielding_since.is_some_and(|since| since.elapsed() < YIELD_TIME) {
             idle.yields += 1;
             return std::thread::yield_now();
         }
@@ -209,7 +222,8 @@ fn spin(idle: &mut Idle) {
         _ => local::end_streak(),
     }
     pause(idle.gap);
-    idle.spins += idle.gap.max(1);
+    // A pause lasts for several polls.
+    idle.spins += 1 + 4 * idle.gap;
 }
 
 /// Polling the line that is being written slows a stream several times over. A round trip makes no
@@ -226,9 +240,7 @@ fn pause(times: u32) {
 }
 
 #[cold]
-fn failed(error: Error) -> Error {
-    if error != Error::WouldBlock {
-        tracing::debug!(%error, "a wait failed");
-    }
-    error
+fn failed(error: &Error) -> Error {
+    tracing::debug!(%error, "a wait failed");
+    error.clone()
 }
