@@ -1,0 +1,51 @@
+//! Runs parts of a test in processes of their own, as the ranks of a job.
+//!
+//! ```ignore
+//! Job::new(3).env("PSHM_QUEUE_DEPTH", "4").run(|endpoint| endpoint.barrier().unwrap());
+//!
+//! let program = Job::new(2).program(|| say(Endpoint::join().unwrap().rank()));
+//! let mut first = program.rank(0).prefix(["unshare", "--user"]).spawn();
+//! let mut second = program.rank(1).env("PSHM_JOIN_TIMEOUT", "5").spawn();
+//! assert_eq!(first.line(), "0");
+//! second.expect_exit(0);
+//! ```
+//!
+//! A rank is the test binary, running the same test from its start until it reaches its own closure.
+//! It passes over earlier jobs, but repeats all other code on the way. So call `program` before
+//! making files or spawning single ranks, and give ranks what varies through their environment.
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+mod job;
+mod payload;
+mod process;
+
+use std::io::Write;
+
+pub use job::{Job, Launch, Program};
+pub use payload::{check, fill, payload};
+pub use process::{Process, hear, say};
+
+/// Says that the test cannot run on this machine; the caller then returns. In CI, it fails instead.
+pub fn skip(reason: &str) {
+    let test = test_name();
+    assert!(std::env::var_os("CI").is_none(), "{test} must run in CI, but {reason}");
+    // Unlike `eprintln!`, this is not captured.
+    _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
+}
+
+/// libtest names each test's thread after it.
+fn test_name() -> String {
+    let name = std::thread::current().name().filter(|&name| name != "main").map(str::to_owned);
+    name.expect("call this from the test's own thread")
+}
+
+/// Asserts that a result is an error of some pattern.
+#[macro_export]
+macro_rules! assert_fails {
+    ($result:expr, $error:pat $(if $guard:expr)?) => {
+        match $result {
+            Err($error) $(if $guard)? => {}
+            other => panic!("expected {}, got {other:?}", stringify!($error)),
+        }
+    };
+}
