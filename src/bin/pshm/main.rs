@@ -1,5 +1,6 @@
 //! The `pshm` command.
 
+mod bench;
 mod run;
 
 use std::env::{self, VarError};
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Start the ranks of a job and wait for them
     Run(run::Options),
+    /// Measure latency, message rate and bandwidth
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Command::Run(options) => {
             run::launch(&options).unwrap_or_else(|error| fail(format_args!("pshm run: {error}"), error.status()))
         }
+        Command::Bench(options) => bench::run(&options),
     }
 }
 

@@ -16,7 +16,8 @@ mod verdict;
 use std::process::ExitCode;
 
 pub use error::Error;
-pub use options::{Options, accept_np};
+pub use options::{Options, accept_np, parse_ranks};
+pub use spawn::allowed_cpus;
 
 use children::Children;
 use output::Output;

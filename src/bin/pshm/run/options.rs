@@ -34,7 +34,7 @@ pub struct Options {
     pub command: Vec<OsString>,
 }
 
-fn parse_ranks(text: &str) -> Result<usize, String> {
+pub fn parse_ranks(text: &str) -> Result<usize, String> {
     match text.parse() {
         Ok(ranks @ 1..=MAX_RANKS) => Ok(ranks),
         _ => Err(format!("the number of ranks must be 1 to {MAX_RANKS}")),

@@ -101,7 +101,7 @@ fn unique_job_name() -> String {
 }
 
 /// One set of a single CPU for each CPU that the launcher may use.
-fn allowed_cpus() -> nix::Result<Vec<CpuSet>> {
+pub fn allowed_cpus() -> nix::Result<Vec<CpuSet>> {
     let allowed = sched_getaffinity(THIS_THREAD)?;
     (0..CpuSet::count())
         .filter(|&cpu| allowed.is_set(cpu) == Ok(true))

@@ -1,0 +1,67 @@
+//! The works that send messages. In a job of one, the rank plays every part.
+
+use pshm::Endpoint;
+
+use super::link::Link;
+use super::measure::Trial;
+
+/// One message of a stream takes less time than reading the clock.
+const STREAM_BATCH: u64 = 64;
+
+pub fn peers(ranks: usize) -> usize {
+    (ranks - 1).max(1)
+}
+
+pub fn pingpong<'a>(endpoint: &Endpoint, link: impl Link<'a>) -> Trial<'a> {
+    let (rank, partner) = (endpoint.rank(), 1 % endpoint.size());
+    // A rank on its own gets both messages of a round trip.
+    let arrivals = if partner == 0 { 2 } else { 1 };
+    let trial = Trial::new(move |steps| {
+        for step in steps.clone() {
+            let number = step * arrivals;
+            if rank == 0 {
+                link.ask(partner, number)?;
+            }
+            if rank == partner {
+                link.answer(0, number)?;
+            }
+            if rank == 0 {
+                link.receive_until(number + arrivals)?;
+            }
+        }
+        link.ledger().audit().map(|()| 2 * (steps.end - steps.start))
+    });
+    Trial { operations_per_step: 2, ends_at_rank_0: true, ..trial }
+}
+
+/// Ranks 1 to `senders` stream to rank 0.
+pub fn fanin<'a>(endpoint: &Endpoint, link: impl Link<'a>, senders: usize) -> Trial<'a> {
+    let (rank, is_alone) = (endpoint.rank(), endpoint.size() == 1);
+    let trial = Trial::new(move |steps| {
+        let before = link.ledger().total();
+        if is_alone {
+            for step in steps {
+                link.send(0, step)?;
+                link.receive_until(step + 1)?;
+            }
+        } else if rank == 0 {
+            link.receive_until(steps.end * senders as u64)?;
+        } else if rank <= senders {
+            for step in steps {
+                link.send(0, step)?;
+            }
+        }
+        link.ledger().audit().map(|()| link.ledger().total() - before)
+    });
+    Trial { operations_per_step: senders as u64, steps_per_sample: STREAM_BATCH, ends_at_rank_0: true, ..trial }
+}
+
+pub fn alltoall<'a>(endpoint: &Endpoint, link: impl Link<'a>) -> Trial<'a> {
+    let (rank, ranks) = (endpoint.rank(), endpoint.size());
+    let targets: Vec<_> = (1..=peers(ranks)).map(|distance| (rank + distance) % ranks).collect();
+    Trial::each_step(move |step| {
+        targets.iter().try_for_each(|&to| link.send_while_receiving(to, step))?;
+        link.receive_until((step + 1) * targets.len() as u64)?;
+        link.ledger().audit()
+    })
+}

@@ -1,0 +1,74 @@
+//! `pshm bench`: measures the library through its public API. The manual is docs/bench.md.
+
+mod collectives;
+mod error;
+mod link;
+mod measure;
+mod memory;
+mod messages;
+mod options;
+mod payloads;
+mod report;
+#[path = "../../../job/units.rs"]
+#[allow(dead_code, reason = "no option is a duration")]
+mod units;
+mod work;
+
+use std::env;
+use std::process::ExitCode;
+
+use pshm::Endpoint;
+
+pub use options::Options;
+
+use crate::{fail, run};
+use error::{Error, Result, cannot};
+use report::{Report, Row};
+
+const DEFAULT_RANKS: usize = 2;
+
+pub fn run(options: &Options) -> ExitCode {
+    if !was_started_as_rank() {
+        return start_ranks(options).unwrap_or_else(explain);
+    }
+    match Endpoint::join() {
+        // Explain before leaving: that fails the other ranks, and the launcher then ends this one.
+        Ok(endpoint) => take_part(&endpoint, options).map_or_else(explain, |()| ExitCode::SUCCESS),
+        Err(error) => explain(error.into()),
+    }
+}
+
+fn explain(error: Error) -> ExitCode {
+    fail(format_args!("pshm bench: {error}"), error.status())
+}
+
+fn was_started_as_rank() -> bool {
+    env::var_os("PSHM_RANK").is_some_and(|rank| !rank.as_encoded_bytes().trim_ascii().is_empty())
+}
+
+fn start_ranks(options: &Options) -> Result<ExitCode> {
+    let ranks = options.ranks.unwrap_or(DEFAULT_RANKS);
+    // Refuse bad input once, not in every rank.
+    options.cases(ranks)?;
+    let program = env::current_exe().map_err(cannot("find this program"))?;
+    let command = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
+    let pin = run::allowed_cpus().is_ok_and(|cpus| ranks <= cpus.len());
+    Ok(run::launch(&run::Options { ranks, pin, command, ..Default::default() })?)
+}
+
+fn take_part(endpoint: &Endpoint, options: &Options) -> Result<()> {
+    let ranks = endpoint.size();
+    let cases = options.cases(ranks)?;
+    let report = (endpoint.rank() == 0).then(|| Report::new(options.json, cases.len()));
+    for case in cases {
+        report.iter().for_each(|report| report.announce(case));
+        let timing = measure::measure(endpoint, &mut case.prepare(endpoint)?, options.count)?;
+        let memory = memory::of_job(endpoint)?;
+        let row = Row { case, ranks, timing, memory };
+        let has_reader = report.as_ref().map_or(Ok(true), |report| report.add(&row))?;
+        if measure::as_rank_0_says(endpoint, has_reader.into())? == 0 {
+            break;
+        }
+    }
+    Ok(endpoint.barrier()?)
+}

@@ -1,0 +1,79 @@
+//! The command line, and the cases that it asks for.
+
+use clap::ValueEnum;
+
+use super::error::{self, Error};
+use super::units;
+use super::work::{Case, Work};
+use crate::run::parse_ranks;
+
+const DEFAULT_SIZES: [usize; 3] = [8, 1 << 10, 32 << 10];
+/// A default size is left out if one operation would move more, so that large jobs end soon too.
+const MOST_DEFAULT_TRAFFIC: usize = 256 << 20;
+/// Days of work, and far from overflowing a count of messages.
+const MOST_STEPS: usize = 1 << 40;
+
+/// What to measure, and how.
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// What to measure [default: everything]
+    work: Option<Work>,
+
+    /// The number of ranks, 1 to 1024 [default: 2]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks, allow_negative_numbers = true)]
+    pub ranks: Option<usize>,
+
+    /// The payload's size, such as 8, 64k or "2 MiB" [default: 8, 1k and 32k]
+    #[arg(long, value_name = "B", value_parser = parse_bytes, allow_hyphen_values = true)]
+    bytes: Option<usize>,
+
+    /// Steps in each round [default: as many as fill a short time]
+    #[arg(long, value_name = "C", value_parser = parse_count, allow_hyphen_values = true)]
+    pub count: Option<u64>,
+
+    /// Send plain messages instead of active messages
+    #[arg(long)]
+    plain: bool,
+
+    /// Print one JSON object a line instead of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Options {
+    /// The cases to run in a job of `ranks`.
+    pub fn cases(&self, ranks: usize) -> error::Result<Vec<Case>> {
+        if let Some(asked) = self.ranks.filter(|&asked| asked != ranks) {
+            return Err(Error::Usage(format!("-n is {asked}, but the launcher started {ranks} ranks; drop -n")));
+        }
+        let works = if self.work.is_some() { self.work.as_slice() } else { Work::value_variants() };
+        let cases = works.iter().flat_map(|&work| {
+            let plain = self.plain && work.sends_messages();
+            self.sizes(work, ranks).into_iter().map(move |bytes| Case { work, bytes, plain })
+        });
+        cases.map(|case| case.check(ranks).map(|()| case)).collect()
+    }
+
+    fn sizes(&self, work: Work, ranks: usize) -> Vec<usize> {
+        match (work.payloads_per_operation(ranks), self.bytes) {
+            (0, _) => vec![0],
+            (_, Some(bytes)) => vec![bytes],
+            (copies, None) => {
+                DEFAULT_SIZES.into_iter().filter(|bytes| bytes * copies <= MOST_DEFAULT_TRAFFIC).collect()
+            }
+        }
+    }
+}
+
+fn parse_bytes(text: &str) -> Result<usize, &'static str> {
+    // The parser stops negative numbers at 0.
+    let is_negative = text.trim_start().starts_with('-');
+    units::parse_bytes(text, 1).filter(|_| !is_negative).ok_or("give a size of 0 or more, such as 8, 64k or \"2 MiB\"")
+}
+
+fn parse_count(text: &str) -> Result<u64, &'static str> {
+    match units::parse_count(text) {
+        Some(count @ 1..=MOST_STEPS) => Ok(count as u64),
+        _ => Err("give a whole number from 1 to 2^40, such as 1000 or 1e6"),
+    }
+}

@@ -1,0 +1,105 @@
+//! The works. A new one needs a variant, an arm in each `match` here, and a function that returns its [`Trial`].
+
+use std::fmt;
+
+use clap::ValueEnum;
+use indicatif::HumanBytes;
+use nix::sys::sysinfo::sysinfo;
+use pshm::{Endpoint, MAX_PAYLOAD};
+
+use super::error::{Error, Result};
+use super::link::{Active, Link, Plain};
+use super::measure::Trial;
+use super::{collectives, messages};
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Work {
+    /// A message and its answer, between two ranks
+    Pingpong,
+    /// Messages from one rank to another
+    Stream,
+    /// Messages from every other rank to one
+    Fanin,
+    /// A message from each rank to each other
+    Alltoall,
+    /// A barrier
+    Barrier,
+    /// One rank's payload, copied to all
+    Broadcast,
+    /// Each rank's payload, copied to all
+    Exchange,
+}
+
+impl Work {
+    pub fn sends_messages(self) -> bool {
+        matches!(self, Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall)
+    }
+
+    /// How many payloads one operation delivers, over all ranks.
+    pub fn payloads_per_operation(self, ranks: usize) -> usize {
+        let peers = messages::peers(ranks);
+        match self {
+            Self::Barrier => 0,
+            Self::Pingpong | Self::Stream | Self::Fanin => 1,
+            Self::Broadcast => peers,
+            Self::Alltoall | Self::Exchange => ranks * peers,
+        }
+    }
+
+    /// How many payloads the ranks hold in private memory.
+    fn buffers(self, ranks: usize) -> usize {
+        match self {
+            Self::Barrier => 0,
+            Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall => ranks,
+            Self::Broadcast => 2 * ranks,
+            Self::Exchange => (1 + ranks) * ranks,
+        }
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// A work at one size.
+#[derive(Debug, Clone, Copy)]
+pub struct Case {
+    pub work: Work,
+    pub bytes: usize,
+    pub plain: bool,
+}
+
+impl Case {
+    /// Refuses a size that the library or the machine cannot take.
+    pub fn check(self, ranks: usize) -> Result<()> {
+        let Self { work, bytes, .. } = self;
+        let needed = bytes.saturating_mul(work.buffers(ranks)) as u64;
+        let cause = if work.sends_messages() && bytes > MAX_PAYLOAD {
+            format!("{work} sends messages, which hold at most {MAX_PAYLOAD} bytes")
+        } else if sysinfo().is_ok_and(|machine| needed > machine.ram_total()) {
+            format!("{work} needs {} of buffers, more than this machine has", HumanBytes(needed))
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(format!("{cause}; lower --bytes, or name another work")))
+    }
+
+    pub fn prepare(self, endpoint: &Endpoint) -> Result<Trial<'_>> {
+        if self.plain { self.prepare_with::<Plain>(endpoint) } else { self.prepare_with::<Active>(endpoint) }
+    }
+
+    fn prepare_with<'a, L: Link<'a>>(self, endpoint: &'a Endpoint) -> Result<Trial<'a>> {
+        let link = || L::open(endpoint, self.bytes);
+        Ok(match self.work {
+            Work::Pingpong => messages::pingpong(endpoint, link()?),
+            Work::Stream => messages::fanin(endpoint, link()?, 1),
+            Work::Fanin => messages::fanin(endpoint, link()?, messages::peers(endpoint.size())),
+            Work::Alltoall => messages::alltoall(endpoint, link()?),
+            Work::Barrier => collectives::barrier(endpoint),
+            Work::Broadcast => collectives::broadcast(endpoint, self.bytes),
+            Work::Exchange => collectives::exchange(endpoint, self.bytes),
+        })
+    }
+}
