@@ -88,6 +88,14 @@ impl Error {
         Self::Setting { name, value: format!("{value:?}").into(), expected }
     }
 
+    /// Makes a tracing event of it. Calls that were told not to wait fail too often for that.
+    #[cold]
+    pub(crate) fn trace(&self) {
+        if *self != Self::WouldBlock {
+            tracing::debug!(error = %self, "a call failed");
+        }
+    }
+
     /// Checks `value` against its limit.
     #[inline]
     pub(crate) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<()> {

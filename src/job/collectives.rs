@@ -4,10 +4,10 @@ use bytemuck::Pod;
 
 use super::Endpoint;
 use crate::collective::Patient;
-use crate::{Deadline, Result};
+use crate::{Deadline, Error, Result};
 
 /// Every rank must call the same collectives in the same order, from one thread at a time. They run
-/// handlers while they wait. Ranks that disagree get [`Mismatch`](crate::Error::Mismatch), by the
+/// handlers while they wait. Ranks that disagree get [`Mismatch`](Error::Mismatch), by the
 /// next barrier at the latest, and never wrong data.
 impl Endpoint {
     /// Waits until every rank has called it.
@@ -23,7 +23,7 @@ impl Endpoint {
         if !turn.is_in_barrier() {
             turn.notify(None)?;
         }
-        turn.await_barrier().map(drop)
+        turn.await_barrier().map(drop).inspect_err(Error::trace)
     }
 
     /// Arrives at a barrier without waiting. Ranks that give an `id` must give the same.
@@ -39,7 +39,7 @@ impl Endpoint {
 
     /// As [`barrier_wait`](Self::barrier_wait), with a deadline. It can be called again after that.
     pub fn barrier_wait_by(&self, deadline: impl Into<Deadline>) -> Result<Option<u32>> {
-        self.group.enter(&self.net, self, deadline.into())?.await_barrier()
+        self.group.enter(&self.net, self, deadline.into())?.await_barrier().inspect_err(Error::trace)
     }
 
     /// Copies `root`'s `data` to every other rank's. The root may return before they have it.
@@ -49,7 +49,7 @@ impl Endpoint {
     }
 
     /// As [`broadcast`](Self::broadcast), with a deadline. It cannot be resumed: after a time-out,
-    /// the job's collectives fail with [`Abandoned`](crate::Error::Abandoned).
+    /// the job's collectives fail with [`Abandoned`](Error::Abandoned).
     #[inline]
     pub fn broadcast_by<T: Pod>(&self, root: usize, data: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
         self.broadcast_bytes(root, bytes_mut(data), deadline.into())
@@ -76,10 +76,12 @@ impl Endpoint {
 
     fn broadcast_bytes(&self, root: usize, data: &mut [u8], deadline: Deadline) -> Result<()> {
         Patient::run(self, |serve| self.group.enter(&self.net, serve, deadline)?.broadcast(root, data))
+            .inspect_err(Error::trace)
     }
 
     fn exchange_bytes(&self, mine: &[u8], all: &mut [u8], deadline: Deadline) -> Result<()> {
         Patient::run(self, |serve| self.group.enter(&self.net, serve, deadline)?.exchange(mine, all))
+            .inspect_err(Error::trace)
     }
 }
 

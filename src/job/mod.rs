@@ -96,7 +96,7 @@ impl Endpoint {
     pub fn poll(&self) -> Result<usize> {
         self.check_may_wait(Peers::All, Deadline::NEVER)?;
         self.net.segment().origin.check()?;
-        self.serve(BATCH)
+        self.serve(BATCH).inspect_err(Error::trace)
     }
 
     /// Runs handlers until `is_done` holds.
@@ -119,7 +119,7 @@ impl Endpoint {
         let (on, deadline) = (on.into(), deadline.into());
         self.check_may_wait(on, deadline)?;
         let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
-        self.net.wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(())))
+        self.net.wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(()))).inspect_err(Error::trace)
     }
 
     /// Makes this endpoint's waiting threads test their conditions again. Call it after changing one
@@ -132,7 +132,7 @@ impl Endpoint {
     ///
     /// Each rank may do so once, with a size of its own. Pass a barrier before peers use it.
     pub fn create_window(&self, len: usize) -> Result<&Window> {
-        self.windows.create(&self.net, len)
+        self.windows.create(&self.net, len).inspect_err(Error::trace)
     }
 
     /// A rank's window.

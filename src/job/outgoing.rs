@@ -74,7 +74,9 @@ impl<'a> Outgoing<'a> {
         }
         // Through a copy, so that the common case need not have the message in memory.
         let Self { endpoint, to, handler, args, payload, window_offset, room } = self;
-        Self { endpoint, to, handler, args, payload, window_offset, room }.send_in_general(deadline)?;
+        Self { endpoint, to, handler, args, payload, window_offset, room }
+            .send_in_general(deadline)
+            .inspect_err(Error::trace)?;
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::net::local;
 use crate::net::outbox::{Draft, Envelope};
 use crate::net::wait::{Idle, Peers};
 use crate::segment::layout::Kind;
-use crate::{Deadline, Result};
+use crate::{Deadline, Error, Result};
 
 impl Endpoint {
     /// Sends a copy of `payload`, running handlers while it waits for room.
@@ -27,7 +27,7 @@ impl Endpoint {
         {
             return Ok(());
         }
-        self.send_in_general(to, payload, deadline)?;
+        self.send_in_general(to, payload, deadline).inspect_err(Error::trace)?;
         Ok(())
     }
 
@@ -45,7 +45,7 @@ impl Endpoint {
     /// As [`reserve`](Self::reserve), with a deadline.
     #[inline]
     pub fn reserve_by(&self, to: usize, len: usize, deadline: impl Into<Deadline>) -> Result<Reserved<'_>> {
-        self.net.draft(envelope(to, len), deadline.into(), self).map(Reserved)
+        self.net.draft(envelope(to, len), deadline.into(), self).map(Reserved).inspect_err(Error::trace)
     }
 
     /// Receives a message from any rank, taking senders in turn and running handlers while it waits.
@@ -68,7 +68,7 @@ impl Endpoint {
         loop {
             let inbox = match self.net.next_in_turn(|rank| from.contains(rank)) {
                 Some(inbox) => inbox,
-                None => self.await_plain(from, &mut deadline)?,
+                None => self.await_plain(from, &mut deadline).inspect_err(Error::trace)?,
             };
             // A ready ring has nothing if it only wrapped, or if another thread was faster.
             if let Some(received) = inbox.receive()? {

@@ -105,14 +105,14 @@ impl Net {
         doom: impl Fn() -> Option<Error>,
         mut attempt: impl FnMut(&Idle) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut failure = None;
+        let mut failure: Option<Error> = None;
         loop {
             if let Some(result) = attempt(idle)? {
                 return Ok(result);
             }
             // A failure counts only if one more attempt, made after it was seen, has failed too.
             if let Some(error) = &failure {
-                return Err(failed(error));
+                return Err(error.clone());
             }
             if self.segment().alarms() != 0 {
                 unlikely();
@@ -237,10 +237,4 @@ fn pause(times: u32) {
     for _ in 0..times {
         std::hint::spin_loop();
     }
-}
-
-#[cold]
-fn failed(error: &Error) -> Error {
-    tracing::debug!(%error, "a wait failed");
-    error.clone()
 }

@@ -1,12 +1,15 @@
 //! The launcher's loop: forward signals, reap ranks, end what is left.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::children::Children;
 use super::error::Error;
 use super::output::Output;
 use super::signals::{GRACE, Signals};
 use super::verdict::Verdict;
+
+/// A rank leaves the job before it prints its error, so a peer that misses it may fail first.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 
 /// Returns the job's status.
 pub fn until_all_have_gone(
@@ -17,6 +20,7 @@ pub fn until_all_have_gone(
 ) -> Result<u8, Error> {
     let mut verdict = Verdict::default();
     let mut cause_named = false;
+    let mut failed_at = None;
     let mut kill_at = None;
     loop {
         signals.collect(usize::MAX)?;
@@ -36,7 +40,10 @@ pub fn until_all_have_gone(
             cause_named = true;
         }
 
-        let over = children.ranks_left() == 0 || (verdict.has_failed() && !keep_going);
+        let must_end = verdict.has_failed() && !keep_going;
+        let end_at = must_end.then(|| *failed_at.get_or_insert_with(Instant::now) + LAST_WORDS);
+        let last_words_end = end_at.filter(|&time| Instant::now() < time);
+        let over = children.ranks_left() == 0 || (must_end && last_words_end.is_none());
         if over && kill_at.is_none() {
             kill_at = Some(Instant::now() + GRACE);
             if signals.last_request_to_end().is_some_and(|time| time.elapsed() < GRACE) {
@@ -52,6 +59,6 @@ pub fn until_all_have_gone(
                 return Ok(verdict.status());
             }
         }
-        signals.sleep(None, grace_ends)?;
+        signals.sleep(None, if over { grace_ends } else { last_words_end })?;
     }
 }
