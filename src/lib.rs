@@ -51,3 +51,9 @@ pub use net::wait::Peers;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
 pub use window::Window;
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/jobs.md")]
+struct Manual;

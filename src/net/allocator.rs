@@ -48,7 +48,14 @@ pub struct Allocator {
 
 impl Allocator {
     pub fn new(marks: Shared<[AtomicU32]>, largest: usize, borrowers: usize) -> Self {
-        Self { marks, blocks: Vec::new(), cursor: 0, largest, debts: vec![0; borrowers], total_debt: 0 }
+        Self {
+            blocks: Vec::with_capacity(marks.len()),
+            marks,
+            cursor: 0,
+            largest,
+            debts: vec![0; borrowers],
+            total_debt: 0,
+        }
     }
 
     /// Sets aside the first run of pages that could hold the largest payload. Every payload needs

@@ -228,7 +228,7 @@ impl Net {
     #[inline(always)]
     pub fn inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
         let opened = self.peers.get(from)?.inboxes[kind as usize].get();
-        Some(opened.map_or_else(|| self.open_inbox(from, kind), |inbox| inbox))
+        Some(opened.map(Box::as_ref).unwrap_or_else(|| self.open_inbox(from, kind)))
     }
 
     #[cold]

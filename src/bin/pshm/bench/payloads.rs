@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-/// Payloads repeat after this many. A prime, so that it is unlikely to divide a lap of a queue.
-const PERIOD: usize = 251;
+/// Payloads repeat after this many. A power of two, since a division would show in the figures.
+const PERIOD: usize = 256;
 const LINE: usize = 64;
 /// Past this length, summing every payload in advance would take too long, and bytes are compared instead.
 const LONGEST_SUMMED: usize = 64 << 10;
