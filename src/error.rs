@@ -57,13 +57,16 @@ pub enum Error {
     /// A message named a handler that is not registered. That message is dropped.
     #[error("rank {rank} sent a {kind} for handler {id}, which is not registered; register it before peers send")]
     NoHandler { rank: usize, kind: &'static str, id: u16 },
+    /// A handler that this call ran returned an error.
+    #[error("a handler failed: {0}")]
+    Handler(Box<Error>),
     /// A handler made a call that could wait or poll.
     #[error("a handler may not wait or poll; reply, or use Deadline::NOW")]
     InHandler,
     /// Calls were made in an order that has no meaning.
     #[error("{0}")]
     Misuse(&'static str),
-    /// Ranks disagree about a collective. The next collective works.
+    /// Ranks disagree about a collective. After a barrier or an exchange has said so, they agree again.
     #[error("ranks disagree about a collective: {0}; every rank must make the same calls in the same order")]
     Mismatch(Box<str>),
     /// A rank gave up half way through a broadcast or an exchange, which ends the job's collectives.

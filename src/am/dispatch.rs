@@ -148,6 +148,7 @@ impl Drop for OwnRoom<'_> {
     fn drop(&mut self) {
         if let Some(page) = self.room.spare.get() {
             self.net.pool(Kind::Reply).put_back(page);
+            self.net.doorbell().wake();
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 const BARRIER: u64 = 1;
 const BROADCAST: u64 = 2;
 const EXCHANGE: u64 = 3;
+const REFUSED: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Call {
@@ -29,6 +30,11 @@ impl Call {
 
     pub fn exchange(len: usize) -> Self {
         Self { operation: EXCHANGE, len: len as u64 }
+    }
+
+    /// Stands for a call with bad arguments, so that its rank does not fall one collective behind.
+    pub fn refused() -> Self {
+        Self { operation: REFUSED, len: 0 }
     }
 
     #[inline(always)]
@@ -95,6 +101,7 @@ impl fmt::Display for Call {
             (BARRIER, None) => write!(formatter, "a barrier"),
             (BARRIER, Some(id)) => write!(formatter, "a barrier with id {id}"),
             (BROADCAST, _) => write!(formatter, "a broadcast of {} bytes from rank {}", self.len, self.operation >> 32),
+            (REFUSED, _) => write!(formatter, "one with bad arguments"),
             _ => write!(formatter, "an exchange of {} bytes", self.len),
         }
     }

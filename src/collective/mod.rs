@@ -7,7 +7,6 @@ mod transfer;
 use board::{Awaited, Board};
 use call::Call;
 use transfer::Chunks;
-pub use transfer::Patient;
 
 use crate::net::lock::{Guard, Lock};
 use crate::net::wait::{Idle, Serve};
@@ -109,7 +108,8 @@ impl<S: Serve> Turn<'_, S> {
     #[inline(always)]
     fn check_may_start(&self) -> Result<()> {
         if self.state.in_barrier {
-            return Err(Error::Misuse("a barrier is still open; finish it with barrier_wait first"));
+            let open = Error::Misuse("a barrier is still open; finish it with barrier_wait first");
+            return Err(doom(self.board, self.state.number, Awaited::Everyone).unwrap_or(open));
         }
         self.state.gave_up.clone().map_or(Ok(()), Err)
     }
@@ -142,11 +142,11 @@ impl<S: Serve> Turn<'_, S> {
         agreed
     }
 
-    /// A rank that stops reading `early` may have a writer waiting for it.
+    /// Only a barrier that all agreed on can have no writer waiting for this.
     #[inline(always)]
-    fn finish(&mut self, early: bool) {
+    fn finish(&mut self, announce: bool) {
         self.board.finish(self.state.number);
-        if early {
+        if announce {
             self.board.announce(None);
         }
     }
@@ -179,7 +179,7 @@ impl<S: Serve> Turn<'_, S> {
         self.net.wait(
             &mut self.idle,
             self.serve,
-            || doom(board, number),
+            || doom(board, number, awaited),
             |idle| {
                 if idle.is_drowsy() && expecting.is_none() {
                     expecting = Some(board.expect(awaited));
@@ -192,10 +192,12 @@ impl<S: Serve> Turn<'_, S> {
 
 /// Why collective `number` cannot complete, if it has not.
 #[cold]
-fn doom(board: &Board, number: u64) -> Option<Error> {
+fn doom(board: &Board, number: u64, awaited: Awaited) -> Option<Error> {
     let ranks = || board.members.iter().enumerate().map(|(rank, member)| (rank, member.status()));
     let died = ranks().find(|&(_, status)| status == Some(Status::Died)).map(|(rank, _)| Error::Died { rank });
-    let left = || ranks().find(|&(rank, status)| status == Some(Status::Left) && !board.has_posted(rank, number));
+    // One that has posted has done its part of a barrier.
+    let is_needed = |rank: usize| awaited == Awaited::Rank(rank) || !board.has_posted(rank, number);
+    let left = || ranks().find(|&(rank, status)| status == Some(Status::Left) && is_needed(rank));
     let quitter = || (board.header.quitter.load(Acquire) as usize).checked_sub(1);
     died.or_else(|| left().map(|(rank, _)| Error::Left { rank }))
         .or_else(|| quitter().map(|rank| Error::Abandoned { rank }))

@@ -1,8 +1,6 @@
 //! Broadcast and exchange. Short data travels in the slot; the rest streams through the sender's
 //! chunks, which it reuses once every rank has read them.
 
-use std::cell::Cell;
-
 use super::board::Awaited;
 use super::call::Call;
 use super::{Turn, doom};
@@ -24,32 +22,6 @@ pub struct Chunks {
     reserved: [usize; CHUNKS],
 }
 
-/// Holds a handler's error back until a transfer is over, since stopping would end all collectives.
-pub struct Patient<'a, S> {
-    serve: &'a S,
-    error: Cell<Option<Error>>,
-}
-
-impl<'a, S: Serve> Patient<'a, S> {
-    pub fn run(serve: &'a S, transfer: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let patient = Self { serve, error: Cell::new(None) };
-        transfer(&patient).and_then(|()| patient.error.take().map_or(Ok(()), Err))
-    }
-}
-
-impl<S: Serve> Serve for Patient<'_, S> {
-    #[inline(always)]
-    fn serve(&self, most: usize) -> Result<usize> {
-        match self.serve.serve(most) {
-            Err(error) if !matches!(error, Error::Damaged(_)) => {
-                self.error.set(self.error.take().or(Some(error)));
-                Ok(1)
-            }
-            result => result,
-        }
-    }
-}
-
 /// Ends the group's collectives unless the transfer runs to its end, a handler's panic included:
 /// others may be waiting for data that will now never come.
 struct Underway<'t, 'a, S>(&'t mut Turn<'a, S>, Option<Error>);
@@ -68,7 +40,9 @@ impl<S> Drop for Underway<'_, '_, S> {
 
 impl<S: Serve> Turn<'_, S> {
     pub fn broadcast(&mut self, root: usize, data: &mut [u8]) -> Result<()> {
-        self.net.check_rank(root)?;
+        if let Err(error) = self.net.check_rank(root) {
+            return self.refuse(error);
+        }
         let call = Call::broadcast(root, data.len());
         self.transfer(|turn| {
             if root == turn.board.rank { turn.send_to_all(call, data) } else { turn.receive_from(root, call, data) }
@@ -79,8 +53,10 @@ impl<S: Serve> Turn<'_, S> {
     pub fn exchange(&mut self, mine: &[u8], all: &mut [u8]) -> Result<()> {
         let (len, rank, ranks) = (mine.len(), self.board.rank, self.net.size());
         if len.checked_mul(ranks) != Some(all.len()) {
-            return Err(Error::Misuse("the result of an exchange needs room for exactly one part from each rank"));
+            return self
+                .refuse(Error::Misuse("the result of an exchange needs room for exactly one part from each rank"));
         }
+
         self.transfer(|turn| {
             let mut written = turn.post_with_data(Call::exchange(len), mine)?;
             turn.await_everyone()?;
@@ -99,15 +75,27 @@ impl<S: Serve> Turn<'_, S> {
         })
     }
 
+    #[cold]
+    fn refuse(&mut self, error: Error) -> Result<()> {
+        let post = |turn: &mut Self| {
+            turn.post(Call::refused());
+            Ok(())
+        };
+        self.transfer(post).and(Err(error))
+    }
+
     #[inline(always)]
     fn transfer(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.idle.deadline().is_now() {
+            return Err(Error::Misuse("a broadcast or an exchange cannot be tried; give it time to wait"));
+        }
         self.check_may_start()?;
         let abandoned = Error::Abandoned { rank: self.board.rank };
         let mut underway = Underway(self, Some(abandoned));
         let result = underway.0.await_free_slots().and_then(|()| steps(underway.0));
         match &result {
             Ok(()) | Err(Error::Mismatch(_)) => {
-                underway.0.finish(result.is_err());
+                underway.0.finish(true);
                 underway.1 = None;
             }
             Err(cause @ (Error::Died { .. } | Error::Left { .. } | Error::Abandoned { .. })) => {
@@ -122,7 +110,9 @@ impl<S: Serve> Turn<'_, S> {
     fn send_to_all(&mut self, call: Call, data: &[u8]) -> Result<()> {
         // The root may never wait, so it looks for trouble first.
         let next = self.state.number + 1;
-        if let Some(error) = (self.net.segment().alarms() != 0).then(|| doom(self.board, next)).flatten() {
+        if let Some(error) =
+            (self.net.segment().alarms() != 0).then(|| doom(self.board, next, Awaited::Everyone)).flatten()
+        {
             return Err(error);
         }
         // It reads nothing. Saying so now keeps two ranks that both claim to be the root from waiting for each other.

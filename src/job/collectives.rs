@@ -3,12 +3,13 @@
 use bytemuck::Pod;
 
 use super::Endpoint;
-use crate::collective::Patient;
+use crate::net::wait::Serve;
 use crate::{Deadline, Error, Result};
 
 /// Every rank must call the same collectives in the same order, from one thread at a time. They run
 /// handlers while they wait. Ranks that disagree get [`Mismatch`](Error::Mismatch), by the
-/// next barrier at the latest, and never wrong data.
+/// next barrier at the latest, and never wrong data. If a handler fails during a broadcast or an
+/// exchange, the next [`poll`](Self::poll) or [`wait_until`](Self::wait_until) reports it.
 impl Endpoint {
     /// Waits until every rank has called it.
     #[inline]
@@ -75,13 +76,27 @@ impl Endpoint {
     }
 
     fn broadcast_bytes(&self, root: usize, data: &mut [u8], deadline: Deadline) -> Result<()> {
-        Patient::run(self, |serve| self.group.enter(&self.net, serve, deadline)?.broadcast(root, data))
-            .inspect_err(Error::trace)
+        self.group.enter(&self.net, &Patient(self), deadline)?.broadcast(root, data).inspect_err(Error::trace)
     }
 
     fn exchange_bytes(&self, mine: &[u8], all: &mut [u8], deadline: Deadline) -> Result<()> {
-        Patient::run(self, |serve| self.group.enter(&self.net, serve, deadline)?.exchange(mine, all))
-            .inspect_err(Error::trace)
+        self.group.enter(&self.net, &Patient(self), deadline)?.exchange(mine, all).inspect_err(Error::trace)
+    }
+}
+
+/// Keeps a handler's error for the next poll, since a transfer that stopped would end all collectives.
+struct Patient<'a>(&'a Endpoint);
+
+impl Serve for Patient<'_> {
+    #[inline(always)]
+    fn serve(&self, most: usize) -> Result<usize> {
+        match self.0.serve(most) {
+            Err(error @ (Error::Handler(_) | Error::NoHandler { .. })) => {
+                self.0.held_error.hold(error);
+                Ok(1)
+            }
+            result => result,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Registering handlers, and finding the one that a message names.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use super::Endpoint;
 use super::incoming::{ActiveMessage, Request};
@@ -13,7 +15,8 @@ use crate::{Error, Result};
 type RequestHandler = dyn Fn(Request<'_>) -> Result<()> + Send + Sync;
 type ReplyHandler = dyn Fn(ActiveMessage<'_>) -> Result<()> + Send + Sync;
 
-/// What a handler may return: nothing, or a result whose error goes to the call that polled.
+/// What a handler may return: nothing, or a result whose error goes to the call that polled, as
+/// [`Error::Handler`].
 pub trait Outcome: sealed::Sealed {}
 
 mod sealed {
@@ -34,8 +37,7 @@ impl Outcome for Result<()> {}
 impl sealed::Sealed for Result<()> {
     #[inline(always)]
     fn into_result(self) -> Result<()> {
-        self?;
-        Ok(())
+        self.map_err(|error| Error::Handler(Box::new(error)))
     }
 }
 
@@ -100,4 +102,36 @@ fn unregistered(rank: usize, kind: &'static str, id: u16) -> Result<()> {
     let error = Error::NoHandler { rank, kind, id };
     tracing::warn!(%error);
     Err(error)
+}
+
+/// A handler's error that the call which ran it could not report.
+#[derive(Default)]
+pub(super) struct HeldError {
+    is_held: AtomicBool,
+    error: Mutex<Option<Error>>,
+}
+
+impl HeldError {
+    /// Keeps the first.
+    #[cold]
+    pub fn hold(&self, error: Error) {
+        error.trace();
+        self.error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        self.is_held.store(true, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn report(&self) -> Result<()> {
+        if self.is_held.load(Relaxed) {
+            self.take()?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn take(&self) -> Result<()> {
+        let mut error = self.error.lock().unwrap_or_else(PoisonError::into_inner);
+        self.is_held.store(false, Relaxed);
+        error.take().map_or(Ok(()), Err)
+    }
 }

@@ -12,7 +12,7 @@ mod units;
 use std::fmt;
 
 use builder::Builder;
-use handlers::Handlers;
+use handlers::{Handlers, HeldError};
 use outgoing::Outgoing;
 
 use crate::am::dispatch::Dispatcher;
@@ -33,6 +33,7 @@ pub struct Endpoint {
     net: Net,
     dispatcher: Dispatcher,
     handlers: Handlers,
+    held_error: HeldError,
     group: Group,
     windows: Windows,
 }
@@ -54,6 +55,7 @@ impl Endpoint {
         let net = Net::new(membership.seat());
         Self {
             dispatcher: Dispatcher::new(&net),
+            held_error: HeldError::default(),
             group: Group::new(&net),
             windows: Windows::new(&net),
             membership,
@@ -96,6 +98,7 @@ impl Endpoint {
     pub fn poll(&self) -> Result<usize> {
         self.check_may_wait(Peers::All, Deadline::NEVER)?;
         self.net.segment().origin.check()?;
+        self.held_error.report()?;
         self.serve(BATCH).inspect_err(Error::trace)
     }
 
@@ -118,6 +121,7 @@ impl Endpoint {
     ) -> Result<()> {
         let (on, deadline) = (on.into(), deadline.into());
         self.check_may_wait(on, deadline)?;
+        self.held_error.report()?;
         let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
         self.net.wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(()))).inspect_err(Error::trace)
     }

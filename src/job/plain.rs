@@ -155,7 +155,7 @@ impl Deref for Message<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.0.payload
+        self.0.payload()
     }
 }
 

@@ -83,11 +83,14 @@ impl Allocator {
     }
 
     /// Whether the borrower may have another block: its first, or while it owes less than would be
-    /// left. So one that has stalled takes at most half of what the others leave.
+    /// left. So one that has stalled takes at most half of what the others leave. Room for everyone's
+    /// first block, up to half of the pages, is not counted as left.
     pub fn may_borrow(&mut self, borrower: usize) -> bool {
         let within_share = |this: &Self| {
             let debt = this.debts[borrower];
-            debt == 0 || debt + this.total_debt + 2 * this.charge(this.largest) <= this.marks.len()
+            let largest = this.charge(this.largest);
+            let kept = (this.debts.len() * largest).min(this.marks.len() / 2).max(2 * largest);
+            debt == 0 || debt + this.total_debt + kept <= this.marks.len()
         };
         within_share(self) || {
             self.collect(|_| false);

@@ -1,6 +1,7 @@
 //! Receiving: from finding a ready ring to giving a message's room back.
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
 use std::slice::from_raw_parts;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -126,7 +127,7 @@ impl Inbox {
         let Some((record, label)) = found else { return Ok(None) };
         let Parcel { payload, page, .. } = self.open(record, label)?;
         local::extend_streak(1);
-        Ok(Some(Received { inbox: self, payload, start: record.start, page }))
+        Ok(Some(Received { inbox: self, payload: payload.into(), start: record.start, page }))
     }
 
     /// Out of line, so that dropping a message is short enough to inline and it can stay in registers.
@@ -188,10 +189,11 @@ impl Drop for Batch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         let Self { inbox, next, count, last_page, .. } = *self;
+        let moved = next != self.reader.consumer.position();
         inbox.mark_done(next);
         inbox.give_back(last_page);
         let total = self.reader.consumer.skip_to(next, count);
-        if count != 0 {
+        if moved {
             local::extend_streak(count);
             inbox.link.peer.doorbell.offer_room();
             inbox.link.own_doorbell.wake();
@@ -210,9 +212,23 @@ fn trace(from: usize, len: usize) {
 /// A message that is released when dropped.
 pub struct Received<'a> {
     pub inbox: &'a Inbox,
-    pub payload: &'a [u8],
+    /// No reference, which would have to stay valid after the drop has released the bytes.
+    payload: NonNull<[u8]>,
     start: Position,
     page: usize,
+}
+
+// SAFETY: it acts as `&[u8]`.
+unsafe impl Send for Received<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Received<'_> {}
+
+impl Received<'_> {
+    #[inline(always)]
+    pub fn payload(&self) -> &[u8] {
+        // SAFETY: the bytes stay until `self` is dropped.
+        unsafe { self.payload.as_ref() }
+    }
 }
 
 impl Drop for Received<'_> {
@@ -292,7 +308,7 @@ impl Net {
         }
     }
 
-    /// Whether every message of this kind from a rank that has gone has been dealt with.
+    /// Whether every message of this kind from a rank has been dealt with.
     pub(super) fn is_drained(&self, from: usize, kind: Kind) -> bool {
         let lane = Lane::new(from, kind);
         let announced = self.doorbell().is_watched(lane) || self.peers[from].inboxes[kind as usize].get().is_some();

@@ -6,10 +6,11 @@ use super::allocator::Allocator;
 use crate::Result;
 use crate::segment::Segment;
 use crate::segment::geometry::{PoolSpans, Span};
-use crate::segment::layout::{KINDS, Kind, MAX_PAYLOAD};
+use crate::segment::layout::{Kind, MAX_PAYLOAD};
 
 pub struct Pool {
     segment: Segment,
+    kind: Kind,
     spans: PoolSpans,
     state: Mutex<State>,
 }
@@ -20,17 +21,22 @@ struct State {
     reserved: usize,
 }
 
-/// Each ring has a share of its own, so unread plain messages do not hold up requests.
+/// Plain messages and requests have a share each, so that unread ones do not hold up the others.
+fn shares_per_rank(kind: Kind) -> usize {
+    if kind == Kind::Reply { 1 } else { 2 }
+}
+
 fn borrower(rank: usize, kind: Kind) -> usize {
-    rank * KINDS.len() + kind as usize
+    rank * shares_per_rank(kind) + usize::from(kind == Kind::Request)
 }
 
 impl Pool {
     pub fn new(segment: &Segment, rank: usize, kind: Kind) -> Self {
         let spans = segment.geometry.pool(rank, kind);
         let largest = MAX_PAYLOAD.div_ceil(segment.geometry.shape.page_size);
-        let allocator = Allocator::new(segment.array(spans.marks), largest, segment.members.len() * KINDS.len());
-        Self { segment: segment.clone(), spans, state: Mutex::new(State { allocator, reserved: 0 }) }
+        let allocator =
+            Allocator::new(segment.array(spans.marks), largest, segment.members.len() * shares_per_rank(kind));
+        Self { segment: segment.clone(), kind, spans, state: Mutex::new(State { allocator, reserved: 0 }) }
     }
 
     /// Lends `to` pages for `len` bytes, if it may have more and there are some. Returns the first.
@@ -83,7 +89,9 @@ impl Pool {
     fn retry_without_departed<T>(&self, state: &mut State, attempt: impl Fn(&mut Allocator) -> Option<T>) -> Option<T> {
         attempt(&mut state.allocator).or_else(|| {
             (self.segment.alarms() != 0).then_some(())?;
-            state.allocator.collect(|borrower| self.segment.members[borrower / KINDS.len()].is_released());
+            state
+                .allocator
+                .collect(|borrower| self.segment.members[borrower / shares_per_rank(self.kind)].is_released());
             attempt(&mut state.allocator)
         })
     }

@@ -200,12 +200,14 @@ impl Net {
     pub fn doom(&self, peers: Peers<'_>, kinds: &[Kind]) -> Option<Error> {
         let (mut left, mut any_may_send) = (None, false);
         for (rank, member) in self.segment().members.iter().enumerate() {
-            if rank == self.rank() || !peers.contains(rank) {
+            if !peers.contains(rank) {
                 continue;
             }
+            let is_drained = || kinds.iter().all(|&kind| self.is_drained(rank, kind));
             match member.status() {
+                _ if rank == self.rank() => any_may_send |= !is_drained(),
                 Some(Status::Alive) | None => any_may_send = true,
-                Some(_) if !kinds.iter().all(|&kind| self.is_drained(rank, kind)) => any_may_send = true,
+                Some(_) if !is_drained() => any_may_send = true,
                 Some(Status::Died) => return Some(Error::Died { rank }),
                 Some(Status::Left) => left = left.or(Some(Error::Left { rank })),
             }

@@ -1,6 +1,6 @@
 //! The memory file behind a segment: its pages, its mappings and its byte locks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, MmapOptions};
 use nix::errno::Errno;
@@ -13,17 +13,19 @@ use super::memory::Region;
 use super::{Context, limits, uninterrupted};
 use crate::{Error, Result};
 
-/// Closing any descriptor of a file drops all of the process's locks on it. So each one is kept
-/// here until the last `MemoryFile` for that file is dropped.
+/// Closing any descriptor of a file drops all of the process's locks on it. So they are kept here
+/// until the last `MemoryFile` for that file is dropped.
 static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
 
 struct Open {
     identity: Identity,
-    users: usize,
-    parked: Vec<Descriptor>,
+    origin: Origin,
+    /// All users share the first. There are more only if threads received the file at the same time.
+    descriptors: Vec<Arc<Descriptor>>,
 }
 
-type Identity = (libc::dev_t, libc::ino_t, Origin);
+/// Device and inode.
+pub type Identity = [u64; 2];
 
 fn open_files() -> MutexGuard<'static, Vec<Open>> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -31,8 +33,9 @@ fn open_files() -> MutexGuard<'static, Vec<Open>> {
 
 pub struct MemoryFile {
     /// `None` only while dropping.
-    descriptor: Option<Descriptor>,
-    identity: Identity,
+    descriptor: Option<Arc<Descriptor>>,
+    pub identity: Identity,
+    origin: Origin,
 }
 
 impl MemoryFile {
@@ -55,13 +58,23 @@ impl MemoryFile {
             return Err(Error::Damaged("its file could shrink"));
         }
         let status = fstat(&descriptor).to("examine the segment")?;
-        let identity = (status.st_dev, status.st_ino, Origin::here());
+        let (identity, origin) = ([status.st_dev, status.st_ino], Origin::here());
         let mut files = open_files();
-        match files.iter_mut().find(|open| open.identity == identity) {
-            Some(open) => open.users += 1,
-            None => files.push(Open { identity, users: 1, parked: Vec::new() }),
+        match files.iter_mut().find(|open| open.identity == identity && open.origin.is_here()) {
+            Some(open) => open.descriptors.push(descriptor.into()),
+            None => files.push(Open { identity, origin, descriptors: vec![descriptor.into()] }),
         }
-        Ok(Self { descriptor: Some(descriptor), identity })
+        Ok(Self::share(&files, identity).expect("just entered"))
+    }
+
+    /// The file, if this process has it open.
+    pub fn reopen(identity: Identity) -> Option<Self> {
+        Self::share(&open_files(), identity)
+    }
+
+    fn share(files: &[Open], identity: Identity) -> Option<Self> {
+        let open = files.iter().find(|open| open.identity == identity && open.origin.is_here())?;
+        Some(Self { descriptor: Some(open.descriptors[0].clone()), identity, origin: open.origin })
     }
 
     pub fn descriptor(&self) -> &Descriptor {
@@ -125,15 +138,10 @@ impl MemoryFile {
 
 impl Drop for MemoryFile {
     fn drop(&mut self) {
-        if !self.identity.2.is_here() {
-            return;
-        }
-        let mut files = open_files();
-        let index = files.iter().position(|open| open.identity == self.identity).expect("entered by adopt");
-        files[index].parked.extend(self.descriptor.take());
-        files[index].users -= 1;
-        if files[index].users == 0 {
-            files.swap_remove(index);
+        if self.origin.is_here() {
+            let mut files = open_files();
+            self.descriptor = None;
+            files.retain(|open| Arc::strong_count(&open.descriptors[0]) > 1);
         }
     }
 }

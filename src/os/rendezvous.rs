@@ -22,11 +22,12 @@ use nix::sys::stat::Mode;
 use nix::unistd::geteuid;
 
 use super::Context;
-use super::file::MemoryFile;
+use super::file::{Identity, MemoryFile};
 use super::fork::{Descriptor, Origin};
 use super::thread::Background;
 use crate::{Deadline, Error, Result};
 
+/// Followed by the file's identity.
 const GREETING: &[u8] = b"pshm job";
 const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
@@ -137,14 +138,20 @@ impl Place {
         if !is_readable_within(socket, timeout) {
             return Ok(Visit::Retry);
         }
-        let mut greeting = [0; 2 * GREETING.len()];
-        let mut len = 0;
+        // Only a peek, since a descriptor once received cannot be closed while the file is in use.
+        let mut greeting = [0; 32];
+        let len = socket::recv(socket.raw(), &mut greeting, MsgFlags::MSG_PEEK).unwrap_or(0);
+        let Some(identity) = read_greeting(&greeting[..len])? else { return Ok(Visit::Retry) };
+        if let Some(file) = MemoryFile::reopen(identity) {
+            return Ok(Visit::Guest(file));
+        }
+
         let descriptor = Descriptor::new(|| {
             let mut control = nix::cmsg_space!(RawFd);
             let mut buffers = [IoSliceMut::new(&mut greeting)];
             let message =
                 socket::recvmsg::<()>(socket.raw(), &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
-            len = message.bytes;
+
             let Some(ControlMessageOwned::ScmRights(received)) = message.cmsgs().map_err(|_| Errno::EMFILE)?.next()
             else {
                 return Err(Errno::ECONNRESET);
@@ -153,11 +160,7 @@ impl Place {
             let owned: Vec<_> = received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect();
             owned.into_iter().next().ok_or(Errno::ECONNRESET)
         });
-        match (descriptor, read_greeting(&greeting[..len])) {
-            (_, Some(refusal)) => Err(refusal),
-            (Err(Errno::ECONNRESET | Errno::EAGAIN), _) => Ok(Visit::Retry),
-            (descriptor, _) => MemoryFile::adopt(descriptor.to("receive the segment")?).map(Visit::Guest),
-        }
+        MemoryFile::adopt(descriptor.to("receive the segment")?).map(Visit::Guest)
     }
 }
 
@@ -175,12 +178,13 @@ impl Drop for Place {
     }
 }
 
-/// The error that a greeting stands for. A refusal is the host's user id.
-pub fn read_greeting(greeting: &[u8]) -> Option<Error> {
-    match greeting {
-        GREETING | [] => None,
-        &[a, b, c, d] => Some(Error::Denied { owner: u32::from_ne_bytes([a, b, c, d]) }),
-        _ => Some(Error::Misuse("another program answers at the job's name; choose another name")),
+/// `None` if the host hung up. A refusal is the host's user id.
+pub fn read_greeting(greeting: &[u8]) -> Result<Option<Identity>> {
+    let identity = greeting.strip_prefix(GREETING).and_then(|rest| bytemuck::try_pod_read_unaligned(rest).ok());
+    match *greeting {
+        [] => Ok(None),
+        [a, b, c, d] => Err(Error::Denied { owner: u32::from_ne_bytes([a, b, c, d]) }),
+        _ => identity.map(Some).ok_or(Error::Misuse("another program answers at the job's name; choose another name")),
     }
 }
 
@@ -241,7 +245,13 @@ fn greet(visitor: &Descriptor, group: Option<u32>, file: &MemoryFile) {
         Ok(()) => {
             let descriptors = [file.descriptor().raw()];
             let control = [ControlMessage::ScmRights(&descriptors)];
-            socket::sendmsg::<()>(visitor.raw(), &[IoSlice::new(GREETING)], &control, flags, None)
+            socket::sendmsg::<()>(
+                visitor.raw(),
+                &[GREETING, bytemuck::bytes_of(&file.identity)].map(IoSlice::new),
+                &control,
+                flags,
+                None,
+            )
         }
         Err(_) => socket::send(visitor.raw(), &geteuid().as_raw().to_ne_bytes(), flags),
     };

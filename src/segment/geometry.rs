@@ -30,9 +30,9 @@ impl Shape {
         (8192 / ranks.next_power_of_two()).clamp(64, 4096)
     }
 
-    /// Pools grow with the ranks, so that each peer can have a payload in flight.
+    /// Pools grow with the ranks, so that each ring can have a payload in flight whatever the others hold.
     pub fn default_memory(ranks: usize) -> usize {
-        (ranks * 4 * MAX_PAYLOAD).clamp(8 << 20, 64 << 20)
+        (ranks * 16 * MAX_PAYLOAD).clamp(8 << 20, 128 << 20)
     }
 
     pub fn publish(&self, header: &Header) {

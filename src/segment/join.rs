@@ -121,10 +121,13 @@ fn claim(segment: &Segment, rank: usize) -> Result<Option<Keeper>> {
 
 impl Segment {
     fn await_start(&self, mut deadline: Deadline) -> Result<()> {
-        self.settle_start();
         loop {
+            let is_late = deadline.has_passed();
+            if self.header.start.load(Acquire) == JOINING {
+                self.settle_start();
+            }
             match self.header.start.load(Acquire) {
-                JOINING if deadline.has_passed() => self.decide_start(TIMED_OUT),
+                JOINING if is_late => self.decide_start(TIMED_OUT),
                 JOINING => futex::wait(&self.header.start, JOINING, deadline.remaining()),
                 STARTED => return Ok(()),
                 TIMED_OUT => return Err(Error::JoinTimedOut { missing: self.missing().collect() }),

@@ -13,12 +13,13 @@ use std::sync::Arc;
 use geometry::{Geometry, Shape, Span};
 use layout::{Header, Member};
 
-use crate::Result;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::os::atomic::fence;
 use crate::os::file::MemoryFile;
 use crate::os::fork::Origin;
+use crate::os::limits;
 use crate::os::memory::{Overlay, Region, Shared};
+use crate::{Error, Result};
 
 /// The mapped segment.
 #[derive(Clone)]
@@ -60,6 +61,30 @@ impl Segment {
     /// Puts memory behind a span before its first use.
     pub fn reserve(&self, span: Span) -> Result<()> {
         self.file.reserve(span.offset, span.len)
+    }
+
+    /// Adds reserved pages for `len` bytes to the file, beyond the fixed part.
+    pub fn add_extent(&self, len: usize) -> Result<Span> {
+        /// Half of the address space that Linux gives a process.
+        const LARGEST: usize = 1 << 46;
+        Error::at_most("the region's size", len, LARGEST)?;
+        let len = len.max(1).next_multiple_of(self.geometry.shape.page_size);
+        // The limits come first, so that a refused extent does not push later ones past them.
+        limits::check_memory(len)?;
+        limits::check_file_size((self.header.next_extent.load(Relaxed) as usize).saturating_add(len))?;
+        let offset = self.header.next_extent.fetch_add(len as u64, Relaxed) as usize;
+        self.check_extent(offset)?;
+        self.file.reserve(offset, len).inspect_err(|_| self.file.discard(offset, len))?;
+        Ok(Span { offset, len })
+    }
+
+    pub fn map_extent(&self, offset: usize, len: usize) -> Result<Region> {
+        self.check_extent(offset)?;
+        Ok(self.file.map(offset, len.max(1))?.part(0, len))
+    }
+
+    fn check_extent(&self, offset: usize) -> Result<()> {
+        if offset < self.geometry.len() { Err(Error::Damaged("a region overlaps the queues")) } else { Ok(()) }
     }
 
     pub fn region(&self, span: Span) -> Region {

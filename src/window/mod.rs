@@ -87,22 +87,18 @@ impl Windows {
     }
 
     pub fn create(&self, net: &Net, len: usize) -> Result<&Window> {
-        /// Small enough that the sum of many failed attempts cannot overflow.
-        const LARGEST: usize = 1 << 46;
         let segment = net.segment();
         segment.origin.check()?;
-        Error::at_most("the window's size", len, LARGEST)?;
+
         let _creating = self.creating.lock().unwrap_or_else(PoisonError::into_inner);
         let extent = &segment.members[net.rank()].window;
         if extent.offset.load(Relaxed) != 0 {
             return Err(Error::Misuse("this rank already has a window; a rank creates one, once"));
         }
-        let pages_len = len.max(1).next_multiple_of(segment.geometry.shape.page_size);
-        let offset = segment.header.next_extent.fetch_add(pages_len as u64, Relaxed) as usize;
-        let window = segment.file.reserve(offset, pages_len).and_then(|()| map(net, offset, len));
-        let window = window.inspect_err(|_| segment.file.discard(offset, pages_len))?;
+        let span = segment.add_extent(len)?;
+        let window = map(net, span.offset, len).inspect_err(|_| segment.file.discard(span.offset, span.len))?;
         extent.len.store(len as u64, Relaxed);
-        extent.offset.store(offset as u64, Release);
+        extent.offset.store(span.offset as u64, Release);
         Ok(self.mapped[net.rank()].get_or_init(|| window))
     }
 
@@ -129,8 +125,5 @@ impl Windows {
 
 fn map(net: &Net, offset: usize, len: usize) -> Result<Window> {
     let segment = net.segment();
-    if offset < segment.geometry.len() {
-        return Err(Error::Damaged("a window overlaps the queues"));
-    }
-    Ok(Window { region: segment.file.map(offset, len.max(1))?.part(0, len), origin: segment.origin })
+    Ok(Window { region: segment.map_extent(offset, len)?, origin: segment.origin })
 }

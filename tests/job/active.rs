@@ -258,7 +258,7 @@ fn a_handlers_failure_reaches_the_poll_and_later_messages_run() {
         };
         endpoint.handlers().on_request(PING, on_ping).unwrap();
         [PING, PING, 99, PING].into_iter().for_each(|id| endpoint.request(0, id).send().unwrap());
-        assert_fails!(endpoint.poll(), Error::Misuse("from the handler"));
+        assert_fails!(endpoint.poll(), Error::Handler(cause) if *cause == Error::Misuse("from the handler"));
         assert!(panic::catch_unwind(AssertUnwindSafe(|| endpoint.poll())).is_err());
         assert_fails!(endpoint.poll(), Error::NoHandler { rank: 0, id: 99, .. });
         assert_eq!((endpoint.poll(), REQUESTS.get()), (Ok(1), 3));

@@ -191,3 +191,21 @@ fn giving_up_on_a_transfer_ends_collectives_but_not_messages() {
         assert_eq!(&*endpoint.recv().unwrap(), b"still here");
     });
 }
+
+#[test]
+fn a_handlers_error_during_a_transfer_is_kept_for_the_next_poll() {
+    Job::new(2).run(|endpoint| {
+        let answer_then_fail = |request: pshm::Request<'_>| {
+            request.endpoint().send_by(0, &[], pshm::Deadline::NOW)?;
+            Err(Error::TimedOut)
+        };
+        endpoint.handlers().on_request(crate::PING, answer_then_fail).unwrap();
+        if endpoint.rank() == 0 {
+            endpoint.request(1, crate::PING).send().unwrap();
+            endpoint.recv().unwrap();
+        }
+        assert_eq!(endpoint.exchange(&endpoint.rank()).unwrap(), [0, 1]);
+        let expected = [Ok(0), Err(Error::Handler(Error::TimedOut.into()))];
+        assert_eq!(endpoint.poll(), expected[endpoint.rank()]);
+    });
+}

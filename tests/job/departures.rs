@@ -66,3 +66,28 @@ fn a_dead_ranks_messages_arrive_and_the_rest_carry_on() {
         assert_eq!(&*endpoint.recv_from(peer).unwrap(), b"still here");
     });
 }
+
+#[test]
+fn a_root_does_not_wait_for_a_reader_that_left_from_a_barrier() {
+    Job::new(2).run_unjoined(|| {
+        let endpoint = Endpoint::join().unwrap();
+        match endpoint.rank() {
+            0 => assert_fails!(endpoint.broadcast(0, &mut vec![0_u8; 2 << 20]), Error::Left { rank: 1 }),
+            _ => endpoint.barrier_notify(None).unwrap(),
+        }
+    });
+}
+
+#[test]
+fn the_last_rank_still_gets_its_own_messages_and_the_cause_of_failures() {
+    static PINGS: crate::Counter = crate::Counter::new();
+    Job::new(2).run_unjoined(|| {
+        let endpoint = Endpoint::builder().on_request(PING, |_| PINGS.add()).join().unwrap();
+        if endpoint.rank() == 0 {
+            assert_fails!(endpoint.barrier(), Error::Left { rank: 1 });
+            assert_fails!(endpoint.exchange(&0), Error::Left { rank: 1 });
+            endpoint.request(0, PING).send().unwrap();
+            PINGS.await_count(&endpoint, 1);
+        }
+    });
+}

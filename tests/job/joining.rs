@@ -163,3 +163,19 @@ fn a_stranger_is_refused_and_the_job_goes_on() {
     members.iter_mut().for_each(|member| member.tell("go on"));
     Process::expect_success(members);
 }
+
+#[test]
+fn waiting_for_an_old_job_to_end_takes_no_descriptors() {
+    Job::new(2).run_unjoined(|| {
+        let endpoint = Endpoint::join().unwrap();
+        if endpoint.rank() == 0 {
+            assert_fails!(endpoint.recv(), Error::Left { rank: 1 });
+            let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+            let before = descriptors();
+            let again = Endpoint::builder().rank(1).join_timeout(std::time::Duration::from_millis(200)).join();
+            assert_fails!(again, Error::JoinTimedOut { .. });
+            // The usher may still be greeting.
+            assert!(descriptors() <= before + 1);
+        }
+    });
+}

@@ -98,7 +98,7 @@ fn a_handler_id_is_given_once() {
 }
 
 #[test]
-fn a_refused_collective_does_not_count() {
+fn collectives_go_on_after_all_ranks_had_one_refused() {
     Job::new(2).run(|endpoint| {
         if endpoint.rank() == 0 {
             assert_fails!(endpoint.broadcast(2, &mut [0]), Error::NoSuchRank { rank: 2, size: 2 });
@@ -110,5 +110,19 @@ fn a_refused_collective_does_not_count() {
         assert_fails!(endpoint.exchange(&0), Error::Misuse(_));
         endpoint.barrier_wait().unwrap();
         assert_eq!(endpoint.exchange(&endpoint.rank()).unwrap(), [0, 1]);
+    });
+}
+
+#[test]
+fn a_rank_whose_collective_was_refused_does_not_fall_behind() {
+    Job::new(2).run(|endpoint| {
+        let mut data = [1 - endpoint.rank()];
+        let first = endpoint.broadcast(9 * endpoint.rank(), &mut data);
+        assert_eq!(first.is_ok(), endpoint.rank() == 0);
+        data[0] *= 2;
+        endpoint.broadcast(0, &mut data).unwrap();
+        assert_eq!(data, [2]);
+        assert_fails!(endpoint.barrier(), Error::Mismatch(_));
+        assert_fails!(endpoint.broadcast_by(0, &mut data, pshm::Deadline::NOW), Error::Misuse(_));
     });
 }

@@ -81,3 +81,17 @@ fn a_search_resumes_where_it_stopped_and_merges() {
     give_back(&marks[0]);
     assert_eq!(lend(&mut allocator, 3, 0), Some(3));
 }
+
+#[test]
+fn every_borrower_gets_a_block_while_all_others_stall() {
+    let (borrowers, largest) = (64, 16);
+    for pages in [1, 5, 16] {
+        let marks = zeroed(4 * 4096).slice(0, borrowers * 4 * largest);
+        let mut allocator = Allocator::new(marks, largest, borrowers);
+        for borrower in 0..borrowers {
+            while allocator.may_borrow(borrower) {
+                lend(&mut allocator, pages, borrower).expect("room");
+            }
+        }
+    }
+}
