@@ -76,6 +76,10 @@ impl Dispatcher {
         let mut handled = 0;
         for from in net.doorbell().senders(Kind::Reply) {
             if let Some(inbox) = net.ready_inbox(from, Kind::Reply) {
+                if most == 1 {
+                    net.expect_to_send(from, Kind::Request);
+                }
+
                 handled += run_replies(inbox, most, deliver)?;
                 if most == 1 && handled == 1 {
                     return Ok(1);
@@ -84,6 +88,10 @@ impl Dispatcher {
         }
         for from in net.doorbell().senders(Kind::Request) {
             if let Some(inbox) = net.ready_inbox(from, Kind::Request) {
+                if most == 1 {
+                    net.expect_to_send(from, Kind::Reply);
+                }
+
                 handled += self.run_requests(net, inbox, most, deliver)?;
             }
         }

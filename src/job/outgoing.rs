@@ -61,7 +61,7 @@ impl<'a> Outgoing<'a> {
     #[inline(always)]
     pub fn send_by(self, deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
-        let may_send = self.room.is_some() || deadline.is_now() || local::check_not_in_handler().is_ok();
+        let may_send = self.room.is_some() || deadline.is_now() || !local::in_handler();
         if may_send
             && self.window_offset.is_none()
             && usize::from(self.handler) < MAX_HANDLERS
@@ -72,12 +72,25 @@ impl<'a> Outgoing<'a> {
             }
             return Ok(());
         }
-        // Through a copy, so that the common case need not have the message in memory.
+        // In parts, so that the common case need not put the message in memory.
         let Self { endpoint, to, handler, args, payload, window_offset, room } = self;
-        Self { endpoint, to, handler, args, payload, window_offset, room }
+        Self::reassemble(endpoint, (to, handler), args, payload, window_offset, room)
             .send_in_general(deadline)
             .inspect_err(Error::trace)?;
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reassemble(
+        endpoint: &'a Endpoint,
+        (to, handler): (usize, u16),
+        args: &'a [u32],
+        payload: &'a [u8],
+        window_offset: Option<usize>,
+        room: Option<&'a ReplyRoom>,
+    ) -> Self {
+        Self { endpoint, to, handler, args, payload, window_offset, room }
     }
 
     #[inline(never)]

@@ -22,9 +22,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn send_by(&self, to: usize, payload: &[u8], deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
-        if (deadline.is_now() || local::check_not_in_handler().is_ok())
-            && self.net.try_send(envelope(to, payload.len()), payload)
-        {
+        if (deadline.is_now() || !local::in_handler()) && self.net.try_send(envelope(to, payload.len()), payload) {
             return Ok(());
         }
         self.send_in_general(to, payload, deadline).inspect_err(Error::trace)?;
@@ -81,6 +79,7 @@ impl Endpoint {
     fn await_plain(&self, from: Peers<'_>, deadline: &mut Deadline) -> Result<&Inbox> {
         let (mut idle, doom) = (Idle::new(*deadline), || self.net.doom(from, &[Kind::Plain]));
         let inbox = self.net.wait(&mut idle, self, doom, |_| Ok(self.net.next_in_turn(|rank| from.contains(rank))))?;
+        self.net.expect_to_send(inbox.source(), Kind::Plain);
         *deadline = idle.deadline();
         Ok(inbox)
     }

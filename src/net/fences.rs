@@ -17,10 +17,16 @@ pub const REPORT_EVERY: u64 = 128;
 
 pub struct Fences {
     doorbell: Shared<Doorbell>,
-    /// The reports since the last `insist`.
-    reports: Mutex<usize>,
+    state: Mutex<State>,
     /// By this many, the fences would have cost as much as interrupting every rank.
     worthwhile: usize,
+}
+
+#[derive(Default)]
+struct State {
+    /// Since the last `insist`.
+    reports: usize,
+    spells: u32,
 }
 
 impl Fences {
@@ -28,7 +34,7 @@ impl Fences {
         let possible = segment.header.needs_fences.load(Relaxed) == 0;
         Self {
             doorbell,
-            reports: Mutex::new(0),
+            state: Mutex::default(),
             worthwhile: if possible { 4 * segment.members.len() } else { usize::MAX },
         }
     }
@@ -36,18 +42,21 @@ impl Fences {
     #[cold]
     pub fn report_traffic(&self) {
         if self.doorbell.relaxed.load(Relaxed) == 0
-            && let Ok(mut reports) = self.reports.try_lock()
+            && let Ok(mut state) = self.state.try_lock()
         {
-            *reports += 1;
-            // A peer that sees this also sees the flags of any thread that has insisted before.
-            self.doorbell.relaxed.store(u32::from(*reports >= self.worthwhile), Release);
+            state.reports += 1;
+            if state.reports == self.worthwhile {
+                state.spells = state.spells.wrapping_add(1);
+                // A peer that sees this also sees the flags of any thread that has insisted before.
+                self.doorbell.relaxed.store(state.spells << 1 | 1, Release);
+            }
         }
     }
 
     /// Call it between changing a flag of the doorbell and looking for news.
     pub fn insist(&self) {
-        let mut reports = self.reports.lock().unwrap_or_else(PoisonError::into_inner);
-        *reports = 0;
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.reports = 0;
         if self.doorbell.relaxed.load(Relaxed) != 0 {
             self.doorbell.relaxed.store(0, Relaxed);
             // A peer that still saw the old value had written its news before.

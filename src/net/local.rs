@@ -22,8 +22,13 @@ pub fn thread_id() -> usize {
 }
 
 #[inline(always)]
+pub fn in_handler() -> bool {
+    LOCAL.with(|local| local.in_handler.get())
+}
+
+#[inline(always)]
 pub fn check_not_in_handler() -> Result<()> {
-    if LOCAL.with(|local| local.in_handler.get()) { Err(Error::InHandler) } else { Ok(()) }
+    if in_handler() { Err(Error::InHandler) } else { Ok(()) }
 }
 
 /// While it exists, this thread may not wait or poll.

@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::slice::from_raw_parts_mut;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use tracing::Level;
@@ -13,12 +14,14 @@ use super::lock::{Guard, Lock};
 use super::ring::{Producer, Record};
 use super::wait::Serve;
 use super::{Link, Net, allocator, local};
-use crate::segment::doorbell::Lane;
+use crate::os::memory::Region;
+use crate::segment::doorbell::{Lane, NEVER_HEARD};
 use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
 /// Failed attempts after which a thread has waited long.
 const PATIENCE: u32 = 8;
+const UNKNOWN: usize = usize::MAX;
 
 /// The sending end of one ring.
 pub struct Outbox {
@@ -27,6 +30,10 @@ pub struct Outbox {
     /// messages could take all room as it appears.
     turn: AtomicUsize,
     lane: Lane,
+    heard_in: AtomicU32,
+    /// The ring, and where its next record goes, for `expect_to_send`.
+    records: Region,
+    next_offset: AtomicUsize,
     link: Link,
 }
 
@@ -65,10 +72,27 @@ impl Drop for Pages<'_> {
 }
 
 impl Net {
+    /// A message that ends a wait is likely to be answered. Taking the answer's lines from the peer
+    /// that polls them can overlap with handling the message.
+    #[inline(always)]
+    pub fn expect_to_send(&self, to: usize, kind: Kind) {
+        let Some(outbox) = self.outbox(to, kind) else { return };
+        let offset = outbox.next_offset.load(Relaxed);
+        if offset != UNKNOWN {
+            outbox.records.prefetch_for_writing(offset);
+            outbox.records.prefetch_for_writing(offset + 64);
+        }
+    }
+
+    #[inline(always)]
+    fn outbox(&self, to: usize, kind: Kind) -> Option<&Outbox> {
+        self.peers.get(to)?.outboxes[kind as usize].get().map(Box::as_ref)
+    }
+
     /// The common case: sends a message that fits an open ring with room, or else does nothing.
     #[inline(always)]
     pub fn try_send(&self, Envelope { to, kind, tag, args, len }: Envelope<'_>, payload: &[u8]) -> bool {
-        let Some(outbox) = self.peers.get(to).and_then(|peer| peer.outboxes[kind as usize].get()) else { return false };
+        let Some(outbox) = self.outbox(to, kind) else { return false };
         let fits = args.len() <= MAX_ARGS && len <= self.longest_inline;
         if !fits || !outbox.link.peer.is_alive() || outbox.turn.load(Relaxed) != 0 {
             return false;
@@ -123,8 +147,7 @@ impl Net {
     #[inline(always)]
     pub fn has_reply_room(&self, to: usize, sent_pages: bool) -> bool {
         let longest = Label::record_len(MAX_ARGS, self.longest_inline);
-        let outbox = self.peers[to].outboxes[Kind::Reply as usize].get();
-        outbox.is_none_or(|outbox| outbox.producer.lock().has_room(longest))
+        self.outbox(to, Kind::Reply).is_none_or(|outbox| outbox.producer.lock().has_room(longest))
             && (!sent_pages || self.pool(Kind::Reply).may_borrow(to, Kind::Reply))
     }
 
@@ -158,8 +181,16 @@ impl Net {
         self.segment().reserve(self.segment().geometry.ring(self.rank(), to, kind))?;
         Ok(slot.get_or_init(|| {
             let (control, records, link) = self.link(self.rank(), to, kind);
-            let producer = self.new_lock(Producer::new(control, records));
-            Box::new(Outbox { producer, turn: 0.into(), lane: Lane::new(self.rank(), kind), link })
+            let producer = self.new_lock(Producer::new(control, records.clone()));
+            Box::new(Outbox {
+                producer,
+                turn: 0.into(),
+                heard_in: NEVER_HEARD.into(),
+                records,
+                next_offset: 0.into(),
+                lane: Lane::new(self.rank(), kind),
+                link,
+            })
         }))
     }
 }
@@ -207,7 +238,7 @@ impl<'a> Draft<'a> {
     }
 
     #[inline(always)]
-    fn place(&self) -> (&crate::os::memory::Region, usize) {
+    fn place(&self) -> (&Region, usize) {
         let link = &self.outbox.link;
         match &self.pages {
             None => (self.producer.records(), self.record.body),
@@ -247,8 +278,11 @@ impl Outbox {
     #[inline(always)]
     fn publish(&self, mut producer: Guard<'_, Producer>, record: Record, label: Label) {
         let count = producer.publish(record, label.pack());
+        // The peer would take the header's line back while a longer message was being written.
+        let is_short = record.len <= 40 && !label.paged;
+        self.next_offset.store(if is_short { record.next().offset() } else { UNKNOWN }, Relaxed);
         drop(producer);
-        self.link.peer.doorbell.ring(self.lane);
+        self.link.peer.doorbell.ring_unless_heard(self.lane, &self.heard_in);
         local::end_streak();
         if count.is_multiple_of(REPORT_EVERY) {
             self.link.fences.report_traffic();
@@ -268,9 +302,11 @@ fn trace(to: usize, record_len: usize) {
 #[inline(always)]
 fn fill(producer: &Producer, record: Record, start: &[u8], args: &[u32]) {
     let args_offset = Label::args_offset(record.len - size_of_val(args));
-    // SAFETY: the record is ours until it is published. Its end is a multiple of 16, so the padding
-    // is inside it.
-    let body = unsafe { producer.records().bytes_mut(record.body, args_offset + size_of_val(args)) };
+    // SAFETY: `claim` found the record inside the ring, and it is ours until it is published. Its
+    // end is a multiple of 16, so the padding is inside it.
+    let body = unsafe {
+        from_raw_parts_mut(producer.records().pointer(0, 0).add(record.body).as_ptr(), args_offset + size_of_val(args))
+    };
     copy(body, start);
     if !args.is_empty() {
         copy(&mut body[args_offset..], bytemuck::cast_slice(args));

@@ -8,6 +8,7 @@
 //! A header that bears the current lap is the ready mark, so a small message costs one line
 //! transfer. Before it fills a record, the producer overwrites the stale word after it, which
 //! might bear that lap by chance. A record never wraps: a header of length `WRAP` ends the lap early.
+#![allow(unsafe_code)]
 
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -26,7 +27,7 @@ pub struct Position(pub u64);
 
 impl Position {
     #[inline(always)]
-    fn offset(self) -> usize {
+    pub fn offset(self) -> usize {
         self.0 as u32 as usize
     }
 
@@ -127,6 +128,7 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(control: Shared<RingControl>, records: Region) -> Self {
+        assert!(records.len() >= 16 && records.len().is_multiple_of(16));
         Self { control, limit: records.len(), records, next: Position::default(), sent: 0 }
     }
 
@@ -149,7 +151,8 @@ impl Producer {
             record = Record::new(self.next, len);
         }
         // First, so that the stores to the line that the consumer polls come back to back.
-        word(&self.records, record.end).store(u64::from(!record.start.mark()), Relaxed);
+        // SAFETY: the end is a multiple of 16 below `limit`, which is inside the ring.
+        unsafe { self.records.word_unchecked(record.end) }.store(u64::from(!record.start.mark()), Relaxed);
         Some(record)
     }
 
@@ -181,7 +184,8 @@ impl Producer {
     #[inline(always)]
     pub fn publish(&mut self, record: Record, label: u32) -> u64 {
         // Pairs with `Position::peek`.
-        word(&self.records, record.start.offset()).store(header(record.start, record.len, label), Release);
+        // SAFETY: `next` is only ever 0, or the end of a claim.
+        unsafe { self.records.word_unchecked(self.next.offset()) }.store(header(self.next, record.len, label), Release);
         self.next = record.next();
         let sent = self.sent + 1;
         self.sent = sent;

@@ -112,6 +112,15 @@ impl Region {
         unsafe { pointer.cast().as_ref() }
     }
 
+    /// # Safety
+    /// `offset` must be a multiple of 8, and the word inside the region.
+    #[inline(always)]
+    pub unsafe fn word_unchecked(&self, offset: usize) -> &AtomicU64 {
+        debug_assert!(offset.is_multiple_of(8) && self.contains(offset, 8));
+        // SAFETY: by the caller's promise.
+        unsafe { self.start.add(offset).cast().as_ref() }
+    }
+
     /// The bytes themselves.
     ///
     /// # Safety
@@ -145,6 +154,22 @@ impl Region {
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         // SAFETY: both ranges are valid for `into.len()` bytes.
         unsafe { racy_copy(into.as_mut_ptr(), self.pointer(offset, into.len()).as_ptr(), into.len()) }
+    }
+
+    /// Starts taking a line from other cores. Any offset will do.
+    #[inline(always)]
+    pub fn prefetch_for_writing(&self, offset: usize) {
+        let _line = self.start.as_ptr().wrapping_add(offset);
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+        };
+        // SAFETY: as above.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+        };
     }
 
     /// Maps all pages in one call, which costs less than a fault on each. They must be reserved.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::layout::{Doorbell, KINDS, Kind};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::os::atomic::{compiler_fence, fence};
+use crate::os::atomic::{AtomicU32, compiler_fence, fence};
 use crate::os::futex;
 
 /// Some thread of the rank sleeps, or is about to.
@@ -16,6 +16,8 @@ const ASLEEP: u32 = 1;
 const WANTS_ROOM: u32 = 2;
 /// Counts sleeps, so that a thread cannot mistake a later `ASLEEP` for its own.
 const EPOCH: u32 = 4;
+/// Spells of being relaxed have odd numbers.
+pub const NEVER_HEARD: u32 = 2;
 
 /// One of a rank's incoming rings, as a bit of its doorbell.
 #[derive(Debug, Clone, Copy)]
@@ -43,8 +45,20 @@ impl Doorbell {
         }
     }
 
-    /// Tells the rank that a ring has a new record.
+    /// As `ring`. Nothing that it checks can change within one spell of being relaxed, so once in each
+    /// is enough. `heard_in` is the sender's memory of that.
     #[inline(always)]
+    pub fn ring_unless_heard(&self, lane: Lane, heard_in: &AtomicU32) {
+        compiler_fence(SeqCst);
+        let spell = self.relaxed.load(Acquire);
+        if spell != heard_in.load(Acquire) {
+            self.ring(lane);
+            heard_in.store(if spell == 0 { NEVER_HEARD } else { spell }, Release);
+        }
+    }
+
+    /// Tells the rank that a ring has a new record.
+    #[inline(never)]
     pub fn ring(&self, lane: Lane) {
         self.fence(); // Pairs with those in `unwatch` and `prepare_to_sleep`.
         if !self.is_watched(lane) || self.summary.load(Relaxed) & 1 << lane.word == 0 {

@@ -68,7 +68,7 @@ pub struct Member {
 #[repr(C)]
 pub struct Doorbell {
     pub sleep: AtomicU32,
-    /// Nonzero while others may leave out their fence; see `net::fences`.
+    /// While others may leave out their fence, the odd number of that spell; else 0. See `net::fences`.
     pub relaxed: AtomicU32,
     /// Bit `i` is set while `watched[i]` may be nonzero.
     pub summary: AtomicU64,

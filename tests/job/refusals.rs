@@ -100,11 +100,9 @@ fn a_handler_id_is_given_once() {
 #[test]
 fn collectives_go_on_after_all_ranks_had_one_refused() {
     Job::new(2).run(|endpoint| {
-        if endpoint.rank() == 0 {
-            assert_fails!(endpoint.broadcast(2, &mut [0]), Error::NoSuchRank { rank: 2, size: 2 });
-            assert_fails!(endpoint.exchange_into(&[0], &mut [0; 3]), Error::Misuse(_));
-            assert_fails!(endpoint.barrier_wait(), Error::Misuse(_));
-        }
+        assert_fails!(endpoint.broadcast(2, &mut [0]), Error::NoSuchRank { rank: 2, size: 2 });
+        assert_fails!(endpoint.exchange_into(&[0], &mut [0; 3]), Error::Misuse(_));
+        assert_fails!(endpoint.barrier_wait(), Error::Misuse(_));
         endpoint.barrier_notify(None).unwrap();
         assert_fails!(endpoint.barrier_notify(None), Error::Misuse(_));
         assert_fails!(endpoint.exchange(&0), Error::Misuse(_));
