@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::Endpoint;
+use super::departures::DepartureHandler;
 use super::incoming::{ActiveMessage, Request};
 use crate::am::LONG;
 use crate::am::dispatch::{Deliver, Delivery};
 use crate::am::table::Table;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Status};
 
 type RequestHandler = dyn Fn(Request<'_>) -> Result<()> + Send + Sync;
 type ReplyHandler = dyn Fn(ActiveMessage<'_>) -> Result<()> + Send + Sync;
@@ -50,6 +51,7 @@ impl sealed::Sealed for Result<()> {
 pub struct Handlers {
     requests: Table<RequestHandler>,
     replies: Table<ReplyHandler>,
+    pub(super) departure: OnceLock<Box<DepartureHandler>>,
 }
 
 impl Handlers {
@@ -72,6 +74,15 @@ impl Handlers {
         handler: impl Fn(ActiveMessage<'_>) -> R + Send + Sync + 'static,
     ) -> Result<u16> {
         self.replies.register(id.into(), Box::new(move |reply| handler(reply).into_result()))
+    }
+
+    /// Registers the one handler that is told when another rank has died or left.
+    ///
+    /// It runs once for each, after that rank's last active message, and also for ranks that went
+    /// before it was registered.
+    pub fn on_departure<R: Outcome>(&self, handler: impl Fn(usize, Status) -> R + Send + Sync + 'static) -> Result<()> {
+        let taken = Error::Misuse("a handler for departures is already registered; there can be only one");
+        self.departure.set(Box::new(move |rank, status| handler(rank, status).into_result())).map_err(|_| taken)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod builder;
 mod collectives;
+mod departures;
 pub mod handlers;
 pub mod incoming;
 pub mod outgoing;
@@ -12,6 +13,7 @@ mod units;
 use std::fmt;
 
 use builder::Builder;
+use departures::Departures;
 use handlers::{Handlers, HeldError};
 use outgoing::Outgoing;
 
@@ -34,6 +36,7 @@ pub struct Endpoint {
     dispatcher: Dispatcher,
     handlers: Handlers,
     held_error: HeldError,
+    departures: Departures,
     group: Group,
     windows: Windows,
 }
@@ -56,6 +59,7 @@ impl Endpoint {
         Self {
             dispatcher: Dispatcher::new(&net),
             held_error: HeldError::default(),
+            departures: Departures::new(&net),
             group: Group::new(&net),
             windows: Windows::new(&net),
             membership,
@@ -159,7 +163,13 @@ impl Endpoint {
 impl Serve for Endpoint {
     #[inline(always)]
     fn serve(&self, most: usize) -> Result<usize> {
-        self.dispatcher.poll(&self.net, most, self)
+        let handled = self.dispatcher.poll(&self.net, most, self)?;
+        if self.departures.may_have_news(&self.net)
+            && let Some(handler) = self.handlers.departure.get()
+        {
+            return Ok(handled + self.departures.tell(&self.net, handler)?);
+        }
+        Ok(handled)
     }
 }
 

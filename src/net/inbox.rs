@@ -309,7 +309,7 @@ impl Net {
     }
 
     /// Whether every message of this kind from a rank has been dealt with.
-    pub(super) fn is_drained(&self, from: usize, kind: Kind) -> bool {
+    pub fn is_drained(&self, from: usize, kind: Kind) -> bool {
         let lane = Lane::new(from, kind);
         let announced = self.doorbell().is_watched(lane) || self.peers[from].inboxes[kind as usize].get().is_some();
         let has_more = announced && self.ready_inbox(from, kind).is_some();

@@ -118,6 +118,10 @@ impl Net {
                 unlikely();
                 failure = doom();
                 if failure.is_some() {
+                    // The program's handler for departures may make the wait succeed after all.
+                    if !idle.deadline.is_now() {
+                        serve.serve(BATCH)?;
+                    }
                     continue;
                 }
             }
