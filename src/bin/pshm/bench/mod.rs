@@ -12,6 +12,7 @@ mod report;
 #[path = "../../../job/units.rs"]
 #[allow(dead_code, reason = "no option is a duration")]
 mod units;
+mod usage;
 mod work;
 
 use std::env;
