@@ -6,10 +6,11 @@
 use std::cell::Cell;
 
 use crate::net::Net;
+use crate::net::draft::Draft;
 use crate::net::inbox::{Inbox, Parcel, Reader};
 use crate::net::local::InHandler;
 use crate::net::lock::Lock;
-use crate::net::outbox::{Draft, Envelope};
+use crate::net::outbox::Envelope;
 use crate::segment::layout::Kind;
 use crate::{Error, Result};
 

@@ -6,8 +6,9 @@ use super::Endpoint;
 use crate::am::LONG;
 use crate::am::dispatch::ReplyRoom;
 use crate::am::table::MAX_HANDLERS;
+use crate::net::draft::Draft;
 use crate::net::local;
-use crate::net::outbox::{Draft, Envelope};
+use crate::net::outbox::Envelope;
 use crate::segment::layout::Kind;
 use crate::{Deadline, Error, Result};
 

@@ -4,9 +4,11 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::Endpoint;
-use crate::net::inbox::{Inbox, Received};
+use crate::net::draft::Draft;
+use crate::net::inbox::Inbox;
 use crate::net::local;
-use crate::net::outbox::{Draft, Envelope};
+use crate::net::outbox::Envelope;
+use crate::net::received::Received;
 use crate::net::wait::{Idle, Peers};
 use crate::segment::layout::Kind;
 use crate::{Deadline, Error, Result};

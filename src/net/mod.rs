@@ -1,6 +1,8 @@
 //! Bytes between ranks. Knows no handlers.
 
 mod allocator;
+mod batch;
+pub mod draft;
 mod envelope;
 mod fences;
 pub mod inbox;
@@ -8,7 +10,9 @@ pub mod local;
 pub mod lock;
 pub mod outbox;
 pub mod pool;
+pub mod received;
 mod ring;
+mod scan;
 #[cfg(test)]
 mod tests;
 pub mod wait;

@@ -1,0 +1,187 @@
+//! Sending in general: waiting for room, taking pages, and filling a message in place.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::envelope::{Label, PAGE_REFERENCE};
+use super::lock::Guard;
+use super::outbox::{Envelope, Outbox, copy, fill};
+use super::ring::{Producer, Record};
+use super::wait::Serve;
+use super::{Net, allocator, local};
+use crate::os::memory::Region;
+use crate::segment::layout::{Kind, MAX_ARGS};
+use crate::{Deadline, Error, Result};
+
+/// Failed attempts after which a thread has waited long.
+const PATIENCE: u32 = 8;
+
+/// A message with room, to be filled and committed. Dropping it sends nothing.
+pub struct Draft<'a> {
+    producer: Guard<'a, Producer>,
+    outbox: &'a Outbox,
+    record: Record,
+    label: Label,
+    len: usize,
+    pages: Option<Pages<'a>>,
+}
+
+/// Pages that go back unless they are sent.
+struct Pages<'a> {
+    outbox: &'a Outbox,
+    first: usize,
+}
+
+impl Drop for Pages<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        allocator::give_back(&self.outbox.link.marks[self.first]);
+        self.outbox.link.own_doorbell.wake();
+    }
+}
+
+impl Net {
+    /// Finds room for a message, serving handlers while there is none.
+    pub fn draft(&self, envelope: Envelope<'_>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'_>> {
+        if !deadline.is_now() {
+            local::check_not_in_handler()?;
+        }
+
+        let outbox = self.outbox_for(envelope)?;
+        if outbox.producer.is_held_by_this_thread() {
+            return Err(Error::Misuse("this thread has a buffer reserved for that rank; commit or drop it first"));
+        }
+        let (mut turn, mut attempts) = (Turn { outbox, taken: false }, 0);
+        let attempt = || {
+            self.check_alive(envelope.to)?;
+            attempts += 1;
+            if !turn.may_go(attempts > PATIENCE) {
+                return Ok(None);
+            }
+            self.try_draft(outbox, envelope, || {
+                self.pool(envelope.kind).allocate(envelope.to, envelope.kind, envelope.len)
+            })
+        };
+        self.wait_for_room(deadline, serve, attempt)
+    }
+
+    /// Drafts a reply in the room that `has_reply_room` found, with `spare` for its pages.
+    #[inline(never)]
+    pub fn draft_reply(&self, envelope: Envelope<'_>, spare: &Cell<Option<usize>>) -> Result<Draft<'_>> {
+        let outbox = self.outbox_for(envelope)?;
+        self.check_alive(envelope.to)?;
+        let lend = || {
+            spare
+                .take()
+                .map(|page| self.pool(Kind::Reply).lend(page, envelope.to, Kind::Reply, envelope.len))
+                .transpose()
+        };
+        self.try_draft(outbox, envelope, lend)?.ok_or(Error::Damaged("the room for a reply has gone"))
+    }
+
+    /// Whether the largest reply to `to` would find room in its ring and its share of the pages.
+    /// Only the thread that runs `to`'s requests may ask.
+    #[inline(always)]
+    pub fn has_reply_room(&self, to: usize, sent_pages: bool) -> bool {
+        let longest = Label::record_len(MAX_ARGS, self.longest_inline);
+        self.outbox(to, Kind::Reply).is_none_or(|outbox| outbox.producer.lock().has_room(longest))
+            && (!sent_pages || self.pool(Kind::Reply).may_borrow(to, Kind::Reply))
+    }
+
+    fn try_draft<'a>(
+        &self,
+        outbox: &'a Outbox,
+        envelope: Envelope<'_>,
+        allocate: impl FnOnce() -> Result<Option<usize>>,
+    ) -> Result<Option<Draft<'a>>> {
+        let Some(mut producer) = outbox.producer.try_lock() else { return Ok(None) };
+        let paged = envelope.len > self.longest_inline;
+        let len = Label::record_len(envelope.args.len(), if paged { PAGE_REFERENCE } else { envelope.len });
+        let Some(record) = producer.claim(len) else { return Ok(None) };
+        let pages = match paged.then(allocate).transpose()? {
+            Some(None) => return Ok(None),
+            first => first.flatten().map(|first| Pages { outbox, first }),
+        };
+        Ok(Some(Draft::new(producer, outbox, record, envelope, pages)))
+    }
+}
+
+/// A waiting sender's claim to go next.
+struct Turn<'a> {
+    outbox: &'a Outbox,
+    taken: bool,
+}
+
+impl Turn<'_> {
+    fn may_go(&mut self, has_waited_long: bool) -> bool {
+        if has_waited_long && !self.taken {
+            self.taken = self.outbox.turn.compare_exchange(0, local::thread_id(), Relaxed, Relaxed).is_ok();
+        }
+        self.taken || self.outbox.turn.load(Relaxed) == 0
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if self.taken {
+            self.outbox.turn.store(0, Relaxed);
+            self.outbox.link.own_doorbell.wake();
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    #[inline(always)]
+    fn new(
+        producer: Guard<'a, Producer>,
+        outbox: &'a Outbox,
+        record: Record,
+        envelope: Envelope<'_>,
+        pages: Option<Pages<'a>>,
+    ) -> Self {
+        let Envelope { tag, args, len, .. } = envelope;
+        match &pages {
+            Some(pages) => fill(&producer, record, bytemuck::cast_slice(&[pages.first as u32, len as u32]), args),
+            None => fill(&producer, record, &[], args),
+        }
+        let label = Label { tag, args: args.len(), paged: pages.is_some() };
+        Self { producer, outbox, record, label, len, pages }
+    }
+
+    #[inline(always)]
+    fn place(&self) -> (&Region, usize) {
+        let link = &self.outbox.link;
+        match &self.pages {
+            None => (self.producer.records(), self.record.body),
+            Some(pages) => (&link.pages, pages.first * link.page_size),
+        }
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        let (region, offset) = self.place();
+        // SAFETY: the record and its pages are ours until `commit`.
+        unsafe { region.bytes(offset, self.len) }
+    }
+
+    #[inline(always)]
+    pub fn payload_mut(&mut self) -> &mut [u8] {
+        let (region, offset) = self.place();
+        // SAFETY: the record and its pages are ours until `commit`.
+        unsafe { region.bytes_mut(offset, self.len) }
+    }
+
+    /// Copies the payload in and commits.
+    #[inline(always)]
+    pub fn send(mut self, payload: &[u8]) {
+        copy(self.payload_mut(), payload);
+        self.commit();
+    }
+
+    #[inline(always)]
+    pub fn commit(self) {
+        let Self { producer, outbox, record, label, pages, .. } = self;
+        std::mem::forget(pages);
+        outbox.publish(producer, record, label);
+    }
+}
