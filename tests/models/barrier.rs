@@ -1,0 +1,83 @@
+//! What a rank writes before a collective is seen after it, and every sleeper is woken.
+
+use crate::collective::board::{Awaited, Board};
+use crate::os::memory::{Region, Shared};
+use crate::segment::layout::Member;
+use crate::{check, new_doorbell, sleep_until, thread};
+
+/// Only the rows in use exist, since each of loom's fences visits every atomic.
+const ROWS: usize = 3;
+
+fn zeroed<T: Default>(count: usize) -> Shared<[T]> {
+    (0..count).map(|_| T::default()).collect()
+}
+
+/// Runs `body` as each rank, with a word of data for each slot.
+fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
+    check(preemptions, move || {
+        let member = |_| Member {
+            life: 0.into(),
+            farewell: 0.into(),
+            doorbell: new_doorbell(),
+            pid: 0.into(),
+            window: Default::default(),
+        };
+        let members: Shared<[Member]> = (0..ranks).map(member).collect();
+        let shared = (Shared::default(), members, zeroed(ranks), zeroed(ranks), zeroed(ROWS * ranks));
+        let data = Region::zeroed(8 * ROWS * ranks);
+        let as_rank = |rank| {
+            let (header, members, awaited, progress, slots) = shared.clone();
+            thread(&data, move |data| body(&Board { rank, header, members, awaited, progress, slots }, &data))
+        };
+        (0..ranks).map(as_rank).collect()
+    });
+}
+
+/// The steps of `Turn::wait`.
+fn wait(board: &Board, awaited: Awaited, mut is_done: impl FnMut() -> bool) {
+    let mut expecting = None;
+    sleep_until(&board.members[board.rank].doorbell, |is_drowsy| {
+        if is_drowsy && expecting.is_none() {
+            expecting = Some(board.expect(awaited));
+        }
+        is_done()
+    });
+}
+
+fn barrier(board: &Board, data: &Region, number: u64) {
+    let ranks = board.members.len();
+    let offset = |rank| 8 * (number as usize * ranks + rank);
+    data.write_payload(offset(board.rank), number);
+    board.post(number);
+    let mut seen = 0;
+    wait(board, Awaited::Everyone, || board.is_complete(number, &mut seen));
+    (0..ranks).for_each(|rank| assert_eq!(data.read_payload(offset(rank)), number));
+    board.finish(number);
+}
+
+#[test]
+fn two_in_a_row() {
+    check_ranks(3, 2, |board, data| (1..=2).for_each(|number| barrier(board, data, number)));
+}
+
+#[test]
+fn three_ranks() {
+    check_ranks(2, 3, |board, data| barrier(board, data, 1));
+}
+
+#[test]
+fn a_root_reuses_what_has_been_read() {
+    check_ranks(3, 2, |board, data| {
+        if board.rank == 0 {
+            data.write_payload(0, 1);
+            board.post(1);
+            wait(board, Awaited::Rank(1), || board.has_read(1, 1, u64::MAX));
+            data.write_payload(0, 2);
+        } else {
+            wait(board, Awaited::Rank(0), || board.has_posted(0, 1));
+            assert_eq!(data.read_payload(0), 1);
+            board.finish(1);
+            board.announce(None);
+        }
+    });
+}

@@ -1,0 +1,133 @@
+//! Stands in for `src/os`, on loom and the heap.
+//!
+//! Loom runs all of a model's threads on one real thread, and switches only before its own
+//! operations. So std's thread-locals serve as the kernel's state, and add no ordering.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+
+use atomic::AtomicU32;
+
+thread_local! {
+    /// Who sleeps, and on which word.
+    static SLEEPERS: RefCell<Vec<(*const AtomicU32, loom::thread::Thread)>> = RefCell::default();
+}
+
+/// Forgets the previous execution.
+pub fn reset() {
+    SLEEPERS.take();
+    thread::reset();
+}
+
+pub mod atomic {
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+
+    pub use super::thread::compiler_fence;
+}
+
+/// Orders nothing but a waker before the threads that it really wakes, as the kernel does too.
+pub mod futex {
+    use std::time::Duration;
+
+    use super::SLEEPERS;
+    use super::atomic::AtomicU32;
+    use super::atomic::Ordering::Relaxed;
+
+    pub fn wait(word: &AtomicU32, expected: u32, _timeout: Option<Duration>) {
+        // Unlike a load, this reads the latest value.
+        if word.compare_exchange(expected, expected, Relaxed, Relaxed).is_ok() {
+            SLEEPERS.with_borrow_mut(|sleepers| sleepers.push((word, loom::thread::current())));
+            loom::thread::park();
+        }
+    }
+
+    pub fn clear_and_wake_all(word: &AtomicU32, bits: u32) {
+        word.fetch_and(!bits, Relaxed);
+        SLEEPERS.with_borrow_mut(|sleepers| {
+            sleepers.extract_if(.., |(on, _)| std::ptr::eq(*on, word)).for_each(|(_, thread)| thread.unpark());
+        });
+    }
+}
+
+/// `membarrier` is ordered, one way or the other, with each compiler fence of each other thread.
+/// Compiler fences are not ordered with one another, nor with ordinary fences.
+pub mod thread {
+    use std::cell::{Cell, RefCell};
+    use std::rc::Rc;
+
+    use super::atomic::AtomicU32;
+    use super::atomic::Ordering::{self, AcqRel};
+
+    std::thread_local! {
+        /// A word for each thread, on which the two kinds of fence meet.
+        static CORES: RefCell<Rc<[AtomicU32]>> = RefCell::default();
+        static CORES_TAKEN: Cell<usize> = const { Cell::new(0) };
+    }
+    loom::thread_local! {
+        static CORE: usize = CORES_TAKEN.replace(CORES_TAKEN.get() + 1);
+    }
+
+    pub(super) fn reset() {
+        CORES.take();
+        CORES_TAKEN.take();
+    }
+
+    /// Without this, compiler fences do nothing, which keeps the other models small.
+    pub fn enable_remote_fences(threads: usize) {
+        CORES.set((0..threads).map(|_| 0.into()).collect());
+    }
+
+    pub fn compiler_fence(_: Ordering) {
+        let cores = CORES.with_borrow(Rc::clone);
+        if !cores.is_empty() {
+            cores[CORE.with(|&core| core)].fetch_add(1, AcqRel);
+        }
+    }
+
+    pub fn fence_processes() {
+        for core in CORES.with_borrow(Rc::clone).iter() {
+            core.fetch_add(1, AcqRel);
+        }
+    }
+}
+
+pub mod memory {
+    use super::atomic::AtomicU64;
+    use super::atomic::Ordering::Relaxed;
+
+    pub type Shared<T> = std::rc::Rc<T>;
+
+    /// Headers and payloads share its words, so that an old payload can pass for a header.
+    #[derive(Clone)]
+    pub struct Region(Shared<[AtomicU64]>);
+
+    impl Region {
+        pub fn zeroed(len: usize) -> Self {
+            Self((0..len / 8).map(|_| 0.into()).collect())
+        }
+
+        pub fn len(&self) -> usize {
+            self.0.len() * 8
+        }
+
+        pub fn atomic(&self, offset: usize) -> &AtomicU64 {
+            &self.0[offset / 8]
+        }
+
+        /// # Safety
+        /// None is needed: this one checks.
+        pub unsafe fn word_unchecked(&self, offset: usize) -> &AtomicU64 {
+            self.atomic(offset)
+        }
+
+        pub fn write_payload(&self, offset: usize, value: u64) {
+            self.atomic(offset).store(value, Relaxed);
+        }
+
+        /// A plain read: it fails the model if any write to the word is not ordered with it.
+        pub fn read_payload(&self, offset: usize) -> u64 {
+            // SAFETY: loom panics on a race, and there is only one real thread.
+            unsafe { self.atomic(offset).unsync_load() }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Records arrive whole, once and in order, and keep their bytes until they are released.
+
+use crate::net::ring::{Consumer, Position, Producer, Record};
+use crate::os::memory::{Region, Shared};
+use crate::segment::layout::RingControl;
+use crate::{check, spin_until, thread};
+
+const RING: usize = 64;
+/// The third wraps and ends inside the first one's body. The fourth needs all of the first lap released.
+const LENGTHS: [usize; 4] = [24, 8, 8, 24];
+
+/// Every payload word looks like a ready header of the second lap.
+fn payload(label: u32) -> u64 {
+    0xfffe | 8 << 16 | u64::from(100 + label) << 32
+}
+
+fn words(record: Record) -> impl Iterator<Item = usize> {
+    (record.body..record.body + record.len).step_by(8)
+}
+
+fn read(records: &Region, (record, label): (Record, u32), expected: u32) {
+    assert_eq!((label, record.len), (expected, LENGTHS[expected as usize]));
+    words(record).for_each(|offset| assert_eq!(records.read_payload(offset), payload(label)));
+}
+
+fn take(consumer: &mut Consumer) -> (Record, u32) {
+    spin_until(|| consumer.take().unwrap())
+}
+
+fn check_against_producer(consume: fn(Consumer, &Region)) {
+    check(3, move || {
+        let ring = (Shared::new(RingControl::default()), Region::zeroed(RING));
+        let producer = thread(&ring, |(control, records)| {
+            let mut producer = Producer::new(control, records);
+            for (label, len) in (0..).zip(LENGTHS) {
+                let record = spin_until(|| producer.claim(len));
+                words(record).for_each(|offset| producer.records().write_payload(offset, payload(label)));
+                producer.publish(record, label);
+            }
+        });
+        vec![
+            producer,
+            thread(&ring, move |(control, records)| consume(Consumer::new(control, records.clone()), &records)),
+        ]
+    });
+}
+
+#[test]
+fn released_in_order() {
+    check_against_producer(|mut consumer, records| {
+        for label in 0..4 {
+            let taken = take(&mut consumer);
+            read(records, taken, label);
+            consumer.release(taken.0.start);
+        }
+    });
+}
+
+#[test]
+fn released_out_of_order() {
+    check_against_producer(|mut consumer, records| {
+        for first in [0, 2] {
+            let (earlier, later) = (take(&mut consumer), take(&mut consumer));
+            for (taken, label) in [(later, first + 1), (earlier, first)] {
+                read(records, taken, label);
+                consumer.release(taken.0.start);
+            }
+        }
+    });
+}
+
+#[test]
+fn released_in_batches() {
+    check_against_producer(|mut consumer, records| {
+        let (mut position, mut label) = (Position::default(), 0);
+        while label < 4 {
+            spin_until(|| position.is_ready(records).then_some(()));
+            let first = label;
+            while let Some(found) = position.peek(records).unwrap() {
+                read(records, found, label);
+                (position, label) = (found.0.next(), label + 1);
+            }
+            assert_eq!(consumer.skip_to(position, (label - first) as usize), u64::from(label));
+        }
+    });
+}
