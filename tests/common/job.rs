@@ -50,6 +50,12 @@ impl Job {
         self
     }
 
+    /// The value of `PSHM_JOB`. In a rank, read the variable instead.
+    pub fn name(&self) -> String {
+        let (_, name) = self.variables.iter().rfind(|(variable, _)| variable == "PSHM_JOB").unwrap();
+        name.to_string_lossy().into_owned()
+    }
+
     /// How long each rank may live.
     pub fn time_limit(self, time_limit: Duration) -> Self {
         Self { time_limit, ..self }

@@ -15,6 +15,7 @@
 //! making files or spawning single ranks, and give ranks what varies through their environment.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+pub mod inspect;
 mod job;
 mod payload;
 mod process;

@@ -14,6 +14,8 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getppid};
 
+use super::inspect::{field, is_asleep, thread_named, threads};
+
 pub(super) const TIME_LIMIT: Duration = Duration::from_secs(120);
 /// Sets what a child says apart from the rest of its output.
 const SAID: &str = "said: ";
@@ -68,6 +70,38 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) {
         assert_eq!(self.status(), None, "{} has already ended", self.label);
         kill(self.pid(), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.expect_signal(Signal::SIGKILL);
+    }
+
+    /// Returns once every thread has stopped.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal(Signal::SIGSTOP);
+        let pid = self.pid();
+        self.await_that("it has stopped", || threads(pid).iter().all(|thread| field(thread, "State").starts_with('T')));
+    }
+
+    /// Waits until a rank has taken its place in a job, which its keeper does before it first sleeps.
+    #[track_caller]
+    pub fn await_arrival(&mut self) {
+        let pid = self.pid();
+        self.await_that("it has arrived", || thread_named(pid, "pshm-keeper").is_some_and(|keeper| is_asleep(&keeper)));
+    }
+
+    #[track_caller]
+    pub fn await_sleep(&mut self) {
+        let pid = self.pid();
+        self.await_that("it sleeps", || threads(pid).iter().all(|thread| is_asleep(thread)));
+    }
+
+    #[track_caller]
+    pub fn expect_line(&mut self, line: &str) {
+        assert_eq!(self.line(), line, "from {}", self.label);
     }
 
     /// Gives the child a line for [`hear`].
