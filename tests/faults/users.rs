@@ -1,0 +1,111 @@
+//! Other users are kept out, unless a group lets them in.
+
+use std::fs;
+use std::io::Read;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use pshm::{Endpoint, Error};
+use tempfile::TempDir;
+
+use crate::common::{Job, Process, Program, say, skip};
+use crate::{assert_fails, halt, join_and_work, variable, work};
+
+// None needs an account.
+const ALICE: u32 = 61001;
+const BOB: u32 = 61002;
+const OUTSIDER: u32 = 61003;
+const TEAM: u32 = 61000;
+
+fn switch_user() {
+    let user = variable("TEST_USER").unwrap();
+    setgroups(Option::from(Gid::from_raw(TEAM)).filter(|_| user != OUTSIDER).as_slice()).unwrap();
+    setgid(Gid::from_raw(user)).unwrap();
+    setuid(Uid::from_raw(user)).unwrap();
+    // The change has cleared it.
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+}
+
+fn program(body: impl FnOnce()) -> Program {
+    Job::new(2).program(|| {
+        switch_user();
+        body();
+    })
+}
+
+fn spawn(program: &Program, rank: usize, user: u32, name: &str) -> Process {
+    program.rank(rank).env("TEST_USER", user.to_string()).env("PSHM_JOB", name).spawn()
+}
+
+/// A folder that anyone may write to, if this process can become other users.
+fn common_folder() -> Option<(TempDir, String)> {
+    if !geteuid().is_root() {
+        skip("only root can become other users");
+        return None;
+    }
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+    let path = folder.path().display().to_string();
+    Some((folder, path))
+}
+
+fn alices_address() -> SocketAddr {
+    SocketAddr::from_abstract_name(format!("pshm/{ALICE}/{}", variable::<String>("PSHM_JOB").unwrap())).unwrap()
+}
+
+#[test]
+fn another_user_is_refused_at_a_path() {
+    let member = program(join_and_work);
+    let stranger = program(|| say(Endpoint::join().unwrap_err()));
+    let Some((_folder, path)) = common_folder() else { return };
+    // File modes do not stop root, so the last is refused by its own check.
+    for (owner, other) in [(ALICE, BOB), (0, BOB), (ALICE, 0)] {
+        let mut host = spawn(&member, 0, owner, &path);
+        host.await_arrival();
+        spawn(&stranger, 1, other, &path).expect_line(&Error::Denied { owner }.to_string());
+        Process::expect_success([host, spawn(&member, 1, owner, &path)]);
+    }
+}
+
+#[test]
+fn a_plain_name_is_private_to_its_user() {
+    let member = program(join_and_work);
+    let guesser = program(|| {
+        let mut answer = Vec::new();
+        UnixStream::connect_addr(&alices_address()).unwrap().read_to_end(&mut answer).unwrap();
+        assert_eq!(answer, ALICE.to_ne_bytes(), "this is no refusal");
+    });
+    let squatter = program(|| drop((UnixListener::bind_addr(&alices_address()).unwrap(), halt("bound"))));
+    let refuser = program(|| assert_fails!(Endpoint::join(), Error::Denied { owner: BOB }));
+    let (Some(_), name) = (common_folder(), Job::new(2).name()) else { return };
+
+    let mut host = spawn(&member, 0, ALICE, &name);
+    host.await_arrival();
+    spawn(&guesser, 1, BOB, &name).expect_exit(0);
+    Process::expect_success([0, 1].map(|rank| spawn(&member, rank, BOB, &name)));
+    Process::expect_success([host, spawn(&member, 1, ALICE, &name)]);
+
+    let mut squatter = spawn(&squatter, 0, BOB, &name);
+    squatter.expect_line("bound");
+    spawn(&refuser, 0, ALICE, &name).expect_exit(0);
+}
+
+#[test]
+fn a_group_gets_in_whatever_the_umask() {
+    let member = program(|| {
+        umask(Mode::all());
+        work(&Endpoint::builder().group(TEAM).join().unwrap());
+    });
+    let outsider = program(|| assert_fails!(Endpoint::builder().group(TEAM).join(), Error::Denied { owner: ALICE }));
+    let Some((folder, path)) = common_folder() else { return };
+    for name in [path, Job::new(2).name()] {
+        let mut host = spawn(&member, 0, ALICE, &name);
+        host.await_arrival();
+        spawn(&outsider, 1, OUTSIDER, &name).expect_exit(0);
+        Process::expect_success([host, spawn(&member, 1, BOB, &name)]);
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
