@@ -25,6 +25,8 @@
 //! Members trust each other to follow the protocol, but may die at any instruction. Numbers read
 //! from shared memory are range-checked before use.
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("pshm needs 64-bit Linux");
 
@@ -32,6 +34,8 @@ mod am;
 mod collective;
 mod deadline;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod job;
 mod net;
 mod os;

@@ -7,7 +7,7 @@ pub mod handlers;
 pub mod incoming;
 pub mod outgoing;
 pub mod plain;
-mod settings;
+pub mod settings;
 mod units;
 
 use std::fmt;

@@ -1,6 +1,6 @@
 //! Bytes between ranks. Knows no handlers.
 
-mod allocator;
+pub mod allocator;
 mod batch;
 pub mod draft;
 mod envelope;
