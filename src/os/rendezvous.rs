@@ -147,7 +147,8 @@ impl Place {
         }
 
         let descriptor = Descriptor::new(|| {
-            let mut control = nix::cmsg_space!(RawFd);
+            // Room for the most that Linux passes, since those of a message that is cut short would stay open.
+            let mut control = nix::cmsg_space!([RawFd; 253]);
             let mut buffers = [IoSliceMut::new(&mut greeting)];
             let message =
                 socket::recvmsg::<()>(socket.raw(), &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;

@@ -5,6 +5,7 @@ mod common;
 
 mod active;
 mod collectives;
+mod damage;
 mod departures;
 mod events;
 mod heap;
