@@ -13,7 +13,7 @@ use super::lock::Lock;
 use super::ring::{self, Consumer, Damaged, Position, Record};
 use super::{Link, Net, allocator, local, wait};
 use crate::os::memory::Region;
-use crate::segment::layout::Kind;
+use crate::segment::layout::{Kind, MAX_ARGS};
 use crate::{Error, Result};
 
 /// The receiving end of one ring.
@@ -66,7 +66,7 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn open(&self, record: Record, label: u32) -> Result<Parcel<'_>, Damaged> {
         let label = Label::unpack(label);
-        let inline_len = record.len.checked_sub(4 * label.args).ok_or(Damaged)?;
+        let inline_len = record.len.checked_sub(4 * label.args).filter(|_| label.args <= MAX_ARGS).ok_or(Damaged)?;
         // SAFETY: `peek` found the record inside the ring, and its end is a multiple of 16, so the
         // padding is inside too. The sender leaves it alone until it is released.
         let (payload, args) = unsafe {

@@ -1,14 +1,17 @@
 //! What the targets in `fuzz/` have found.
 
+use std::fs::{self, File};
 use std::io::{self, IoSlice, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use pshm::{Endpoint, Error};
+use pshm::{Endpoint, Error, MAX_ARGS};
 
-use crate::assert_fails;
 use crate::common::Job;
+use crate::{PING, assert_fails};
 
 #[test]
 fn a_join_closes_every_descriptor_that_a_wrong_host_sends() {
@@ -27,5 +30,26 @@ fn a_join_closes_every_descriptor_that_a_wrong_host_sends() {
         host.join().unwrap();
         assert_fails!(writer.write(&[0]), error if error.kind() == io::ErrorKind::BrokenPipe);
         assert_fails!(joined, Error::Damaged(_));
+    });
+}
+
+/// Replaces `old`, which occurs once in this process's segment, with `new`.
+fn overwrite(old: &[u8], new: &[u8]) {
+    let mut descriptors = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+    let is_segment = |path: &PathBuf| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().contains("memfd:pshm:"));
+    let path = descriptors.find(is_segment).unwrap();
+    let offset = fs::read(&path).unwrap().windows(old.len()).position(|bytes| bytes == old).unwrap();
+    File::options().write(true).open(path).unwrap().write_all_at(new, offset as u64).unwrap();
+}
+
+#[test]
+fn a_message_with_too_many_arguments_reaches_no_handler() {
+    Job::cramped(1).env("PSHM_QUEUE_DEPTH", "16").run(|endpoint| {
+        endpoint.handlers().on_request(PING, |_| ()).unwrap();
+        endpoint.request(0, PING).args(&[0; MAX_ARGS]).payload(b"mark").send().unwrap();
+        // A record's header ends with the number of arguments.
+        let record = |args: usize| [&(args as u16).to_le_bytes()[..], b"mark"].concat();
+        overwrite(&record(MAX_ARGS), &record(MAX_ARGS + 1));
+        assert_fails!(endpoint.poll(), Error::Damaged(_));
     });
 }
