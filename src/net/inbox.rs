@@ -13,7 +13,7 @@ use super::lock::Lock;
 use super::ring::{self, Consumer, Damaged, Position, Record};
 use super::{Link, Net, allocator, local, wait};
 use crate::os::memory::Region;
-use crate::segment::layout::{Kind, MAX_ARGS};
+use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
 use crate::{Error, Result};
 
 /// The receiving end of one ring.
@@ -82,8 +82,9 @@ impl Inbox {
             let reference: [u8; PAGE_REFERENCE] = payload.try_into().map_err(|_| Damaged)?;
             let [page, len] = bytemuck::cast::<_, [u32; 2]>(reference).map(|number| number as usize);
             let (pages, offset) = (&self.link.pages, page * self.link.page_size);
+            let is_valid = len <= MAX_PAYLOAD && pages.contains(offset, len);
             // SAFETY: the sender leaves lent pages alone until their mark is cleared.
-            parcel.payload = pages.contains(offset, len).then(|| unsafe { pages.bytes(offset, len) }).ok_or(Damaged)?;
+            parcel.payload = is_valid.then(|| unsafe { pages.bytes(offset, len) }).ok_or(Damaged)?;
             parcel.page = page;
         }
         if tracing::level_enabled!(Level::TRACE) {

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use pshm::{Endpoint, Error, MAX_ARGS};
+use pshm::{Endpoint, Error, MAX_ARGS, MAX_PAYLOAD};
 
 use crate::common::Job;
 use crate::{PING, assert_fails};
@@ -51,5 +51,15 @@ fn a_message_with_too_many_arguments_reaches_no_handler() {
         let record = |args: usize| [&(args as u16).to_le_bytes()[..], b"mark"].concat();
         overwrite(&record(MAX_ARGS), &record(MAX_ARGS + 1));
         assert_fails!(endpoint.poll(), Error::Damaged(_));
+    });
+}
+
+#[test]
+fn a_message_longer_than_any_payload_is_not_received() {
+    Job::cramped(1).run(|endpoint| {
+        const LEN: usize = 0xbeef;
+        endpoint.send(0, &[0; LEN]).unwrap();
+        overwrite(&(LEN as u32).to_ne_bytes(), &(MAX_PAYLOAD as u32 + 1).to_ne_bytes());
+        assert_fails!(endpoint.recv(), Error::Damaged(_));
     });
 }
