@@ -45,6 +45,12 @@ pub enum Error {
     /// A count or a length is past its limit.
     #[error("{what} is {value}, but at most {limit} is allowed")]
     TooLarge { what: &'static str, value: usize, limit: usize },
+    /// A message is longer than the buffer or the receive limit. It stays queued.
+    #[error("rank {rank}'s message has {len} bytes, and there is room for {limit}; use recv_into with a larger buffer")]
+    TooLong { rank: usize, len: usize, limit: usize },
+    /// A queued message was dropped before it could be sent.
+    #[error("the message was purged before there was room for it; flush before purging or leaving")]
+    Purged,
     /// The rank has not created its window.
     #[error("rank {rank} has no window; create it there, then pass a barrier")]
     NoWindow { rank: usize },

@@ -21,7 +21,7 @@ pub trait Deliver {
 }
 
 pub struct Delivery<'a> {
-    pub source: usize,
+    pub inbox: &'a Inbox,
     pub parcel: Parcel<'a>,
     pub room: &'a ReplyRoom,
 }
@@ -121,7 +121,7 @@ fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, most: usize, deliver
         most,
         #[inline(always)]
         |parcel| {
-            deliver.request(&Delivery { source, parcel, room })?;
+            deliver.request(&Delivery { inbox, parcel, room })?;
             // Looking now, not when the next request has come, keeps it out of a round trip's time.
             if room.used.get() {
                 room.used.set(false);
@@ -136,12 +136,12 @@ fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, most: usize, deliver
 
 #[inline(never)]
 fn run_replies(inbox: &Inbox, most: usize, deliver: &impl Deliver) -> Result<usize> {
-    let (source, Some(mut batch)) = (inbox.source(), inbox.batch()) else { return Ok(0) };
+    let Some(mut batch) = inbox.batch() else { return Ok(0) };
     let (_in_handler, room) = (InHandler::enter(), &ReplyRoom::default());
     batch.each(
         most,
         #[inline(always)]
-        |parcel| deliver.reply(&Delivery { source, parcel, room }).map(|()| true),
+        |parcel| deliver.reply(&Delivery { inbox, parcel, room }).map(|()| true),
     )?;
     Ok(batch.count)
 }

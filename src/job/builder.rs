@@ -54,6 +54,25 @@ impl Builder {
         self
     }
 
+    /// How many messages [`Endpoint::enqueue`] holds for each rank. Default: `PSHM_PENDING_LIMIT`, or 1,024.
+    pub fn pending_limit(mut self, messages: usize) -> Self {
+        self.choices.pending_limit = Some(messages);
+        self
+    }
+
+    /// The most that [`Endpoint::recv`] allocates for one message. Default: `PSHM_RECEIVE_LIMIT`, or 1 GiB.
+    pub fn receive_limit(mut self, bytes: usize) -> Self {
+        self.choices.receive_limit = Some(bytes);
+        self
+    }
+
+    /// From this length on, this rank reads long messages from their sender's memory, where the kernel
+    /// allows it. Default: `PSHM_DIRECT_THRESHOLD`, or never.
+    pub fn direct_threshold(mut self, bytes: usize) -> Self {
+        self.choices.direct_threshold = Some(bytes);
+        self
+    }
+
     /// How long to wait for the other ranks. Default: `PSHM_JOIN_TIMEOUT`, or a minute.
     pub fn join_timeout(mut self, timeout: Duration) -> Self {
         self.choices.join_timeout = Some(timeout);
@@ -94,12 +113,12 @@ impl Builder {
     /// Joins the job, and returns when all its ranks have.
     pub fn join(self) -> Result<Endpoint> {
         self.error.map_or(Ok(()), Err)?;
-        let Settings { job, rank, shape, join_timeout, group } =
+        let Settings { job, rank, shape, tuning, join_timeout, group } =
             self.choices.resolve(os::page_size(), |name| std::env::var_os(name))?;
         tracing::debug!(?job, rank, ?shape, "joining");
         let membership = Membership::join(job.as_deref(), group, rank, shape, join_timeout.into())
             .inspect_err(|error| tracing::debug!(?job, rank, %error, "joining failed"))?;
         tracing::info!(?job, rank, size = shape.ranks, "joined");
-        Ok(Endpoint::new(membership, self.handlers))
+        Ok(Endpoint::new(membership, self.handlers, tuning))
     }
 }

@@ -96,14 +96,18 @@ impl Deliver for Endpoint {
     #[inline(always)]
     fn request(&self, delivery: &Delivery<'_>) -> Result<()> {
         let id = delivery.parcel.tag & !LONG;
-        let Some(handler) = self.handlers.requests.get(id) else { return unregistered(delivery.source, "request", id) };
+        let Some(handler) = self.handlers.requests.get(id) else {
+            return unregistered(delivery.inbox.source(), "request", id);
+        };
         handler(Request(ActiveMessage { endpoint: self, delivery }))
     }
 
     #[inline(always)]
     fn reply(&self, delivery: &Delivery<'_>) -> Result<()> {
         let id = delivery.parcel.tag & !LONG;
-        let Some(handler) = self.handlers.replies.get(id) else { return unregistered(delivery.source, "reply", id) };
+        let Some(handler) = self.handlers.replies.get(id) else {
+            return unregistered(delivery.inbox.source(), "reply", id);
+        };
         handler(ActiveMessage { endpoint: self, delivery })
     }
 }

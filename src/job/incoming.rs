@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Deref, Range};
 
 use super::Endpoint;
+use super::kept::Kept;
 use super::outgoing::Outgoing;
 use crate::am::LONG;
 use crate::am::dispatch::Delivery;
@@ -19,7 +20,7 @@ impl<'a> ActiveMessage<'a> {
     /// The rank that sent it.
     #[inline]
     pub fn source(&self) -> usize {
-        self.delivery.source
+        self.delivery.inbox.source()
     }
 
     /// Its arguments.
@@ -45,6 +46,13 @@ impl<'a> ActiveMessage<'a> {
             self.delivery.parcel.payload.try_into().ok().filter(|_| self.delivery.parcel.tag & LONG != 0)?;
         let [start, end] = bytemuck::cast::<_, [u64; 2]>(range);
         Some(start as usize..end as usize)
+    }
+
+    /// Keeps its source, arguments and Medium payload for after the handler has returned.
+    pub fn keep(&self) -> Kept {
+        let mut parcel = self.delivery.parcel;
+        parcel.payload = self.payload();
+        Kept { source: self.source(), args: self.args().into(), body: self.delivery.inbox.keep_running(&parcel) }
     }
 
     /// The endpoint that received it.

@@ -5,8 +5,12 @@ mod collectives;
 mod departures;
 pub mod handlers;
 pub mod incoming;
+pub mod kept;
+mod large;
 pub mod outgoing;
+mod pending;
 pub mod plain;
+pub mod queries;
 pub mod settings;
 mod units;
 
@@ -16,11 +20,12 @@ use builder::Builder;
 use departures::Departures;
 use handlers::{Handlers, HeldError};
 use outgoing::Outgoing;
+use pending::Pending;
 
 use crate::am::dispatch::Dispatcher;
 use crate::collective::Group;
 use crate::net::wait::{BATCH, Idle, Peers, Serve};
-use crate::net::{Net, local};
+use crate::net::{Net, Tuning, local};
 use crate::segment::join::Membership;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
@@ -37,6 +42,7 @@ pub struct Endpoint {
     handlers: Handlers,
     held_error: HeldError,
     departures: Departures,
+    pending: Pending,
     group: Group,
     windows: Windows,
 }
@@ -54,12 +60,13 @@ impl Endpoint {
         Self::builder().join()
     }
 
-    fn new(membership: Membership, handlers: Handlers) -> Self {
-        let net = Net::new(membership.seat());
+    fn new(membership: Membership, handlers: Handlers, tuning: Tuning) -> Self {
+        let net = Net::new(membership.seat(), tuning);
         Self {
             dispatcher: Dispatcher::new(&net),
             held_error: HeldError::default(),
             departures: Departures::new(&net),
+            pending: Pending::default(),
             group: Group::new(&net),
             windows: Windows::new(&net),
             membership,
@@ -163,7 +170,10 @@ impl Endpoint {
 impl Serve for Endpoint {
     #[inline(always)]
     fn serve(&self, most: usize) -> Result<usize> {
-        let handled = self.dispatcher.poll(&self.net, most, self)?;
+        let mut handled = self.dispatcher.poll(&self.net, most, self)?;
+        if self.pending.has_any() {
+            handled += self.advance_pending();
+        }
         if self.departures.may_have_news(&self.net)
             && let Some(handler) = self.handlers.departure.get()
         {
@@ -176,6 +186,7 @@ impl Serve for Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.net.segment().origin.is_here() {
+            (0..self.size()).take_while(|_| self.pending.has_any()).for_each(|rank| _ = self.purge(rank));
             tracing::info!(rank = self.membership.seat().rank, "leaving");
         }
     }

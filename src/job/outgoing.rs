@@ -3,13 +3,14 @@
 use std::fmt;
 
 use super::Endpoint;
+use super::pending::{Completion, Queued};
 use crate::am::LONG;
 use crate::am::dispatch::ReplyRoom;
 use crate::am::table::MAX_HANDLERS;
 use crate::net::draft::Draft;
 use crate::net::local;
 use crate::net::outbox::Envelope;
-use crate::segment::layout::Kind;
+use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
 /// A request or a reply being composed.
@@ -23,6 +24,8 @@ pub struct Outgoing<'a> {
     handler: u16,
     args: &'a [u32],
     payload: &'a [u8],
+    /// More of the payload.
+    parts: &'a [&'a [u8]],
     window_offset: Option<usize>,
     /// Only a reply has it.
     room: Option<&'a ReplyRoom>,
@@ -31,7 +34,7 @@ pub struct Outgoing<'a> {
 impl<'a> Outgoing<'a> {
     #[inline(always)]
     pub(super) fn new(endpoint: &'a Endpoint, to: usize, handler: u16, room: Option<&'a ReplyRoom>) -> Self {
-        Self { endpoint, to, handler, args: &[], payload: &[], window_offset: None, room }
+        Self { endpoint, to, handler, args: &[], payload: &[], parts: &[], window_offset: None, room }
     }
 
     /// Up to [`MAX_ARGS`](crate::MAX_ARGS) arguments.
@@ -40,16 +43,22 @@ impl<'a> Outgoing<'a> {
         Self { args, ..self }
     }
 
-    /// Up to [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes, which the handler borrows.
+    /// Up to [`MAX_PAYLOAD`] bytes, which the handler borrows.
     #[inline]
     pub fn payload(self, payload: &'a [u8]) -> Self {
-        Self { payload, window_offset: None, ..self }
+        Self { payload, parts: &[], window_offset: None, ..self }
+    }
+
+    /// As [`payload`](Self::payload), joined from several slices.
+    #[inline]
+    pub fn gather(self, parts: &'a [&'a [u8]]) -> Self {
+        Self { payload: &[], parts, window_offset: None, ..self }
     }
 
     /// A payload of any size, which lands at `offset` in the target's window before the handler runs.
     #[inline]
     pub fn long(self, offset: usize, payload: &'a [u8]) -> Self {
-        Self { payload, window_offset: Some(offset), ..self }
+        Self { payload, parts: &[], window_offset: Some(offset), ..self }
     }
 
     /// Sends it. A request runs handlers while it waits for room.
@@ -65,6 +74,7 @@ impl<'a> Outgoing<'a> {
         let may_send = self.room.is_some() || deadline.is_now() || !local::in_handler();
         if may_send
             && self.window_offset.is_none()
+            && self.parts.is_empty()
             && usize::from(self.handler) < MAX_HANDLERS
             && self.endpoint.net.try_send(self.envelope(0, self.payload.len()), self.payload)
         {
@@ -74,11 +84,35 @@ impl<'a> Outgoing<'a> {
             return Ok(());
         }
         // In parts, so that the common case need not put the message in memory.
-        let Self { endpoint, to, handler, args, payload, window_offset, room } = self;
-        Self::reassemble(endpoint, (to, handler), args, payload, window_offset, room)
+        let Self { endpoint, to, handler, args, payload, parts, window_offset, room } = self;
+        Self::reassemble(endpoint, (to, handler), args, payload, parts, window_offset, room)
             .send_in_general(deadline)
             .inspect_err(Error::trace)?;
         Ok(())
+    }
+
+    /// Sends it with a Medium payload of `len` bytes that `fill` writes in place, over arbitrary contents.
+    #[inline]
+    pub fn send_with(self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.send_with_by(len, Deadline::NEVER, fill)
+    }
+
+    /// As [`send_with`](Self::send_with), with a deadline.
+    pub fn send_with_by(self, len: usize, deadline: impl Into<Deadline>, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        if let Some(mut draft) = self.draft(0, len, deadline.into()).inspect_err(Error::trace)? {
+            fill(draft.payload_mut());
+            draft.commit();
+        }
+        Ok(())
+    }
+
+    /// As [`Endpoint::enqueue`]. A Long payload too may have at most [`MAX_PAYLOAD`] bytes.
+    pub fn enqueue(self, done: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        let Self { endpoint, to, handler, args, payload, parts, window_offset, .. } = self;
+        Error::at_most("the length of a queued payload", payload.len(), MAX_PAYLOAD)?;
+        let payload = || if parts.is_empty() { payload.to_vec() } else { parts.concat() };
+        let copy = |done: Completion| Queued { handler, args: args.into(), payload: payload(), window_offset, done };
+        endpoint.finish_or_queue(self.send_by(Deadline::NOW), (to, Kind::Request), done, copy)
     }
 
     #[cold]
@@ -88,34 +122,35 @@ impl<'a> Outgoing<'a> {
         (to, handler): (usize, u16),
         args: &'a [u32],
         payload: &'a [u8],
+        parts: &'a [&'a [u8]],
         window_offset: Option<usize>,
         room: Option<&'a ReplyRoom>,
     ) -> Self {
-        Self { endpoint, to, handler, args, payload, window_offset, room }
+        Self { endpoint, to, handler, args, payload, parts, window_offset, room }
     }
 
     #[inline(never)]
     fn send_in_general(self, deadline: Deadline) -> Result<()> {
-        Error::at_most("the handler id", self.handler.into(), MAX_HANDLERS - 1)?;
-        let Self { endpoint, to, payload, .. } = self;
-        let Some(offset) = self.window_offset else {
-            return self
-                .draft(0, payload.len(), deadline)
-                .map(|draft| draft.into_iter().for_each(|draft| draft.send(payload)));
-        };
-        let window = endpoint.window(to)?;
-        window.check(offset, payload.len())?;
-        let range = [offset as u64, (offset + payload.len()) as u64];
-        // Room comes first, so that a send that times out has not touched the window.
-        if let Some(draft) = self.draft(LONG, size_of_val(&range), deadline)? {
-            window.put(offset, payload)?;
-            draft.send(bytemuck::bytes_of(&range));
+        let Self { endpoint, to, payload, parts, .. } = self;
+        if let Some(offset) = self.window_offset {
+            endpoint.window(to)?.check(offset, payload.len())?;
+            let draft = self.draft(LONG, size_of::<[u64; 2]>(), deadline)?;
+            return draft.map_or(Ok(()), |draft| endpoint.land(to, offset, payload, draft));
+        }
+        let len = parts.iter().fold(payload.len(), |len, part| len.saturating_add(part.len()));
+        if let Some(mut draft) = self.draft(0, len, deadline)? {
+            let mut rest = draft.payload_mut();
+            for part in [payload].iter().chain(parts) {
+                rest.split_off_mut(..part.len()).expect("counted above").copy_from_slice(part);
+            }
+            draft.commit();
         }
         Ok(())
     }
 
     /// `None` for a reply to a rank that has gone.
     fn draft(&self, flags: u16, len: usize, deadline: Deadline) -> Result<Option<Draft<'a>>> {
+        Error::at_most("the handler id", self.handler.into(), MAX_HANDLERS - 1)?;
         let (endpoint, envelope) = (self.endpoint, self.envelope(flags, len));
         match self.room {
             None => endpoint.net.draft(envelope, deadline, endpoint).map(Some),
@@ -127,6 +162,15 @@ impl<'a> Outgoing<'a> {
     fn envelope(&self, flags: u16, len: usize) -> Envelope<'a> {
         let kind = if self.room.is_some() { Kind::Reply } else { Kind::Request };
         Envelope { to: self.to, kind, tag: self.handler | flags, args: self.args, len }
+    }
+}
+
+impl Endpoint {
+    /// Finishes a Long message. Room comes first, so that a send that times out has not touched the window.
+    pub(super) fn land(&self, to: usize, offset: usize, payload: &[u8], draft: Draft<'_>) -> Result<()> {
+        self.window(to)?.put(offset, payload)?;
+        draft.send(bytemuck::bytes_of(&[offset as u64, (offset + payload.len()) as u64]));
+        Ok(())
     }
 }
 

@@ -4,17 +4,22 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::Endpoint;
+use super::kept::Kept;
+use super::large::Arrival;
+use crate::net::buffer::SharedBuffer;
 use crate::net::draft::Draft;
-use crate::net::inbox::Inbox;
+use crate::net::kept::Body;
 use crate::net::local;
 use crate::net::outbox::Envelope;
 use crate::net::received::Received;
-use crate::net::wait::{Idle, Peers};
-use crate::segment::layout::Kind;
+use crate::net::wait::Peers;
+use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
 impl Endpoint {
     /// Sends a copy of `payload`, running handlers while it waits for room.
+    ///
+    /// Past [`MAX_PAYLOAD`] bytes it waits until the other rank has received the message.
     #[inline(always)]
     pub fn send(&self, to: usize, payload: &[u8]) -> Result<()> {
         self.send_by(to, payload, Deadline::NEVER)
@@ -33,10 +38,13 @@ impl Endpoint {
 
     #[inline(never)]
     fn send_in_general(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
+        if payload.len() > MAX_PAYLOAD {
+            return self.net.send_large(to, payload, deadline, self);
+        }
         self.net.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload))
     }
 
-    /// Reserves a buffer of up to [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes, to fill in place.
+    /// Reserves a buffer of up to [`MAX_PAYLOAD`] bytes, to fill in place.
     #[inline]
     pub fn reserve(&self, to: usize, len: usize) -> Result<Reserved<'_>> {
         self.reserve_by(to, len, Deadline::NEVER)
@@ -49,6 +57,9 @@ impl Endpoint {
     }
 
     /// Receives a message from any rank, taking senders in turn and running handlers while it waits.
+    ///
+    /// One of more than [`MAX_PAYLOAD`] bytes goes into the heap, up to the
+    /// [`receive_limit`](crate::Builder::receive_limit).
     #[inline(always)]
     pub fn recv(&self) -> Result<Message<'_>> {
         self.recv_by(Peers::All, Deadline::NEVER)
@@ -65,25 +76,18 @@ impl Endpoint {
     pub fn recv_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
         let (from, mut deadline) = (from.into(), deadline.into());
         self.check_may_wait(from, deadline)?;
+        let mut next = self.net.next_in_turn(|rank| from.contains(rank));
         loop {
-            let inbox = match self.net.next_in_turn(|rank| from.contains(rank)) {
-                Some(inbox) => inbox,
-                None => self.await_plain(from, &mut deadline).inspect_err(Error::trace)?,
-            };
-            // A ready ring has nothing if it only wrapped, or if another thread was faster.
-            if let Some(received) = inbox.receive()? {
+            if let Some(inbox) = next
+                && let Some(received) = inbox.receive_if(|parcel| parcel.tag == 0)?
+            {
                 return Ok(Message(received));
             }
+            match self.await_plain(from, &mut deadline, next)? {
+                Arrival::Ready(inbox) => next = Some(inbox),
+                Arrival::Whole(message) => return Ok(message),
+            }
         }
-    }
-
-    #[inline(never)]
-    fn await_plain(&self, from: Peers<'_>, deadline: &mut Deadline) -> Result<&Inbox> {
-        let (mut idle, doom) = (Idle::new(*deadline), || self.net.doom(from, &[Kind::Plain]));
-        let inbox = self.net.wait(&mut idle, self, doom, |_| Ok(self.net.next_in_turn(|rank| from.contains(rank))))?;
-        self.net.expect_to_send(inbox.source(), Kind::Plain);
-        *deadline = idle.deadline();
-        Ok(inbox)
     }
 }
 
@@ -130,7 +134,7 @@ impl fmt::Debug for Reserved<'_> {
     }
 }
 
-/// A received plain message: bytes in shared memory, aligned to 8.
+/// A received plain message: bytes aligned to 8.
 ///
 /// Several can be held and dropped in any order. Until one is dropped, its sender can get at most a
 /// queue's length past it. Its bytes cannot outlive it:
@@ -141,13 +145,27 @@ impl fmt::Debug for Reserved<'_> {
 /// Ok(bytes[0])
 /// # }
 /// ```
-pub struct Message<'a>(Received<'a>);
+pub struct Message<'a>(pub(super) Received<'a>);
 
 impl Message<'_> {
     /// The rank that sent it.
     #[inline]
     pub fn source(&self) -> usize {
         self.0.inbox.source()
+    }
+
+    /// Gives its place in the queue back, and keeps its bytes.
+    pub fn keep(self) -> Kept {
+        Kept { source: self.source(), args: Box::default(), body: self.0.into_body() }
+    }
+
+    /// The shared buffer that was sent, or else the message back.
+    pub fn into_buffer(self) -> Result<SharedBuffer, Self> {
+        if !self.0.is_buffer() {
+            return Err(self);
+        }
+        let Body::Buffer(buffer) = self.0.into_body() else { unreachable!("just checked") };
+        Ok(buffer)
     }
 }
 

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use super::units::{parse_bytes, parse_count, parse_duration};
+use crate::net::Tuning;
 use crate::segment::geometry::{QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
 use crate::segment::layout::MAX_RANKS;
 use crate::{Error, Result};
@@ -21,6 +22,9 @@ pub struct Choices {
     pub size: Option<usize>,
     pub queue_depth: Option<usize>,
     pub queue_memory: Option<usize>,
+    pub pending_limit: Option<usize>,
+    pub receive_limit: Option<usize>,
+    pub direct_threshold: Option<usize>,
     pub join_timeout: Option<Duration>,
     pub group: Option<u32>,
 }
@@ -31,6 +35,7 @@ pub struct Settings {
     pub job: Option<OsString>,
     pub rank: usize,
     pub shape: Shape,
+    pub tuning: Tuning,
     pub join_timeout: Duration,
     pub group: Option<u32>,
 }
@@ -76,12 +81,29 @@ impl Choices {
             environment.read(memory, "GASNET_PSHMNET_QUEUE_MEMORY", MEBIBYTES, |text| parse_bytes(text, 1 << 20))?;
         let timeout = environment.read(self.join_timeout, "PSHM_JOIN_TIMEOUT", TIME, parse_duration)?;
 
+        let bytes = |chosen: Option<usize>, name: &'static str| {
+            environment.read(chosen, name, BYTES, |text| parse_bytes(text, 1))
+        };
+        let tuning = Tuning {
+            pending_limit: environment
+                .read(self.pending_limit, "PSHM_PENDING_LIMIT", COUNT, parse_count)?
+                .unwrap_or(1024),
+            receive_limit: bytes(self.receive_limit, "PSHM_RECEIVE_LIMIT")?.unwrap_or(1 << 30),
+            direct_threshold: bytes(self.direct_threshold, "PSHM_DIRECT_THRESHOLD")?.unwrap_or(usize::MAX),
+        };
         let queue_depth =
             depth.map_or(Shape::default_depth(ranks), |depth| clamp("queue depth", depth, QUEUE_DEPTH_LIMITS));
         let queue_memory =
             memory.map_or(Shape::default_memory(ranks), |bytes| clamp("queue memory", bytes, QUEUE_MEMORY_LIMITS));
         let shape = Shape { ranks, page_size, queue_depth, queue_memory };
-        Ok(Settings { job, rank, shape, join_timeout: timeout.unwrap_or(DEFAULT_JOIN_TIMEOUT), group: self.group })
+        Ok(Settings {
+            job,
+            rank,
+            shape,
+            tuning,
+            join_timeout: timeout.unwrap_or(DEFAULT_JOIN_TIMEOUT),
+            group: self.group,
+        })
     }
 
     /// The job's name, this rank and the number of ranks.

@@ -12,6 +12,10 @@ fn split(text: &str) -> Option<(f64, String)> {
     Some((number.parse().ok().filter(|number: &f64| !number.is_nan())?, unit.trim().to_owned()))
 }
 
+fn is_endless(text: &str) -> bool {
+    ["inf", "infinity", "never", "unlimited"].contains(&text.trim().to_lowercase().as_str())
+}
+
 /// As in GASNet, `k`, `kB` and `KiB` all mean 1,024.
 fn binary_scale(prefix: &str) -> Option<f64> {
     let power = ["k", "m", "g", "t"].iter().position(|name| prefix.strip_suffix('i').unwrap_or(prefix) == *name)?;
@@ -26,6 +30,9 @@ pub fn parse_count(text: &str) -> Option<usize> {
 
 /// A number without a unit counts in `bare` bytes.
 pub fn parse_bytes(text: &str, bare: usize) -> Option<usize> {
+    if is_endless(text) {
+        return Some(usize::MAX);
+    }
     let (number, unit) = split(text)?;
     let scale = match unit.as_str() {
         "" => bare as f64,
@@ -36,7 +43,7 @@ pub fn parse_bytes(text: &str, bare: usize) -> Option<usize> {
 }
 
 pub fn parse_duration(text: &str) -> Option<Duration> {
-    if ["inf", "infinity", "never"].contains(&text.trim().to_lowercase().as_str()) {
+    if is_endless(text) {
         return Some(Duration::MAX);
     }
     let (number, unit) = split(text)?;

@@ -7,7 +7,21 @@ use crate::os::atomic::AtomicU32;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::memory::Shared;
 
+/// The bits of a mark.
 const LENT: u32 = 1;
+/// The owner is short of pages, so the borrower must not keep the block for long.
+const SCARCE: u32 = 2;
+/// The owner is still using the block, so it is not taken back even if the borrower goes.
+const PINNED: u32 = 4;
+
+pub fn may_keep(mark: &AtomicU32) -> bool {
+    mark.load(Relaxed) == LENT
+}
+
+/// Only the owner may, before the borrower has the block.
+pub fn set_pinned(mark: &AtomicU32, pinned: bool) {
+    mark.store(mark.load(Relaxed) & !PINNED | if pinned { PINNED } else { 0 }, Release);
+}
 
 /// Returns the block that starts at this mark's page.
 #[inline]
@@ -75,6 +89,18 @@ impl Allocator {
         self.split(start, pages, State::Lent { borrower: borrower as u16 });
         self.debts[borrower] += self.charge(pages);
         self.total_debt += self.charge(pages);
+        // Kept blocks alone must never use up a share, or their borrower could get no more.
+        let is_scarce = |this: &Self| 4 * this.total_debt + this.first_blocks() > this.marks.len();
+        if is_scarce(self) && {
+            self.collect(|_| false);
+            is_scarce(self)
+        } {
+            self.marks[start].store(LENT | SCARCE, Relaxed);
+        }
+    }
+
+    pub fn pin(&self, start: usize) {
+        set_pinned(&self.marks[start], true);
     }
 
     /// Frees a run that `find` set aside.
@@ -88,9 +114,7 @@ impl Allocator {
     pub fn may_borrow(&mut self, borrower: usize) -> bool {
         let within_share = |this: &Self| {
             let debt = this.debts[borrower];
-            let largest = this.charge(this.largest);
-            let kept = (this.debts.len() * largest).min(this.marks.len() / 2).max(2 * largest);
-            debt == 0 || debt + this.total_debt + kept <= this.marks.len()
+            debt == 0 || debt + this.total_debt + this.first_blocks() <= this.marks.len()
         };
         within_share(self) || {
             self.collect(|_| false);
@@ -98,11 +122,18 @@ impl Allocator {
         }
     }
 
+    fn first_blocks(&self) -> usize {
+        let largest = self.charge(self.largest);
+        (self.debts.len() * largest).min(self.marks.len() / 2).max(2 * largest)
+    }
+
     /// Frees every returned block, and those of borrowers that are gone.
     pub fn collect(&mut self, is_gone: impl Fn(usize) -> bool) {
         let mut start = 0;
         while let Some(&Block { pages, state }) = self.blocks.get(start) {
-            if matches!(state, State::Lent { borrower } if is_gone(borrower.into())) {
+            if matches!(state, State::Lent { borrower } if is_gone(borrower.into()))
+                && self.marks[start].load(Acquire) & PINNED == 0
+            {
                 give_back(&self.marks[start]);
             }
             self.is_free(start);
@@ -169,7 +200,7 @@ impl Allocator {
         let Block { pages, state } = self.blocks[start];
         // Pairs with `give_back`.
         if let State::Lent { borrower } = state
-            && self.marks[start].load(Acquire) != LENT
+            && self.marks[start].load(Acquire) == 0
         {
             self.blocks[start].state = State::Free;
             self.debts[usize::from(borrower)] -= self.charge(pages);

@@ -37,6 +37,7 @@ impl Batch<'_> {
             next = record.next();
             (self.next, self.count) = (next, count);
             let parcel = inbox.open(record, label)?;
+            inbox.trace(&parcel);
             if parcel.payload.len() >= LONG_BODY || parcel.page != NO_PAGE {
                 ring::unlikely();
                 self.last_page = parcel.page;
@@ -57,7 +58,9 @@ impl Drop for Batch<'_> {
         let Self { inbox, next, count, last_page, .. } = *self;
         let moved = next != self.reader.consumer.position();
         inbox.mark_done(next);
-        inbox.give_back(last_page);
+        if last_page != NO_PAGE {
+            inbox.finish_running(last_page);
+        }
         let total = self.reader.consumer.skip_to(next, count);
         if moved {
             local::extend_streak(count);

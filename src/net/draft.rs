@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::envelope::{Label, PAGE_REFERENCE};
@@ -16,6 +17,8 @@ use crate::{Deadline, Error, Result};
 
 /// Failed attempts after which a thread has waited long.
 const PATIENCE: u32 = 8;
+/// In `Outbox::turn`.
+const HELD_BACK: usize = 1;
 
 /// A message with room, to be filled and committed. Dropping it sends nothing.
 pub struct Draft<'a> {
@@ -28,9 +31,9 @@ pub struct Draft<'a> {
 }
 
 /// Pages that go back unless they are sent.
-struct Pages<'a> {
-    outbox: &'a Outbox,
-    first: usize,
+pub(super) struct Pages<'a> {
+    pub outbox: &'a Outbox,
+    pub first: usize,
 }
 
 impl Drop for Pages<'_> {
@@ -55,7 +58,7 @@ impl Net {
         let (mut turn, mut attempts) = (Turn { outbox, taken: false }, 0);
         let attempt = || {
             self.check_alive(envelope.to)?;
-            attempts += 1;
+            attempts = PATIENCE.min(attempts) + 1;
             if !turn.may_go(attempts > PATIENCE) {
                 return Ok(None);
             }
@@ -63,7 +66,29 @@ impl Net {
                 self.pool(envelope.kind).allocate(envelope.to, envelope.kind, envelope.len)
             })
         };
-        self.wait_for_room(deadline, serve, attempt)
+        self.wait_for_room(outbox, deadline, serve, attempt)
+    }
+
+    /// Makes other sends on an open ring wait for messages that are queued elsewhere, or ends that.
+    pub fn hold_back(&self, to: usize, kind: Kind, hold: bool) {
+        let Some(outbox) = self.outbox(to, kind) else { return };
+        if hold {
+            outbox.turn.fetch_or(HELD_BACK, Relaxed);
+        } else {
+            outbox.turn.fetch_and(!HELD_BACK, Relaxed);
+            self.doorbell().wake();
+        }
+    }
+
+    /// Tries to find room for one of those queued messages.
+    pub fn draft_held_back(&self, envelope: Envelope<'_>) -> Result<Option<Draft<'_>>> {
+        let Envelope { to, kind, len, .. } = envelope;
+        self.check_alive(to)?;
+        let draft = self.try_draft(self.outbox_for(envelope)?, envelope, || self.pool(kind).allocate(to, kind, len))?;
+        if draft.is_none() {
+            self.doorbell().want_room();
+        }
+        Ok(draft)
     }
 
     /// Drafts a reply in the room that `has_reply_room` found, with `spare` for its pages.
@@ -118,14 +143,14 @@ impl Turn<'_> {
         if has_waited_long && !self.taken {
             self.taken = self.outbox.turn.compare_exchange(0, local::thread_id(), Relaxed, Relaxed).is_ok();
         }
-        self.taken || self.outbox.turn.load(Relaxed) == 0
+        self.outbox.turn.load(Relaxed) == if self.taken { local::thread_id() } else { 0 }
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if self.taken {
-            self.outbox.turn.store(0, Relaxed);
+            self.outbox.turn.fetch_and(HELD_BACK, Relaxed);
             self.outbox.link.own_doorbell.wake();
         }
     }
@@ -181,7 +206,9 @@ impl<'a> Draft<'a> {
     #[inline(always)]
     pub fn commit(self) {
         let Self { producer, outbox, record, label, pages, .. } = self;
-        std::mem::forget(pages);
+        if let Some(pages) = pages.map(ManuallyDrop::new) {
+            allocator::set_pinned(&outbox.link.marks[pages.first], false);
+        }
         outbox.publish(producer, record, label);
     }
 }

@@ -9,6 +9,10 @@
 /// The body's stand-in for a payload that lies in the sender's pages.
 pub const PAGE_REFERENCE: usize = 8;
 
+/// The tags of plain messages that only stand for their payloads. Ordinary ones have 0.
+pub const LARGE: u16 = 1;
+pub const BUFFER: u16 = 2;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Label {
     /// The layer above's.

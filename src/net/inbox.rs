@@ -4,11 +4,14 @@
 use std::slice::from_raw_parts;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use tracing::Level;
 
 use super::envelope::{Label, PAGE_REFERENCE};
 use super::fences::REPORT_EVERY;
+use super::kept::Lease;
+use super::large::receive::Partial;
 use super::lock::Lock;
 use super::ring::{self, Consumer, Damaged, Position, Record};
 use super::{Link, Net, allocator, local, wait};
@@ -24,6 +27,11 @@ pub struct Inbox {
     pub(super) reader: Lock<Reader>,
     /// Whether it has had a message since the last sweep.
     pub(super) busy: AtomicBool,
+    /// Held by the thread that works on a long message.
+    pub(super) partial: Lock<Option<Partial>>,
+    /// The pages of the running handler's message, if it has kept them.
+    pub(super) running_lease: Mutex<Option<Arc<Lease>>>,
+    pub(super) has_running_lease: AtomicBool,
     pub(super) link: Link,
 }
 
@@ -62,6 +70,12 @@ impl Inbox {
         Position(self.done.load(Acquire)).is_ready(&self.records)
     }
 
+    /// For a ready ring of plain messages: whether the next is a long one or a shared buffer.
+    #[inline(always)]
+    pub fn has_special(&self) -> bool {
+        Label::unpack(Position(self.done.load(Acquire)).label(&self.records)).tag != 0
+    }
+
     /// Checks a record's numbers, and finds its parts.
     #[inline(always)]
     pub(super) fn open(&self, record: Record, label: u32) -> Result<Parcel<'_>, Damaged> {
@@ -87,10 +101,14 @@ impl Inbox {
             parcel.payload = is_valid.then(|| unsafe { pages.bytes(offset, len) }).ok_or(Damaged)?;
             parcel.page = page;
         }
+        Ok(parcel)
+    }
+
+    #[inline(always)]
+    pub(super) fn trace(&self, parcel: &Parcel<'_>) {
         if tracing::level_enabled!(Level::TRACE) {
             trace(self.source(), parcel.payload.len());
         }
-        Ok(parcel)
     }
 
     /// Tells polls that everything before `position` has been dealt with.
@@ -127,10 +145,21 @@ impl Net {
     #[cold]
     pub(super) fn open_inbox(&self, from: usize, kind: Kind) -> &Inbox {
         self.peers[from].inboxes[kind as usize].get_or_init(|| {
-            let (control, records, link) = self.link(from, self.rank(), kind);
-            let reader =
-                self.new_lock(Reader { consumer: Consumer::new(control, records.clone()), short_of_room: false });
-            Box::new(Inbox { done: 0.into(), records, reader, busy: true.into(), link })
+            let (records, link) = self.link(from, self.rank(), kind);
+            let reader = self.new_lock(Reader {
+                consumer: Consumer::new(link.control.clone(), records.clone()),
+                short_of_room: false,
+            });
+            Box::new(Inbox {
+                done: 0.into(),
+                records,
+                reader,
+                busy: true.into(),
+                partial: self.new_lock(None),
+                running_lease: Mutex::default(),
+                has_running_lease: false.into(),
+                link,
+            })
         })
     }
 }

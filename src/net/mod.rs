@@ -2,10 +2,14 @@
 
 pub mod allocator;
 mod batch;
+pub mod buffer;
+mod counters;
 pub mod draft;
 mod envelope;
 mod fences;
 pub mod inbox;
+pub mod kept;
+pub mod large;
 pub mod local;
 pub mod lock;
 pub mod outbox;
@@ -48,7 +52,17 @@ pub struct Net {
     spins: u32,
     /// Where the last plain message came from.
     last_sender: AtomicUsize,
-    _seat: Arc<Seat>,
+    tuning: Tuning,
+    buffers: buffer::Mappings,
+    seat: Arc<Seat>,
+}
+
+/// The settings that ranks need not agree on.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    pub pending_limit: usize,
+    pub receive_limit: usize,
+    pub direct_threshold: usize,
 }
 
 /// Rings are opened on first use.
@@ -58,7 +72,7 @@ struct Peer {
     inboxes: [OnceLock<Box<Inbox>>; KINDS.len()],
 }
 
-/// What either end of a ring needs besides the ring.
+/// What either end of a ring needs besides its records.
 struct Link {
     peer_rank: usize,
     peer: Shared<Member>,
@@ -68,10 +82,12 @@ struct Link {
     marks: Shared<[AtomicU32]>,
     pages: Region,
     page_size: usize,
+    control: Shared<RingControl>,
+    seat: Arc<Seat>,
 }
 
 impl Net {
-    pub fn new(seat: &Arc<Seat>) -> Self {
+    pub fn new(seat: &Arc<Seat>, tuning: Tuning) -> Self {
         let Seat { segment, rank } = &**seat;
         let doorbell = segment.members.map(|members| &members[*rank].doorbell);
         let records = segment.geometry.ring(0, 0, Kind::Plain).len - size_of::<RingControl>();
@@ -85,7 +101,9 @@ impl Net {
             longest_inline: ring::longest_body(records) - Label::record_len(MAX_ARGS, 0),
             spins: Self::spins_for(segment.is_crowded()),
             last_sender: 0.into(),
-            _seat: seat.clone(),
+            tuning,
+            buffers: buffer::Mappings::default(),
+            seat: seat.clone(),
         }
     }
 
@@ -109,6 +127,14 @@ impl Net {
         &self.doorbell
     }
 
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    pub fn longest_inline(&self) -> usize {
+        self.longest_inline
+    }
+
     pub fn pool(&self, kind: Kind) -> &Pool {
         &self.pools[usize::from(kind == Kind::Reply)]
     }
@@ -130,7 +156,7 @@ impl Net {
 
     /// The parts of a ring that has been reserved.
     #[cold]
-    fn link(&self, sender: usize, receiver: usize, kind: Kind) -> (Shared<RingControl>, Region, Link) {
+    fn link(&self, sender: usize, receiver: usize, kind: Kind) -> (Region, Link) {
         let Self { segment, .. } = self;
         let ring = segment.region(segment.geometry.ring(sender, receiver, kind));
         ring.prefault();
@@ -144,7 +170,9 @@ impl Net {
             marks: segment.array(pool.marks),
             pages: segment.region(pool.pages),
             page_size: segment.geometry.shape.page_size,
+            control: ring.view(0),
+            seat: self.seat.clone(),
         };
-        (ring.view(0), ring.part(size_of::<RingControl>(), ring.len() - size_of::<RingControl>()), link)
+        (ring.part(size_of::<RingControl>(), ring.len() - size_of::<RingControl>()), link)
     }
 }

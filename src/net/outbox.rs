@@ -23,8 +23,10 @@ const UNKNOWN: usize = usize::MAX;
 pub struct Outbox {
     pub(super) producer: Lock<Producer>,
     /// A thread that has waited long, and goes next; or 0. Without it, a thread that sends small
-    /// messages could take all room as it appears.
+    /// messages could take all room as it appears. The lowest bit says that queued messages go first.
     pub(super) turn: AtomicUsize,
+    /// Held while a long message is in progress.
+    pub(super) last_offer: Lock<u32>,
     lane: Lane,
     heard_in: AtomicU32,
     /// The ring, and where its next record goes, for `expect_to_send`.
@@ -88,11 +90,12 @@ impl Net {
         self.check_alive(to)?;
         self.segment().reserve(self.segment().geometry.ring(self.rank(), to, kind))?;
         Ok(slot.get_or_init(|| {
-            let (control, records, link) = self.link(self.rank(), to, kind);
-            let producer = self.new_lock(Producer::new(control, records.clone()));
+            let (records, link) = self.link(self.rank(), to, kind);
+            let producer = self.new_lock(Producer::new(link.control.clone(), records.clone()));
             Box::new(Outbox {
                 producer,
                 turn: 0.into(),
+                last_offer: self.new_lock(0),
                 heard_in: NEVER_HEARD.into(),
                 records,
                 next_offset: 0.into(),

@@ -73,6 +73,7 @@ impl Pool {
             state.reserved = page + pages;
         }
         state.allocator.lend(page, pages, borrower(to, kind));
+        state.allocator.pin(page);
         Ok(page)
     }
 

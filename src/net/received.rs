@@ -1,29 +1,46 @@
 //! Taking one message, to hold it for a while.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use super::fences::REPORT_EVERY;
-use super::inbox::{Inbox, Parcel};
+use super::inbox::{Inbox, NO_PAGE, Parcel};
+use super::kept::{Body, Heap};
 use super::local;
 use super::ring::{Damaged, Position};
 
 impl Inbox {
-    /// Takes a message that stays until it is dropped.
+    /// Takes the next message if `is_wanted` accepts it. It stays until it is dropped.
     #[inline(always)]
-    pub fn receive(&self) -> Result<Option<Received<'_>>, Damaged> {
+    pub fn receive_if(&self, is_wanted: impl FnOnce(&Parcel<'_>) -> bool) -> Result<Option<Received<'_>>, Damaged> {
         let mut reader = self.reader.lock();
-        let found = reader.consumer.take()?;
+        let mut received = None;
+        if let Some((record, label)) = reader.consumer.peek()?
+            && let parcel = self.open(record, label)?
+            && is_wanted(&parcel)
+        {
+            reader.consumer.take(record);
+            local::extend_streak(1);
+            self.trace(&parcel);
+            received = Some((parcel.payload.into(), record.start, parcel.page));
+        }
         self.mark_done(reader.consumer.position());
-        let Some((record, label)) = found else { return Ok(None) };
-        let Parcel { payload, page, .. } = self.open(record, label)?;
-        local::extend_streak(1);
-        Ok(Some(Received { inbox: self, payload: payload.into(), start: record.start, page }))
+        Ok(received.map(|(payload, start, page)| Received {
+            inbox: self,
+            payload,
+            start,
+            page,
+            body: ManuallyDrop::new(None),
+        }))
     }
 
     /// Out of line, so that dropping a message is short enough to inline and it can stay in registers.
     #[inline(never)]
-    fn release(&self, start: Position, page: usize) {
+    fn release(&self, start: Position, page: usize, body: Option<Box<Body>>) {
+        if body.is_some() {
+            return;
+        }
         self.give_back(page);
         let mut reader = self.reader.lock();
         if reader.consumer.release(start).is_multiple_of(REPORT_EVERY) {
@@ -41,6 +58,8 @@ pub struct Received<'a> {
     payload: NonNull<[u8]>,
     start: Position,
     page: usize,
+    /// If the payload lies here, the ring has been released already.
+    body: ManuallyDrop<Option<Box<Body>>>,
 }
 
 // SAFETY: it acts as `&[u8]`.
@@ -48,7 +67,36 @@ unsafe impl Send for Received<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for Received<'_> {}
 
-impl Received<'_> {
+impl<'a> Received<'a> {
+    pub fn owning(inbox: &'a Inbox, body: Body) -> Self {
+        let body = Box::new(body);
+        // The bytes are not in the box itself, so moving it leaves the pointer valid.
+        Self {
+            inbox,
+            payload: body[..].into(),
+            start: Position::default(),
+            page: NO_PAGE,
+            body: ManuallyDrop::new(Some(body)),
+        }
+    }
+
+    pub fn is_buffer(&self) -> bool {
+        matches!(self.body.as_deref(), Some(Body::Buffer(_)))
+    }
+
+    /// Releases the message's place in the ring, and keeps its bytes.
+    pub fn into_body(mut self) -> Body {
+        if let Some(body) = self.body.take() {
+            std::mem::forget(self);
+            return *body;
+        }
+        let Some(lease) = self.inbox.lease(self.page, self.payload.len()) else {
+            return Body::Heap(Heap::copy_of(self.payload()));
+        };
+        self.page = NO_PAGE;
+        Body::Pages(lease)
+    }
+
     #[inline(always)]
     pub fn payload(&self) -> &[u8] {
         // SAFETY: the bytes stay until `self` is dropped.
@@ -59,6 +107,6 @@ impl Received<'_> {
 impl Drop for Received<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.inbox.release(self.start, self.page);
+        self.inbox.release(self.start, self.page, self.body.take());
     }
 }

@@ -52,6 +52,12 @@ impl Position {
         word(records, self.offset()).load(Relaxed) as u16 == self.mark()
     }
 
+    /// The label of what `is_ready` has found. Without a lock it may be stale, and at a lap's end it is 0.
+    #[inline(always)]
+    pub fn label(self, records: &Region) -> u32 {
+        (word(records, self.offset()).load(Relaxed) >> 32) as u32
+    }
+
     /// The record here and its label. Steps over the end of a lap.
     #[inline(always)]
     pub fn peek(&mut self, records: &Region) -> Result<Option<(Record, u32)>, Damaged> {
@@ -224,18 +230,21 @@ impl Consumer {
         self.next
     }
 
-    /// The next record and its label. Its bytes stay until it is released.
+    /// The next record and its label, without taking it.
     #[inline(always)]
-    pub fn take(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
+    pub fn peek(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
         let before = self.next;
         let found = self.next.peek(&self.records)?;
         if self.next != before {
             self.release_marked();
         }
-        if let Some((record, _)) = found {
-            (self.last_taken, self.next) = (record.start, record.next());
-        }
         Ok(found)
+    }
+
+    /// Moves past the record that `peek` gave. Its bytes stay until it is released.
+    #[inline(always)]
+    pub fn take(&mut self, record: Record) {
+        (self.last_taken, self.next) = (record.start, record.next());
     }
 
     /// Takes and releases the `count` records before `position`, for a caller that peeks by itself.
@@ -255,8 +264,7 @@ impl Consumer {
             return self.skip_to(self.next, 1);
         }
         word(&self.records, start.offset()).fetch_or(RELEASED_EARLY, Relaxed);
-        self.release_marked();
-        self.count_released(1)
+        self.release_marked()
     }
 
     #[inline(always)]
@@ -273,7 +281,8 @@ impl Consumer {
     }
 
     #[cold]
-    fn release_marked(&mut self) {
+    fn release_marked(&mut self) -> u64 {
+        let mut count = 0;
         while self.released != self.next {
             let header = word(&self.records, self.released.offset()).load(Relaxed);
             let record = Record::new(self.released, (header >> 16) as u16 as usize);
@@ -282,10 +291,14 @@ impl Consumer {
             let bound = if on_last_lap { self.next.offset() + 1 } else { self.records.len() };
             self.released = match record.len {
                 WRAP if !on_last_lap => self.released.next_lap(),
-                _ if header & RELEASED_EARLY != 0 && record.end < bound => record.next(),
+                _ if header & RELEASED_EARLY != 0 && record.end < bound => {
+                    count += 1;
+                    record.next()
+                }
                 _ => break,
             };
         }
         self.control.receiver.released.store(self.released.0, Release);
+        self.count_released(count)
     }
 }

@@ -16,6 +16,12 @@ impl Net {
         Some(opened.map(Box::as_ref).unwrap_or_else(|| self.open_inbox(from, kind)))
     }
 
+    /// The ring from any sender, unless it has never been announced.
+    pub fn announced_inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
+        let is_open = self.peers[from].inboxes[kind as usize].get().is_some();
+        (is_open || self.doorbell().is_watched(Lane::new(from, kind))).then(|| self.inbox(from, kind)).flatten()
+    }
+
     #[inline(always)]
     pub fn ready_inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
         self.inbox(from, kind).filter(|inbox| inbox.is_ready())
@@ -69,12 +75,10 @@ impl Net {
 
     /// Whether every message of this kind from a rank has been dealt with.
     pub fn is_drained(&self, from: usize, kind: Kind) -> bool {
-        let lane = Lane::new(from, kind);
-        let announced = self.doorbell().is_watched(lane) || self.peers[from].inboxes[kind as usize].get().is_some();
-        let has_more = announced && self.ready_inbox(from, kind).is_some();
+        let has_more = self.announced_inbox(from, kind).is_some_and(Inbox::is_ready);
         // It may have died half way through ringing.
         if has_more && !self.doorbell().senders(kind).any(|sender| sender == from) {
-            self.doorbell().watch(lane);
+            self.doorbell().watch(Lane::new(from, kind));
         }
         !has_more
     }

@@ -1,7 +1,9 @@
 //! Waiting: spin, yield, then sleep, serving handlers throughout.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::outbox::Outbox;
 use super::ring::unlikely;
 use super::{Net, local};
 use crate::segment::doorbell::Ticket;
@@ -103,7 +105,7 @@ impl Net {
         idle: &mut Idle,
         serve: &impl Serve,
         doom: impl Fn() -> Option<Error>,
-        mut attempt: impl FnMut(&Idle) -> Result<Option<T>>,
+        mut attempt: impl FnMut(&mut Idle) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut failure: Option<Error> = None;
         loop {
@@ -138,6 +140,7 @@ impl Net {
     /// Waits for a send to find room.
     pub(super) fn wait_for_room<T>(
         &self,
+        outbox: &Outbox,
         deadline: Deadline,
         serve: &impl Serve,
         mut attempt: impl FnMut() -> Result<Option<T>>,
@@ -154,7 +157,8 @@ impl Net {
                 if result.is_none() {
                     self.doorbell().want_room();
                     if !std::mem::replace(&mut reported, true) {
-                        tracing::debug!(rank = self.rank(), "a send waits for room");
+                        outbox.link.control.sender.pushed_back.fetch_add(1, Relaxed);
+                        tracing::debug!(to = outbox.link.peer_rank, "a send waits for room");
                     }
                 }
                 Ok(result)

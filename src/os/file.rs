@@ -129,6 +129,13 @@ impl MemoryFile {
         _ = fcntl(self.descriptor(), FcntlArg::F_SETLK(&byte_lock(byte, libc::F_UNLCK)));
     }
 
+    /// The process that has the lock, if this one's PID namespace can name it.
+    pub fn lock_holder(&self, byte: usize) -> Option<nix::unistd::Pid> {
+        let mut lock = byte_lock(byte, libc::F_WRLCK);
+        fcntl(self.descriptor(), FcntlArg::F_OFD_GETLK(&mut lock)).ok()?;
+        (lock.l_type != libc::F_UNLCK as i16 && lock.l_pid > 0).then(|| nix::unistd::Pid::from_raw(lock.l_pid))
+    }
+
     /// Whether any process, this one included, has the lock. In doubt, it has.
     pub fn is_locked(&self, byte: usize) -> bool {
         let mut lock = byte_lock(byte, libc::F_WRLCK);

@@ -6,6 +6,7 @@ pub mod fork;
 pub mod futex;
 pub mod limits;
 pub mod memory;
+pub mod peek;
 pub mod rendezvous;
 pub mod robust;
 pub mod thread;

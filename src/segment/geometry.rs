@@ -3,9 +3,10 @@
 //! ```text
 //! reserved at creation   header | members | group: header, awaited, progress, slots
 //! reserved on first use  chunks   [rank]
+//!                        buffers  [rank]: who holds each
 //!                        rings    [receiver][kind][sender]: control, records
 //!                        pools    [rank][outward, replies]: marks, pages
-//! mapped separately      windows
+//! mapped separately      windows, shared buffers
 //! ```
 
 use super::layout::*;
@@ -103,6 +104,7 @@ pub struct Geometry {
     pub progress: Span,
     pub slots: Span,
     pub chunks: Span,
+    buffers: Span,
     rings: Span,
     pools: Span,
 }
@@ -119,9 +121,10 @@ impl Geometry {
         let chunks = slots.then(page_size, ranks * CHUNKS * CHUNK_BYTES);
         // A small message takes at most a line. The extra lines are lost where the ring wraps.
         let ring = size_of::<RingControl>() + ((queue_depth + 3) * 64).next_multiple_of(128);
-        let rings = chunks.then(page_size, ranks * KINDS.len() * ranks * ring);
+        let buffers = chunks.then(page_size, ranks * MAX_BUFFERS * size_of::<BufferEntry>());
+        let rings = buffers.then(page_size, ranks * KINDS.len() * ranks * ring);
         let pools = rings.then(page_size, ranks * Self::pools_from(shape, 0)[1].pages.end());
-        Self { shape, members, group, awaited, progress, slots, chunks, rings, pools }
+        Self { shape, members, group, awaited, progress, slots, chunks, buffers, rings, pools }
     }
 
     /// The bytes at the start that every member reads, whatever it does.
@@ -131,6 +134,10 @@ impl Geometry {
 
     pub fn len(&self) -> usize {
         self.pools.end()
+    }
+
+    pub fn buffer(&self, creator: usize, index: usize) -> Span {
+        self.buffers.part(creator * MAX_BUFFERS + index, self.shape.ranks * MAX_BUFFERS)
     }
 
     pub fn ring(&self, sender: usize, receiver: usize, kind: Kind) -> Span {
@@ -166,8 +173,8 @@ mod tests {
                 [(1, 4, 1 << 20), (3, 77, 1_234_567), (64, 128, 16 << 20), (MAX_RANKS, 1 << 16, 1 << 30)]
             {
                 let geometry = Geometry::new(Shape { ranks, page_size, queue_depth, queue_memory });
-                let Geometry { members, group, awaited, progress, slots, chunks, .. } = geometry;
-                let mut spans = vec![members, group, awaited, progress, slots, chunks];
+                let Geometry { members, group, awaited, progress, slots, chunks, buffers, .. } = geometry;
+                let mut spans = vec![members, group, awaited, progress, slots, chunks, buffers];
                 let some = || (0..ranks).filter(move |rank| rank % 100 < 3 || rank + 1 == ranks);
                 for receiver in some() {
                     for kind in KINDS {

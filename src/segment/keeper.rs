@@ -85,11 +85,14 @@ impl Drop for Keeper {
 }
 
 fn keep_watch(segment: &Segment, rank: usize, leave: &AtomicBool) {
-    let (mut pause, mut deaths) = (SLOWEST_SCAN, 0);
+    let (mut pause, mut deaths, mut alarms) = (SLOWEST_SCAN, 0, 0);
     loop {
         // Read first, so that a last scan covers a wake-up that the kernel spent on this keeper.
         let leaving = leave.load(Acquire);
         let (dead, lingering) = scan(segment);
+        if std::mem::replace(&mut alarms, segment.alarms()) != alarms {
+            segment.free_lost_buffers(rank);
+        }
         if leaving {
             return;
         }

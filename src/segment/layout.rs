@@ -18,7 +18,7 @@ pub const MAX_PAYLOAD: usize = 64 << 10;
 pub const MAX_ARGS: usize = 16;
 
 /// Each ordered pair of ranks has a ring for each kind of message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Plain,
     Request,
@@ -61,6 +61,8 @@ pub struct Member {
     pub doorbell: Doorbell,
     /// For messages to people only: ids repeat, and differ between containers.
     pub pid: AtomicU32,
+    /// How many of its entries for shared buffers have ever been used.
+    pub buffers: AtomicU32,
     pub window: Extent,
 }
 
@@ -96,6 +98,25 @@ pub struct RingControl {
 #[derive(Default)]
 pub struct SenderSide {
     pub messages: AtomicU64,
+    /// Sends that found no room at first.
+    pub pushed_back: AtomicU64,
+    pub transfer: Transfer,
+}
+
+/// The most blocks of pages that a long message passes through.
+pub const PIPELINE_BLOCKS: usize = 8;
+
+/// The ring's one long message in progress; see `net::large`.
+#[repr(C)]
+#[derive(Default)]
+pub struct Transfer {
+    /// Both ends change it.
+    pub state: AtomicU64,
+    /// The state for which the rest holds.
+    pub serving: AtomicU64,
+    pub chunks_written: AtomicU64,
+    pub block_count: AtomicU32,
+    pub blocks: [AtomicU32; PIPELINE_BLOCKS],
 }
 
 #[repr(C, align(128))]
@@ -103,7 +124,20 @@ pub struct SenderSide {
 pub struct ReceiverSide {
     /// The position up to which records have been released.
     pub released: AtomicU64,
+    /// The records before that position.
     pub messages: AtomicU64,
+    pub chunks_read: AtomicU64,
+}
+
+/// How many of the shared buffers that one rank has created can exist at a time.
+pub const MAX_BUFFERS: usize = 256;
+
+/// A shared buffer's owner and extent; see `buffers`.
+#[repr(C, align(32))]
+pub struct BufferEntry {
+    pub holder: AtomicU64,
+    pub offset: AtomicU64,
+    pub capacity: AtomicU64,
 }
 
 /// How many collectives a rank may be ahead of the slowest.

@@ -1,5 +1,6 @@
 //! A job's segment: its layout, how members get it, and who is alive.
 
+pub mod buffers;
 pub mod doorbell;
 pub mod geometry;
 pub mod join;

@@ -20,6 +20,7 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
             farewell: 0.into(),
             doorbell: new_doorbell(),
             pid: 0.into(),
+            buffers: 0.into(),
             window: Default::default(),
         };
         let members: Shared<[Member]> = (0..ranks).map(member).collect();

@@ -24,7 +24,7 @@ fn read(records: &Region, (record, label): (Record, u32), expected: u32) {
 }
 
 fn take(consumer: &mut Consumer) -> (Record, u32) {
-    spin_until(|| consumer.take().unwrap())
+    spin_until(|| consumer.peek().unwrap().inspect(|&(record, _)| consumer.take(record)))
 }
 
 fn check_against_producer(consume: fn(Consumer, &Region)) {

@@ -15,6 +15,10 @@ fn ring(queue_depth: usize) -> (Producer, Consumer, Region) {
     (Producer::new(whole.view(0), records.clone()), Consumer::new(whole.view(0), records.clone()), records)
 }
 
+fn take(consumer: &mut Consumer) -> Option<(Record, u32)> {
+    consumer.peek().unwrap().inspect(|&(record, _)| consumer.take(record))
+}
+
 fn body(records: &Region, record: Record) -> Vec<u8> {
     let mut body = vec![0; record.len];
     records.read(record.body, &mut body);
@@ -65,7 +69,7 @@ proptest! {
                     }
                 }
                 Step::Take => {
-                    let found = consumer.take().unwrap();
+                    let found = take(&mut consumer);
                     prop_assert_eq!(found.map(|(record, label)| (label, body(&records, record))), queued.pop_front());
                     if let Some((record, _)) = found {
                         held.push((record, body(&records, record)));
@@ -91,7 +95,7 @@ proptest! {
                 producer.publish(record, 0);
             }
             for _ in 0..depth {
-                let (record, _) = consumer.take().unwrap().expect("a record");
+                let (record, _) = take(&mut consumer).expect("a record");
                 consumer.release(record.start);
             }
         }
@@ -106,7 +110,7 @@ fn stale_headers_stay_stale_when_the_lap_mark_wraps() {
     for (label, len) in (0..).zip(lens) {
         let record = producer.claim(len).unwrap();
         producer.publish(record, label);
-        let (record, found) = consumer.take().unwrap().unwrap();
+        let (record, found) = take(&mut consumer).unwrap();
         assert_eq!((found, record.len), (label, len));
         consumer.release(record.start);
         assert!(!consumer.position().is_ready(&records));

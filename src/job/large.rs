@@ -1,0 +1,171 @@
+//! Receiving when nothing ordinary is ready: waiting, long messages and shared buffers.
+
+use super::Endpoint;
+use super::plain::Message;
+use crate::net::buffer::SharedBuffer;
+use crate::net::inbox::Inbox;
+use crate::net::large::receive::{Attempt, Special, Step};
+use crate::net::received::Received;
+use crate::net::wait::{Idle, Peers};
+use crate::segment::layout::Kind;
+use crate::{Deadline, Error, Result};
+
+/// What a wait for a plain message ends with.
+pub(super) enum Arrival<'a> {
+    /// The ring probably has an ordinary message.
+    Ready(&'a Inbox),
+    Whole(Message<'a>),
+}
+
+impl Endpoint {
+    /// Receives a plain message of any length from one rank into the start of `buffer`, and returns
+    /// its length.
+    ///
+    /// A message that does not fit stays queued, and [`TooLong`](Error::TooLong) gives its length.
+    pub fn recv_into(&self, from: usize, buffer: &mut [u8]) -> Result<usize> {
+        self.recv_into_by(from, buffer, Deadline::NEVER)
+    }
+
+    /// As [`recv_into`](Self::recv_into), with a deadline. After a time-out the buffer may hold a
+    /// part of the message, which stays queued and starts over in the next call.
+    pub fn recv_into_by(&self, from: usize, buffer: &mut [u8], deadline: impl Into<Deadline>) -> Result<usize> {
+        let mut idle = Idle::new(deadline.into());
+        self.check_may_wait(from.into(), idle.deadline())?;
+        let (doom, mut underway) = (|| self.net.doom(from.into(), &[Kind::Plain]), None);
+        let attempt = |idle: &mut Idle| loop {
+            let Some(inbox) = self.net.announced_inbox(from, Kind::Plain).filter(|inbox| inbox.is_ready()) else {
+                return Ok(None);
+            };
+            match self.step_into(inbox, buffer, &mut underway, idle.deadline().is_now())? {
+                Step::Done(len) => return Ok(Some(len)),
+                Step::Moved if underway.is_none() => {}
+                Step::Moved => {
+                    idle.reset();
+                    return Ok(None);
+                }
+                Step::Stalled => return Ok(None),
+            }
+        };
+        self.net.wait(&mut idle, self, doom, attempt).inspect_err(Error::trace)
+    }
+
+    /// A call that `is_brief` could never finish a long message in place, so it leaves it in the heap.
+    fn step_into<'a>(
+        &'a self,
+        inbox: &'a Inbox,
+        buffer: &mut [u8],
+        underway: &mut Option<(Special<'a>, Attempt)>,
+        is_brief: bool,
+    ) -> Result<Step<usize>> {
+        let limit = buffer.len();
+        let check =
+            |len: usize| if len <= limit { Ok(()) } else { Err(Error::TooLong { rank: inbox.source(), len, limit }) };
+        if underway.is_none() && !inbox.has_special() {
+            let mut fits = Ok(());
+            let received = inbox.receive_if(|parcel| {
+                if parcel.tag == 0 {
+                    fits = check(parcel.payload.len());
+                }
+                parcel.tag == 0 && fits.is_ok()
+            })?;
+            return fits.map(|()| received.map_or(Step::Moved, |received| copy_to(buffer, received.payload())));
+        }
+        if underway.is_none() {
+            *underway = self.net.special(inbox)?.map(|special| (special, Attempt::default()));
+        }
+        let Some((special, attempt)) = underway else { return Ok(Step::Stalled) };
+        if special.drop_if_void()? {
+            *underway = None;
+            return Ok(Step::Moved);
+        }
+        let len = special.len();
+        check(len)?;
+        if special.can_go_in_place() && !is_brief {
+            return Ok(special.advance_into(attempt, &mut buffer[..len])?.then(|()| Step::Done(len)));
+        }
+        let step = special.advance(self.net.tuning().receive_limit)?;
+        *underway = None;
+        Ok(step.then(|body| copy_to(buffer, &body)))
+    }
+
+    /// Waits for a plain message. `first` has had its turn, and gave no ordinary one.
+    #[inline(never)]
+    pub(super) fn await_plain<'a>(
+        &'a self,
+        from: Peers<'_>,
+        deadline: &mut Deadline,
+        mut first: Option<&'a Inbox>,
+    ) -> Result<Arrival<'a>> {
+        let (mut idle, doom) = (Idle::new(*deadline), || self.net.doom(from, &[Kind::Plain]));
+        let arrival = self.net.wait(&mut idle, self, doom, |idle| {
+            match first.take().or_else(|| self.net.next_in_turn(|rank| from.contains(rank))) {
+                Some(inbox) if inbox.has_special() || !inbox.is_ready() => self.advance_specials(from, inbox, idle),
+                ordinary => Ok(ordinary.map(Arrival::Ready)),
+            }
+        });
+        if let Ok(Arrival::Ready(inbox)) = arrival {
+            self.net.expect_to_send(inbox.source(), Kind::Plain);
+        }
+        *deadline = idle.deadline();
+        arrival.inspect_err(Error::trace)
+    }
+
+    /// Gives every ready ring a step, `first` first, until one has a message.
+    #[cold]
+    fn advance_specials<'a>(
+        &'a self,
+        from: Peers<'_>,
+        first: &'a Inbox,
+        idle: &mut Idle,
+    ) -> Result<Option<Arrival<'a>>> {
+        let senders = self.net.doorbell().senders(Kind::Plain).filter(|&rank| from.contains(rank));
+        for inbox in [first].into_iter().chain(senders.filter_map(|rank| self.net.inbox(rank, Kind::Plain))) {
+            if inbox.is_ready() && !inbox.has_special() {
+                return Ok(Some(Arrival::Ready(inbox)));
+            }
+            let Some(mut special) = inbox.is_ready().then(|| self.net.special(inbox)).transpose()?.flatten() else {
+                continue;
+            };
+            match special.advance(self.net.tuning().receive_limit)? {
+                Step::Done(body) => return Ok(Some(Arrival::Whole(Message(Received::owning(inbox, body))))),
+                Step::Moved => {
+                    idle.reset();
+                    // A call that does not wait has to be told to come again.
+                    self.wake();
+                }
+                Step::Stalled => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Creates `len` zeroed bytes that can be handed to another rank without a copy.
+    ///
+    /// Of the buffers that one rank has created, 256 can exist at a time.
+    pub fn create_buffer(&self, len: usize) -> Result<SharedBuffer> {
+        self.net.create_buffer(len).inspect_err(Error::trace)
+    }
+
+    /// Sends a shared buffer as a plain message. A failure hands it back.
+    pub fn send_buffer(&self, to: usize, buffer: SharedBuffer) -> Result<(), (Error, SharedBuffer)> {
+        self.send_buffer_by(to, buffer, Deadline::NEVER)
+    }
+
+    /// As [`send_buffer`](Self::send_buffer), with a deadline.
+    pub fn send_buffer_by(
+        &self,
+        to: usize,
+        mut buffer: SharedBuffer,
+        deadline: impl Into<Deadline>,
+    ) -> Result<(), (Error, SharedBuffer)> {
+        self.net
+            .send_buffer(to, &mut buffer, deadline.into(), self)
+            .inspect_err(Error::trace)
+            .map_err(|error| (error, buffer))
+    }
+}
+
+fn copy_to(buffer: &mut [u8], payload: &[u8]) -> Step<usize> {
+    buffer[..payload.len()].copy_from_slice(payload);
+    Step::Done(payload.len())
+}

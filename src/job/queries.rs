@@ -1,0 +1,93 @@
+//! What an endpoint can tell about itself.
+
+use super::Endpoint;
+use crate::Result;
+use crate::segment::layout::{KINDS, MAX_PAYLOAD};
+
+/// The settings in force.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// See [`Builder::queue_depth`](crate::Builder::queue_depth).
+    pub queue_depth: usize,
+    /// See [`Builder::queue_memory`](crate::Builder::queue_memory).
+    pub queue_memory: usize,
+    /// The longest payload that travels in the queue itself.
+    pub longest_inline: usize,
+    /// See [`Builder::pending_limit`](crate::Builder::pending_limit).
+    pub pending_limit: usize,
+    /// See [`Builder::receive_limit`](crate::Builder::receive_limit).
+    pub receive_limit: usize,
+    /// See [`Builder::direct_threshold`](crate::Builder::direct_threshold).
+    pub direct_threshold: usize,
+}
+
+/// How a payload travels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Way {
+    /// In the queue itself.
+    Inline,
+    /// In one block of its sender's pages.
+    Pages,
+    /// In chunks, through a few such blocks.
+    Chunks,
+    /// Read from its sender's memory with `process_vm_readv`.
+    Direct,
+}
+
+/// The traffic between this rank and one other, in messages of all kinds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Sent to it.
+    pub sent: u64,
+    /// Of those, the ones that it has not yet dealt with.
+    pub in_flight: u64,
+    /// Queued for it, and not yet sent.
+    pub pending: u64,
+    /// Sends to it that found no room at first.
+    pub pushed_back: u64,
+    /// Received from it, and dealt with.
+    pub received: u64,
+}
+
+impl Endpoint {
+    /// The settings in force.
+    pub fn limits(&self) -> Limits {
+        let (shape, tuning) = (self.net.segment().geometry.shape, self.net.tuning());
+        Limits {
+            queue_depth: shape.queue_depth,
+            queue_memory: shape.queue_memory,
+            longest_inline: self.net.longest_inline(),
+            pending_limit: tuning.pending_limit,
+            receive_limit: tuning.receive_limit,
+            direct_threshold: tuning.direct_threshold,
+        }
+    }
+
+    /// The way that a plain message of `len` bytes from another rank would take to this one.
+    pub fn way_from(&self, rank: usize, len: usize) -> Result<Way> {
+        self.net.check_rank(rank)?;
+        Ok(match len {
+            _ if len <= self.net.longest_inline() => Way::Inline,
+            0..=MAX_PAYLOAD => Way::Pages,
+            _ if self.net.direct_source(rank, len).is_some() => Way::Direct,
+            _ => Way::Chunks,
+        })
+    }
+
+    /// The traffic with a rank so far.
+    pub fn counters(&self, rank: usize) -> Result<Counters> {
+        self.net.check_rank(rank)?;
+        let mut counters = Counters { pending: self.pending.len(rank) as u64, ..Counters::default() };
+        for kind in KINDS {
+            let (sent, released) = self.net.traffic_to(rank, kind);
+            counters.sent = counters.sent.wrapping_add(sent);
+            counters.in_flight = counters.in_flight.wrapping_add(sent.saturating_sub(released));
+            counters.pushed_back = counters.pushed_back.wrapping_add(self.net.pushed_back(rank, kind));
+            counters.received = counters.received.wrapping_add(self.net.received_from(rank, kind));
+        }
+        Ok(counters)
+    }
+}

@@ -1,0 +1,23 @@
+//! Reading the counts that rings keep in the segment. A ring that has not been opened has none.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Net;
+use crate::segment::layout::Kind;
+
+impl Net {
+    /// The messages sent, and how many from the first on have been released.
+    pub fn traffic_to(&self, to: usize, kind: Kind) -> (u64, u64) {
+        let control = self.outbox(to, kind).map(|outbox| &outbox.link.control);
+        control
+            .map_or((0, 0), |control| (control.sender.messages.load(Relaxed), control.receiver.messages.load(Acquire)))
+    }
+
+    pub fn pushed_back(&self, to: usize, kind: Kind) -> u64 {
+        self.outbox(to, kind).map_or(0, |outbox| outbox.link.control.sender.pushed_back.load(Relaxed))
+    }
+
+    pub fn received_from(&self, from: usize, kind: Kind) -> u64 {
+        self.announced_inbox(from, kind).map_or(0, |inbox| inbox.link.control.receiver.messages.load(Relaxed))
+    }
+}

@@ -1,0 +1,120 @@
+//! The sender's side of a long message.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::{CANCELLED, CHUNK, DONE, Offer, State, WANTS_CHUNKS};
+use crate::net::draft::Pages;
+use crate::net::envelope::LARGE;
+use crate::net::outbox::{Envelope, Outbox};
+use crate::net::wait::{Idle, Serve};
+use crate::net::{Net, local};
+use crate::segment::layout::{Kind, PIPELINE_BLOCKS, Transfer};
+use crate::{Deadline, Error, Result};
+
+impl Net {
+    /// Returns once the receiver has the whole payload.
+    pub fn send_large(&self, to: usize, payload: &[u8], mut deadline: Deadline, serve: &impl Serve) -> Result<()> {
+        if deadline.is_now() {
+            return Error::at_most("the length of a message that is sent without waiting", payload.len(), CHUNK);
+        }
+        local::check_not_in_handler()?;
+        if to == self.rank {
+            // The thread that would receive it may be this one.
+            let mut buffer = self.create_buffer(payload.len())?;
+            buffer.copy_from_slice(payload);
+            return self.send_buffer(to, &mut buffer, deadline, serve);
+        }
+        deadline.remaining();
+        let envelope = Envelope { to, kind: Kind::Plain, tag: LARGE, args: &[], len: size_of::<[u64; 3]>() };
+        let outbox = self.outbox_for(envelope)?;
+        // One block comes before the offer, since later messages might otherwise take them all.
+        let (mut last_id, block) = self.wait_for_room(outbox, deadline, serve, || {
+            self.check_alive(to)?;
+            let Some(last_id) = outbox.last_offer.try_lock() else { return Ok(None) };
+            Ok(self.pipeline_block(outbox)?.map(|block| (last_id, block)))
+        })?;
+        let draft = self.draft(envelope, deadline, serve)?;
+        *last_id = last_id.wrapping_add(1);
+        let offer = Offer { id: *last_id, len: payload.len(), address: payload.as_ptr().expose_provenance() };
+        let mut sending = Sending { net: self, outbox, payload, blocks: vec![block], serving: State(0), written: 0 };
+        sending.shared().state.store(State::offered(offer.id).0, Release);
+        draft.send(bytemuck::bytes_of(&offer.pack()));
+
+        let doom = || self.check_alive(to).err();
+        let waited = self.wait(&mut Idle::new(deadline), serve, doom, |idle| Ok(sending.advance(idle)));
+        if sending.cancel() { waited } else { Ok(()) }
+    }
+
+    fn pipeline_block<'a>(&self, outbox: &'a Outbox) -> Result<Option<Pages<'a>>> {
+        let first = self.pool(Kind::Plain).allocate(outbox.link.peer_rank, Kind::Plain, CHUNK)?;
+        Ok(first.map(|first| Pages { outbox, first }))
+    }
+}
+
+/// An open offer. Dropping it cancels, since the payload is about to go.
+struct Sending<'a> {
+    net: &'a Net,
+    outbox: &'a Outbox,
+    payload: &'a [u8],
+    blocks: Vec<Pages<'a>>,
+    /// The attempt that `written` counts chunks for.
+    serving: State,
+    written: usize,
+}
+
+impl<'a> Sending<'a> {
+    fn shared(&self) -> &'a Transfer {
+        &self.outbox.link.control.sender.transfer
+    }
+
+    fn advance(&mut self, idle: &mut Idle) -> Option<()> {
+        let (shared, link) = (self.shared(), &self.outbox.link);
+        let state = State(shared.state.load(Acquire));
+        if state.phase() != WANTS_CHUNKS {
+            return (state.phase() == DONE).then_some(());
+        }
+        if state != self.serving {
+            self.start_over(state);
+        }
+        // Pairs with the receiver's store: it has finished with the blocks before these.
+        let room = (link.control.receiver.chunks_read.load(Acquire) as usize).saturating_add(self.blocks.len());
+        for chunk in self.payload.chunks(CHUNK).take(room).skip(self.written) {
+            link.pages.write(self.blocks[self.written % self.blocks.len()].first * link.page_size, chunk);
+            self.written += 1;
+            shared.chunks_written.store(self.written as u64, Release);
+            link.peer.doorbell.wake();
+            idle.reset();
+        }
+        None
+    }
+
+    fn start_over(&mut self, state: State) {
+        let shared = self.shared();
+        while self.blocks.len() < PIPELINE_BLOCKS.min(self.payload.len().div_ceil(CHUNK))
+            && let Ok(Some(block)) = self.net.pipeline_block(self.outbox)
+        {
+            self.blocks.push(block);
+        }
+        shared.blocks.iter().zip(&self.blocks).for_each(|(word, block)| word.store(block.first as u32, Relaxed));
+        shared.block_count.store(self.blocks.len() as u32, Relaxed);
+        shared.chunks_written.store(0, Relaxed);
+        shared.serving.store(state.0, Release);
+        (self.serving, self.written) = (state, 0);
+    }
+
+    /// False if the receiver has finished first.
+    fn cancel(&self) -> bool {
+        let cancel = |state: u64| (State(state).phase() != DONE).then(|| State(state).then(CANCELLED).0);
+        let cancelled = self.shared().state.fetch_update(AcqRel, Acquire, cancel).is_ok();
+        if cancelled {
+            self.outbox.link.peer.doorbell.wake();
+        }
+        cancelled
+    }
+}
+
+impl Drop for Sending<'_> {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
