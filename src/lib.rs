@@ -47,6 +47,7 @@ pub use deadline::Deadline;
 pub use error::{Error, Result};
 pub use job::Endpoint;
 pub use job::builder::Builder;
+pub use job::events::Events;
 pub use job::handlers::{Handlers, Outcome};
 pub use job::incoming::{ActiveMessage, Request};
 pub use job::kept::Kept;
@@ -54,6 +55,7 @@ pub use job::outgoing::Outgoing;
 pub use job::plain::{Message, Reserved};
 pub use job::queries::{Counters, Limits, Way};
 pub use net::buffer::SharedBuffer;
+pub use job::progress::Progress;
 pub use net::wait::Peers;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
@@ -63,4 +65,5 @@ pub use window::Window;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/jobs.md")]
+#[doc = include_str!("../docs/events.md")]
 struct Manual;

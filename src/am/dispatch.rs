@@ -54,6 +54,7 @@ impl ReplyRoom {
         // Replies to a rank that has gone are dropped, and need no room.
         let found = (self.spare.get().is_some() && !reader.short_of_room) || net.segment().members[source].is_gone();
         if !found {
+            reader.short_of_room = true;
             net.doorbell().want_room();
         }
         found

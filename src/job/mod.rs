@@ -3,6 +3,7 @@
 pub mod builder;
 mod collectives;
 mod departures;
+pub mod events;
 pub mod handlers;
 pub mod incoming;
 pub mod kept;
@@ -11,6 +12,7 @@ pub mod outgoing;
 mod pending;
 pub mod plain;
 pub mod queries;
+pub mod progress;
 pub mod settings;
 mod units;
 

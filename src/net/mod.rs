@@ -20,6 +20,7 @@ mod scan;
 #[cfg(test)]
 mod tests;
 pub mod wait;
+pub mod watcher;
 
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};

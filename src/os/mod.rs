@@ -1,6 +1,7 @@
 //! Every system call, and all access to raw shared memory.
 #![allow(unsafe_code)]
 
+pub mod eventfd;
 pub mod file;
 pub mod fork;
 pub mod futex;

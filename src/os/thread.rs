@@ -34,6 +34,8 @@ impl Background {
 impl Drop for Background {
     fn drop(&mut self) {
         match self.handle.take() {
+            // A thread cannot wait for its own end.
+            Some(handle) if self.origin.is_here() && handle.thread().id() == thread::current().id() => {}
             Some(handle) if self.origin.is_here() => _ = handle.join(),
             // A forked child has no such thread.
             handle => std::mem::forget(handle),

@@ -134,10 +134,10 @@ impl Doorbell {
     }
 
     /// Asks to be woken by released messages. Setting the flag voids all tickets, so the caller
-    /// tries once more before it sleeps.
+    /// tries once more before it sleeps. An event loop's ticket may already be slept on, by its watcher.
     pub fn want_room(&self) {
-        if self.sleep.load(Relaxed) & WANTS_ROOM == 0 {
-            self.sleep.fetch_or(WANTS_ROOM, Relaxed);
+        if self.sleep.load(Relaxed) & WANTS_ROOM == 0 && self.sleep.fetch_or(WANTS_ROOM, Relaxed) & ASLEEP != 0 {
+            futex::wake_all(&self.sleep);
         }
     }
 

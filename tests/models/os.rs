@@ -43,6 +43,10 @@ pub mod futex {
 
     pub fn clear_and_wake_all(word: &AtomicU32, bits: u32) {
         word.fetch_and(!bits, Relaxed);
+        wake_all(word);
+    }
+
+    pub fn wake_all(word: &AtomicU32) {
         SLEEPERS.with_borrow_mut(|sleepers| {
             sleepers.extract_if(.., |(on, _)| std::ptr::eq(*on, word)).for_each(|(_, thread)| thread.unpark());
         });
