@@ -29,7 +29,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let endpoint = Arc::new(builder.join()?);
     let next = (endpoint.rank() + 1) % endpoint.size();
 
-    let events = AsyncFd::with_interest(endpoint.events()?, Interest::READABLE)?;
+    #[allow(unsafe_code)]
+    // SAFETY: an `Events` owns its descriptor, which stays the same until it is dropped.
+    let events = unsafe { AsyncFd::register_with_interest(endpoint.events()?, Interest::READABLE) }?;
     let mut timer = tokio::time::interval(Duration::from_millis(5));
     let (writer, reader) = UnixDatagram::pair()?;
     let (mut ticks, mut rounds, mut datagram, mut unsent) = (0, 0, [0; 4], VecDeque::new());
