@@ -57,6 +57,9 @@ pub enum Error {
     /// A range does not lie inside a window.
     #[error("{len} bytes at offset {offset} lie outside the window, which has {size}")]
     OutsideWindow { offset: usize, len: usize, size: usize },
+    /// An atomic's offset is not a multiple of its size.
+    #[error("an atomic of {size} bytes cannot be at offset {offset}; use a multiple of {size}")]
+    Misaligned { offset: usize, size: usize },
     /// A handler is already registered under this id.
     #[error("handler id {id} is taken; choose another, or let pshm assign one")]
     HandlerTaken { id: u16 },

@@ -53,17 +53,19 @@ pub use job::incoming::{ActiveMessage, Request};
 pub use job::kept::Kept;
 pub use job::outgoing::Outgoing;
 pub use job::plain::{Message, Reserved};
+pub use job::progress::Progress;
 pub use job::queries::{Counters, Limits, Way};
 pub use net::buffer::SharedBuffer;
-pub use job::progress::Progress;
 pub use net::wait::Peers;
+pub use segment::extent::Pages;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
-pub use window::Window;
+pub use window::{Atomic32, Atomic64, Window};
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/jobs.md")]
 #[doc = include_str!("../docs/events.md")]
+#[doc = include_str!("../docs/windows.md")]
 struct Manual;

@@ -10,7 +10,7 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 7] = ["pingpong", "stream", "fanin", "alltoall", "barrier", "broadcast", "exchange"];
+const WORKS: [&str; 8] = ["pingpong", "stream", "fanin", "alltoall", "barrier", "broadcast", "exchange", "put"];
 
 /// The word `pshm` among the arguments stands for the command's path.
 fn pshm(arguments: &str) -> Command {
@@ -36,6 +36,7 @@ fn assert_row(row: &Value, work: &str, ranks: usize, bytes: usize) {
     let number = |key: &str| row[key].as_f64().unwrap();
     assert!(number("ns_per_op") > 0.0, "{row}");
     assert!([f64::MIN_POSITIVE, number("p50_ns"), number("p99_ns"), number("p999_ns")].is_sorted(), "{row}");
+    assert_eq!(row["memcpy_ns"].is_f64(), work == "put", "{row}");
     assert!(number("segment_bytes") > 0.0, "{row}");
     assert_eq!(number("memory_bytes"), number("segment_bytes") + number("page_table_bytes"));
 }
@@ -91,7 +92,7 @@ fn ranks_sizes_and_count_have_defaults() {
 
 #[test]
 fn sizes_take_units() {
-    for (work, text, bytes) in [("stream", "64k", 64 << 10), ("broadcast", "2 MiB", 2 << 20)] {
+    for (work, text, bytes) in [("stream", "64k", 64 << 10), ("broadcast", "2 MiB", 2 << 20), ("put", "3M", 3 << 20)] {
         assert_row(&rows(pshm("bench --count 1").args([work, "--bytes", text]))[0], work, 2, bytes);
     }
 }

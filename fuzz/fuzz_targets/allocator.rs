@@ -70,7 +70,7 @@ fn take<T>(from: &mut Vec<T>, index: u8) -> Option<T> {
 libfuzzer_sys::fuzz_target!(|input: Input| {
     // Mapped once, since the system calls would take longer than the rest.
     static MARKS: LazyLock<Region> =
-        LazyLock::new(|| MemoryFile::create(b"fuzz", MARK_BYTES).unwrap().map(0, MARK_BYTES).unwrap());
+        LazyLock::new(|| MemoryFile::create(b"fuzz", MARK_BYTES, None).unwrap().map(0, MARK_BYTES).unwrap());
     let (pages, largest) = (usize::from(input.pages), 1 + usize::from(input.largest % 16));
     let borrowers = 1 + usize::from(input.borrowers % 8);
     let rank = |number: u8| usize::from(number) % borrowers;

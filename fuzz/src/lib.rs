@@ -12,7 +12,7 @@ pub fn job_name() -> String {
 }
 
 pub fn shape(ranks: usize, queue_depth: usize) -> Shape {
-    Shape { ranks, page_size: page_size(), queue_depth, queue_memory: 1 << 20 }
+    Shape { ranks, page_size: page_size(), queue_depth, queue_memory: 1 << 20, ..Shape::default() }
 }
 
 pub fn builder(shape: Shape, rank: usize) -> Builder {

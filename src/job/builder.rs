@@ -73,6 +73,20 @@ impl Builder {
         self
     }
 
+    /// The size in bytes of the job's [common region](Endpoint::common). Every rank must give the same.
+    /// Default: 0, for none.
+    pub fn common_len(mut self, bytes: usize) -> Self {
+        self.choices.common_len = bytes;
+        self
+    }
+
+    /// Whether windows and the common region get huge pages, where there are any. Every rank must
+    /// choose the same. Default: `PSHM_HUGE_PAGES`, or no.
+    pub fn huge_pages(mut self, wanted: bool) -> Self {
+        self.choices.huge_pages = Some(wanted);
+        self
+    }
+
     /// How long to wait for the other ranks. Default: `PSHM_JOIN_TIMEOUT`, or a minute.
     pub fn join_timeout(mut self, timeout: Duration) -> Self {
         self.choices.join_timeout = Some(timeout);

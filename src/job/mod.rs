@@ -11,10 +11,11 @@ mod large;
 pub mod outgoing;
 mod pending;
 pub mod plain;
-pub mod queries;
 pub mod progress;
+pub mod queries;
 pub mod settings;
 mod units;
+mod windows;
 
 use std::fmt;
 
@@ -31,7 +32,7 @@ use crate::net::{Net, Tuning, local};
 use crate::segment::join::Membership;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
-use crate::window::{Window, Windows};
+use crate::window::Windows;
 use crate::{Deadline, Error, Result};
 
 /// One rank of a job. Any number of threads may use it at once; dropping it leaves the job.
@@ -143,19 +144,6 @@ impl Endpoint {
     /// from outside a handler.
     pub fn wake(&self) {
         self.net.doorbell().wake();
-    }
-
-    /// Gives this rank its window: `len` zeroed bytes, reserved now.
-    ///
-    /// Each rank may do so once, with a size of its own. Pass a barrier before peers use it.
-    pub fn create_window(&self, len: usize) -> Result<&Window> {
-        self.windows.create(&self.net, len).inspect_err(Error::trace)
-    }
-
-    /// A rank's window.
-    #[inline]
-    pub fn window(&self, rank: usize) -> Result<&Window> {
-        self.windows.get(&self.net, rank)
     }
 
     #[inline(always)]

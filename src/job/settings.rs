@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use super::units::{parse_bytes, parse_count, parse_duration};
+use super::units::{parse_bytes, parse_count, parse_duration, parse_switch};
 use crate::net::Tuning;
 use crate::segment::geometry::{QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
 use crate::segment::layout::MAX_RANKS;
@@ -25,6 +25,8 @@ pub struct Choices {
     pub pending_limit: Option<usize>,
     pub receive_limit: Option<usize>,
     pub direct_threshold: Option<usize>,
+    pub common_len: usize,
+    pub huge_pages: Option<bool>,
     pub join_timeout: Option<Duration>,
     pub group: Option<u32>,
 }
@@ -80,6 +82,7 @@ impl Choices {
         let memory =
             environment.read(memory, "GASNET_PSHMNET_QUEUE_MEMORY", MEBIBYTES, |text| parse_bytes(text, 1 << 20))?;
         let timeout = environment.read(self.join_timeout, "PSHM_JOIN_TIMEOUT", TIME, parse_duration)?;
+        let huge_pages = environment.read(self.huge_pages, "PSHM_HUGE_PAGES", "1 or 0", parse_switch)? == Some(true);
 
         let bytes = |chosen: Option<usize>, name: &'static str| {
             environment.read(chosen, name, BYTES, |text| parse_bytes(text, 1))
@@ -95,7 +98,7 @@ impl Choices {
             depth.map_or(Shape::default_depth(ranks), |depth| clamp("queue depth", depth, QUEUE_DEPTH_LIMITS));
         let queue_memory =
             memory.map_or(Shape::default_memory(ranks), |bytes| clamp("queue memory", bytes, QUEUE_MEMORY_LIMITS));
-        let shape = Shape { ranks, page_size, queue_depth, queue_memory };
+        let shape = Shape { ranks, page_size, queue_depth, queue_memory, common_len: self.common_len, huge_pages };
         Ok(Settings {
             job,
             rank,

@@ -59,6 +59,14 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     (number >= 0.0).then(|| Duration::try_from_secs_f64(number * scale).unwrap_or(Duration::MAX))
 }
 
+pub fn parse_switch(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "y" | "yes" | "on" | "true" => Some(true),
+        "0" | "n" | "no" | "off" | "false" => Some(false),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

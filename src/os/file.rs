@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod, fstat};
+use nix::sys::statfs::fstatfs;
 
 use super::fork::{Descriptor, Mapping, Origin};
 use super::memory::Region;
@@ -22,6 +23,7 @@ struct Open {
     origin: Origin,
     /// All users share the first. There are more only if threads received the file at the same time.
     descriptors: Vec<Arc<Descriptor>>,
+    huge: Option<Identity>,
 }
 
 /// Device and inode.
@@ -35,34 +37,46 @@ pub struct MemoryFile {
     /// `None` only while dropping.
     descriptor: Option<Arc<Descriptor>>,
     pub identity: Identity,
+    /// A second file, of explicit huge pages, that goes wherever this one does.
+    pub huge: Option<Box<MemoryFile>>,
     origin: Origin,
 }
 
 impl MemoryFile {
     /// A sparse file that nothing can shrink.
-    pub fn create(label: &[u8], len: usize) -> Result<Self> {
+    pub fn create(label: &[u8], len: usize, huge: Option<Self>) -> Result<Self> {
+        Self::adopt(Self::new_sealed(label, len, MFdFlags::empty())?, huge)
+    }
+
+    /// An empty file of explicit huge pages. Getting one does not mean that any such page is free.
+    pub fn create_huge(label: &[u8]) -> Result<Self> {
+        Self::adopt(Self::new_sealed(label, 0, MFdFlags::MFD_HUGETLB)?, None)
+    }
+
+    fn new_sealed(label: &[u8], len: usize, flags: MFdFlags) -> Result<Descriptor> {
         limits::check_file_size(len)?;
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+        let flags = flags | MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let descriptor = Descriptor::new(|| memfd_create(label, flags)).to("create the segment")?;
         fchmod(&descriptor, Mode::S_IRUSR | Mode::S_IWUSR).to("make the segment private")?;
         uninterrupted(|| nix::unistd::ftruncate(&descriptor, len as libc::off_t)).to("size the segment")?;
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL;
         fcntl(&descriptor, FcntlArg::F_ADD_SEALS(seals)).to("seal the segment")?;
-        Self::adopt(descriptor)
+        Ok(descriptor)
     }
 
     /// Takes a descriptor that another member sent.
-    pub fn adopt(descriptor: Descriptor) -> Result<Self> {
+    pub fn adopt(descriptor: Descriptor, huge: Option<Self>) -> Result<Self> {
         let seals = fcntl(&descriptor, FcntlArg::F_GET_SEALS).unwrap_or(0);
         if seals & libc::F_SEAL_SHRINK == 0 {
             return Err(Error::Damaged("its file could shrink"));
         }
         let status = fstat(&descriptor).to("examine the segment")?;
         let (identity, origin) = ([status.st_dev, status.st_ino], Origin::here());
+        let huge = huge.as_ref().map(|file| file.identity);
         let mut files = open_files();
         match files.iter_mut().find(|open| open.identity == identity && open.origin.is_here()) {
             Some(open) => open.descriptors.push(descriptor.into()),
-            None => files.push(Open { identity, origin, descriptors: vec![descriptor.into()] }),
+            None => files.push(Open { identity, origin, descriptors: vec![descriptor.into()], huge }),
         }
         Ok(Self::share(&files, identity).expect("just entered"))
     }
@@ -74,20 +88,40 @@ impl MemoryFile {
 
     fn share(files: &[Open], identity: Identity) -> Option<Self> {
         let open = files.iter().find(|open| open.identity == identity && open.origin.is_here())?;
-        Some(Self { descriptor: Some(open.descriptors[0].clone()), identity, origin: open.origin })
+        let huge = open.huge.and_then(|identity| Self::share(files, identity)).map(Box::new);
+        Some(Self { descriptor: Some(open.descriptors[0].clone()), identity, huge, origin: open.origin })
     }
 
     pub fn descriptor(&self) -> &Descriptor {
         self.descriptor.as_ref().expect("present until dropped")
     }
 
+    pub fn page_size(&self) -> Result<usize> {
+        Ok(fstatfs(self.descriptor()).to("examine the segment")?.block_size() as usize)
+    }
+
+    /// Makes the file at least `len` long, without allocating pages.
+    pub fn grow(&self, len: usize) -> Result<()> {
+        limits::check_file_size(len)?;
+        match uninterrupted(|| nix::unistd::ftruncate(self.descriptor(), len as libc::off_t)) {
+            // The seal says that it is longer already.
+            Err(Errno::EPERM) => Ok(()),
+            result => result.to("size the segment"),
+        }
+    }
+
     /// Allocates pages, growing the file if need be, so that a shortage is an error now and no
     /// `SIGBUS` later.
     pub fn reserve(&self, offset: usize, len: usize) -> Result<()> {
+        limits::check_memory(len)?;
+        self.allocate(offset, len)
+    }
+
+    /// As `reserve`, whatever memory is free: explicit huge pages come from a pool of their own.
+    pub fn allocate(&self, offset: usize, len: usize) -> Result<()> {
         /// Older kernels undo a call that a signal interrupts, so a long one might never finish.
         const STEP: usize = 1 << 20;
         limits::check_file_size(offset.saturating_add(len))?;
-        limits::check_memory(len)?;
         (offset..offset + len).step_by(STEP).try_for_each(|at| {
             let step = STEP.min(offset + len - at) as libc::off_t;
             uninterrupted(|| fallocate(self.descriptor(), FallocateFlags::empty(), at as libc::off_t, step))

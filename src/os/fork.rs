@@ -97,10 +97,14 @@ pub struct Descriptor(ManuallyDrop<OwnedFd>);
 impl Descriptor {
     /// `open` must not block: forks wait for it.
     pub(super) fn new<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+        Self::several(|| Ok(vec![open()?])).map(|mut one| one.remove(0))
+    }
+
+    pub(super) fn several<E>(open: impl FnOnce() -> Result<Vec<OwnedFd>, E>) -> Result<Vec<Self>, E> {
         let mut private = private();
-        let descriptor = open()?;
-        private.descriptors.insert(descriptor.as_raw_fd());
-        Ok(Self(ManuallyDrop::new(descriptor)))
+        let descriptors = open()?;
+        private.descriptors.extend(descriptors.iter().map(AsRawFd::as_raw_fd));
+        Ok(descriptors.into_iter().map(|descriptor| Self(ManuallyDrop::new(descriptor))).collect())
     }
 
     pub(super) fn raw(&self) -> RawFd {

@@ -11,6 +11,7 @@ pub mod peek;
 pub mod rendezvous;
 pub mod robust;
 pub mod thread;
+pub mod transparent;
 
 use std::io;
 

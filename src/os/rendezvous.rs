@@ -1,7 +1,7 @@
 //! Finding the process that holds a name, and getting a descriptor from it.
 //!
 //! Whoever binds the Unix socket is the host. It sends each visitor one greeting with the
-//! descriptor, and never reads, so no visitor can hold it up. Both sides check who the other is.
+//! descriptors, and never reads, so no visitor can hold it up. Both sides check who the other is.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -146,7 +146,7 @@ impl Place {
             return Ok(Visit::Guest(file));
         }
 
-        let descriptor = Descriptor::new(|| {
+        let descriptors = Descriptor::several(|| {
             // Room for the most that Linux passes, since those of a message that is cut short would stay open.
             let mut control = nix::cmsg_space!([RawFd; 253]);
             let mut buffers = [IoSliceMut::new(&mut greeting)];
@@ -158,10 +158,12 @@ impl Place {
                 return Err(Errno::ECONNRESET);
             };
             // SAFETY: the kernel has just opened these for us.
-            let owned: Vec<_> = received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect();
-            owned.into_iter().next().ok_or(Errno::ECONNRESET)
+            Ok(received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect())
         });
-        MemoryFile::adopt(descriptor.to("receive the segment")?).map(Visit::Guest)
+        let mut descriptors = descriptors.to("receive the segment")?.into_iter();
+        let segment = descriptors.next().ok_or(Errno::ECONNRESET).to("receive the segment")?;
+        let huge = descriptors.next().map(|huge| MemoryFile::adopt(huge, None)).transpose()?;
+        MemoryFile::adopt(segment, huge).map(Visit::Guest)
     }
 }
 
@@ -244,7 +246,8 @@ fn greet(visitor: &Descriptor, group: Option<u32>, file: &MemoryFile) {
     // A visitor that gets nothing calls again.
     _ = match check_peer(visitor, group) {
         Ok(()) => {
-            let descriptors = [file.descriptor().raw()];
+            let files = [file].into_iter().chain(file.huge.as_deref());
+            let descriptors: Vec<_> = files.map(|file| file.descriptor().raw()).collect();
             let control = [ControlMessage::ScmRights(&descriptors)];
             socket::sendmsg::<()>(
                 visitor.raw(),

@@ -6,7 +6,7 @@
 //!                        buffers  [rank]: who holds each
 //!                        rings    [receiver][kind][sender]: control, records
 //!                        pools    [rank][outward, replies]: marks, pages
-//! mapped separately      windows, shared buffers
+//! mapped separately      the common region, windows, shared buffers
 //! ```
 
 use super::layout::*;
@@ -17,12 +17,14 @@ pub const QUEUE_DEPTH_LIMITS: (usize, usize) = (4, 1 << 16);
 pub const QUEUE_MEMORY_LIMITS: (usize, usize) = (1 << 20, 1 << 30);
 
 /// The numbers from which the whole layout follows. Every member must have the same.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Shape {
     pub ranks: usize,
     pub page_size: usize,
     pub queue_depth: usize,
     pub queue_memory: usize,
+    pub common_len: usize,
+    pub huge_pages: bool,
 }
 
 impl Shape {
@@ -54,13 +56,15 @@ impl Shape {
         })
     }
 
-    fn fields<'a>(&self, header: &'a Header) -> [(&'static str, u64, &'a crate::os::atomic::AtomicU64); 5] {
+    fn fields<'a>(&self, header: &'a Header) -> [(&'static str, u64, &'a crate::os::atomic::AtomicU64); 7] {
         [
             ("the layout version", VERSION, &header.version),
             ("the job's size", self.ranks as u64, &header.ranks),
             ("the page size", self.page_size as u64, &header.page_size),
             ("the queue depth", self.queue_depth as u64, &header.queue_depth),
             ("the queue memory", self.queue_memory as u64, &header.queue_memory),
+            ("the common region's size", self.common_len as u64, &header.common.len),
+            ("the choice of huge pages", self.huge_pages.into(), &header.huge_pages),
         ]
     }
 }
@@ -172,7 +176,7 @@ mod tests {
             for (ranks, queue_depth, queue_memory) in
                 [(1, 4, 1 << 20), (3, 77, 1_234_567), (64, 128, 16 << 20), (MAX_RANKS, 1 << 16, 1 << 30)]
             {
-                let geometry = Geometry::new(Shape { ranks, page_size, queue_depth, queue_memory });
+                let geometry = Geometry::new(Shape { ranks, page_size, queue_depth, queue_memory, ..Shape::default() });
                 let Geometry { members, group, awaited, progress, slots, chunks, buffers, .. } = geometry;
                 let mut spans = vec![members, group, awaited, progress, slots, chunks, buffers];
                 let some = || (0..ranks).filter(move |rank| rank % 100 < 3 || rank + 1 == ranks);

@@ -8,7 +8,7 @@ use crate::os::atomic::{AtomicU32, AtomicU64};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshm-job");
 /// Raised with every change to the layout or to a protocol over it.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 1024;
@@ -49,6 +49,9 @@ pub struct Header {
     pub cpus: [AtomicU64; 16],
     /// Nonzero if `membarrier` cannot reach some member.
     pub needs_fences: AtomicU32,
+    pub huge_pages: AtomicU64,
+    /// The region that belongs to no rank.
+    pub common: Extent,
 }
 
 /// One rank. Senders read the first line with every message, so it is rarely written.
@@ -82,6 +85,7 @@ pub struct Doorbell {
 #[repr(C)]
 #[derive(Default)]
 pub struct Extent {
+    /// A multiple of the page size, plus a number for the kind of pages; see `extent`.
     pub offset: AtomicU64,
     pub len: AtomicU64,
 }

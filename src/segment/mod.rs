@@ -2,6 +2,7 @@
 
 pub mod buffers;
 pub mod doorbell;
+pub mod extent;
 pub mod geometry;
 pub mod join;
 mod keeper;
@@ -11,16 +12,16 @@ mod overlay;
 
 use std::sync::Arc;
 
+use extent::Commit;
 use geometry::{Geometry, Shape, Span};
 use layout::{Header, Member};
 
+use crate::Result;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::os::atomic::fence;
 use crate::os::file::MemoryFile;
 use crate::os::fork::Origin;
-use crate::os::limits;
 use crate::os::memory::{Overlay, Region, Shared};
-use crate::{Error, Result};
 
 /// The mapped segment.
 #[derive(Clone)]
@@ -38,11 +39,15 @@ impl Segment {
         /// The kernel allows a label of 249 bytes.
         const NAME_BYTES: usize = 240;
         let geometry = Geometry::new(shape);
-        let label = [b"pshm:", &name[name.len().saturating_sub(NAME_BYTES)..]].concat();
-        let file = MemoryFile::create(&label, geometry.len())?;
+        let label = |prefix: &[u8]| [prefix, &name[name.len().saturating_sub(NAME_BYTES)..]].concat();
+        let huge = shape.huge_pages.then(|| MemoryFile::create_huge(&label(b"pshmhuge:")).ok()).flatten();
+        let file = MemoryFile::create(&label(b"pshm:"), geometry.len(), huge)?;
         file.reserve(0, geometry.reserved_len())?;
         let segment = Self::map(file, geometry)?;
         segment.header.next_extent.store(segment.geometry.len() as u64, Relaxed);
+        if shape.common_len != 0 {
+            segment.add_window(&segment.header.common, shape.common_len, Commit::Now)?;
+        }
         shape.publish(&segment.header);
         Ok(segment)
     }
@@ -62,30 +67,6 @@ impl Segment {
     /// Puts memory behind a span before its first use.
     pub fn reserve(&self, span: Span) -> Result<()> {
         self.file.reserve(span.offset, span.len)
-    }
-
-    /// Adds reserved pages for `len` bytes to the file, beyond the fixed part.
-    pub fn add_extent(&self, len: usize) -> Result<Span> {
-        /// Half of the address space that Linux gives a process.
-        const LARGEST: usize = 1 << 46;
-        Error::at_most("the region's size", len, LARGEST)?;
-        let len = len.max(1).next_multiple_of(self.geometry.shape.page_size);
-        // The limits come first, so that a refused extent does not push later ones past them.
-        limits::check_memory(len)?;
-        limits::check_file_size((self.header.next_extent.load(Relaxed) as usize).saturating_add(len))?;
-        let offset = self.header.next_extent.fetch_add(len as u64, Relaxed) as usize;
-        self.check_extent(offset)?;
-        self.file.reserve(offset, len).inspect_err(|_| self.file.discard(offset, len))?;
-        Ok(Span { offset, len })
-    }
-
-    pub fn map_extent(&self, offset: usize, len: usize) -> Result<Region> {
-        self.check_extent(offset)?;
-        Ok(self.file.map(offset, len.max(1))?.part(0, len))
-    }
-
-    fn check_extent(&self, offset: usize) -> Result<()> {
-        if offset < self.geometry.len() { Err(Error::Damaged("a region overlaps the queues")) } else { Ok(()) }
     }
 
     pub fn region(&self, span: Span) -> Region {

@@ -1,24 +1,38 @@
 //! Windows: memory that a rank opens to all its peers.
 #![allow(unsafe_code)]
 
-use std::fmt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, OnceLock, PoisonError};
+mod atomic;
+mod table;
 
-use crate::net::Net;
+use std::fmt;
+use std::ops::Range;
+
+pub use atomic::{Atomic32, Atomic64};
+pub use table::Windows;
+
 use crate::os::fork::Origin;
-use crate::os::memory::Region;
+use crate::os::memory::{Overlay, Region, Shared};
+use crate::segment::Segment;
+use crate::segment::extent::Pages;
+use crate::segment::layout::Member;
 use crate::{Error, Result};
 
-/// A page-aligned region of one rank, which any rank may read or overwrite at any time.
+/// A page-aligned region of one rank or of the job, which any rank may read or overwrite at any time.
 ///
-/// So safe code copies in and out. A copy that races with a write sees a mix of old and new bytes.
+/// So safe code copies in and out, or uses atomics.
+/// A copy that races with a write sees a mix of old and new bytes.
 pub struct Window {
     region: Region,
     origin: Origin,
+    pages: Pages,
+    owners: Shared<[Member]>,
 }
 
 impl Window {
+    fn new(segment: &Segment, owners: Range<usize>, (region, pages): (Region, Pages)) -> Self {
+        Self { region, origin: segment.origin, pages, owners: segment.members.map(|all| &all[owners]) }
+    }
+
     /// Its size in bytes.
     #[inline]
     pub fn len(&self) -> usize {
@@ -28,6 +42,11 @@ impl Window {
     /// Whether its size is 0.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The kind of pages that it got.
+    pub fn pages(&self) -> Pages {
+        self.pages
     }
 
     /// Copies `bytes` into the window at `offset`.
@@ -40,6 +59,27 @@ impl Window {
     #[inline]
     pub fn get(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.check(offset, bytes.len()).map(|()| self.region.read(offset, bytes))
+    }
+
+    /// The 32-bit word at `offset`, which must be a multiple of 4.
+    #[inline]
+    pub fn atomic32(&self, offset: usize) -> Result<Atomic32<'_>> {
+        self.word(offset).map(Atomic32)
+    }
+
+    /// The 64-bit word at `offset`, which must be a multiple of 8.
+    #[inline]
+    pub fn atomic64(&self, offset: usize) -> Result<Atomic64<'_>> {
+        self.word(offset).map(Atomic64)
+    }
+
+    /// Makes its owner's waits test their conditions again; for the common region, every rank's.
+    ///
+    /// Call it after the put or the atomic that they wait for. It makes a system call only for a
+    /// rank that sleeps.
+    #[inline]
+    pub fn wake(&self) {
+        self.owners.iter().for_each(|owner| owner.doorbell.wake());
     }
 
     /// Its address in this process, valid while the endpoint lives. Other processes have others.
@@ -59,6 +99,17 @@ impl Window {
     }
 
     #[inline]
+    fn word<T: Overlay>(&self, offset: usize) -> Result<&T> {
+        let size = size_of::<T>();
+        self.check(offset, size)?;
+        if offset.is_multiple_of(size) {
+            Ok(self.region.atomic(offset))
+        } else {
+            Err(Error::Misaligned { offset, size })
+        }
+    }
+
+    #[inline]
     pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
         self.origin.check()?;
         if self.region.contains(offset, len) {
@@ -71,59 +122,6 @@ impl Window {
 
 impl fmt::Debug for Window {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Window").field("len", &self.len()).finish_non_exhaustive()
+        formatter.debug_struct("Window").field("len", &self.len()).field("pages", &self.pages).finish_non_exhaustive()
     }
-}
-
-/// Every rank's window, each mapped on first use.
-pub struct Windows {
-    mapped: Box<[OnceLock<Window>]>,
-    creating: Mutex<()>,
-}
-
-impl Windows {
-    pub fn new(net: &Net) -> Self {
-        Self { mapped: (0..net.size()).map(|_| OnceLock::new()).collect(), creating: Mutex::new(()) }
-    }
-
-    pub fn create(&self, net: &Net, len: usize) -> Result<&Window> {
-        let segment = net.segment();
-        segment.origin.check()?;
-
-        let _creating = self.creating.lock().unwrap_or_else(PoisonError::into_inner);
-        let extent = &segment.members[net.rank()].window;
-        if extent.offset.load(Relaxed) != 0 {
-            return Err(Error::Misuse("this rank already has a window; a rank creates one, once"));
-        }
-        let span = segment.add_extent(len)?;
-        let window = map(net, span.offset, len).inspect_err(|_| segment.file.discard(span.offset, span.len))?;
-        extent.len.store(len as u64, Relaxed);
-        extent.offset.store(span.offset as u64, Release);
-        Ok(self.mapped[net.rank()].get_or_init(|| window))
-    }
-
-    #[inline]
-    pub fn get(&self, net: &Net, rank: usize) -> Result<&Window> {
-        match self.mapped.get(rank).and_then(OnceLock::get) {
-            Some(window) => Ok(window),
-            None => self.open(net, rank),
-        }
-    }
-
-    #[cold]
-    fn open(&self, net: &Net, rank: usize) -> Result<&Window> {
-        net.check_rank(rank)?;
-        let extent = &net.segment().members[rank].window;
-        let offset = extent.offset.load(Acquire) as usize;
-        if offset == 0 {
-            return Err(Error::NoWindow { rank });
-        }
-        let window = map(net, offset, extent.len.load(Relaxed) as usize)?;
-        Ok(self.mapped[rank].get_or_init(|| window))
-    }
-}
-
-fn map(net: &Net, offset: usize, len: usize) -> Result<Window> {
-    let segment = net.segment();
-    Ok(Window { region: segment.map_extent(offset, len)?, origin: segment.origin })
 }

@@ -45,6 +45,8 @@ fn a_childs_calls_fail() {
                 ("create_window", endpoint.create_window(8).map(drop)),
                 ("window", endpoint.window(peer).map(drop)),
                 ("put", window.put(0, b"x")),
+                ("atomic", window.atomic64(0).map(drop)),
+                ("common", endpoint.common().map(drop)),
             ];
             let wrong = Vec::from_iter(results.iter().filter(|(_, result)| *result != Err(Error::Forked)));
             assert!(wrong.is_empty(), "{wrong:?}");

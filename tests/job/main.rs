@@ -10,12 +10,14 @@ mod departures;
 mod event_loops;
 mod events;
 mod heap;
+mod huge_pages;
 mod joining;
 mod plain;
 mod progress;
 mod refusals;
 mod settings;
 mod threads;
+mod windows;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;

@@ -70,7 +70,7 @@ fn a_value_out_of_range_moves_to_the_limit_with_a_warning() {
 
 #[test]
 fn an_unreadable_value_is_an_error_that_names_it() {
-    for variable in [DEPTH, MEMORY, GASNET_DEPTH, GASNET_MEMORY, "PSHM_JOIN_TIMEOUT", "PSHM_SIZE"] {
+    for variable in [DEPTH, MEMORY, GASNET_DEPTH, GASNET_MEMORY, "PSHM_JOIN_TIMEOUT", "PSHM_HUGE_PAGES", "PSHM_SIZE"] {
         job_with(&[(variable, "plenty")]).run_unjoined(|| {
             let error = Endpoint::join().unwrap_err().to_string();
             assert!(error.starts_with(variable) && error.contains("plenty"), "{error}");

@@ -14,5 +14,5 @@ fn seeded() -> Config {
 }
 
 fn zeroed(len: usize) -> Region {
-    MemoryFile::create(b"test", len).unwrap().map(0, len).unwrap()
+    MemoryFile::create(b"test", len, None).unwrap().map(0, len).unwrap()
 }

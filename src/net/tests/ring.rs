@@ -9,7 +9,8 @@ use crate::segment::geometry::{Geometry, Shape};
 use crate::segment::layout::{Kind, RingControl};
 
 fn ring(queue_depth: usize) -> (Producer, Consumer, Region) {
-    let geometry = Geometry::new(Shape { ranks: 1, page_size: 4096, queue_depth, queue_memory: 1 << 20 });
+    let geometry =
+        Geometry::new(Shape { ranks: 1, page_size: 4096, queue_depth, queue_memory: 1 << 20, ..Shape::default() });
     let whole = zeroed(geometry.ring(0, 0, Kind::Plain).len);
     let records = whole.part(size_of::<RingControl>(), whole.len() - size_of::<RingControl>());
     (Producer::new(whole.view(0), records.clone()), Consumer::new(whole.view(0), records.clone()), records)

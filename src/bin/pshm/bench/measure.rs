@@ -1,5 +1,6 @@
 //! Timing a work: choosing a count, whole rounds, then single operations. Rank 0's clock decides.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use hdrhistogram::Histogram;
 use pshm::Endpoint;
 
 use super::error::Result;
+use super::payloads::Payloads;
 
 const ROUNDS: usize = 5;
 /// With calibration and sampling, a case takes about nine times this.
@@ -24,6 +26,10 @@ pub struct Trial<'a> {
     /// Whether all is done when rank 0 is. If not, a round's time includes its closing barrier.
     pub ends_at_rank_0: bool,
     pub steps_done: u64,
+    /// Checks what the step of this number has left, untimed, after each round.
+    pub audit: Box<dyn FnMut(u64) -> Result<()> + 'a>,
+    /// What rank 0 runs after each round, for comparison.
+    pub memcpy: Option<Box<Trial<'a>>>,
 }
 
 /// Nanoseconds per operation.
@@ -31,17 +37,44 @@ pub struct Timing {
     /// Steps in a round.
     pub count: u64,
     pub median: f64,
+    pub memcpy: Option<f64>,
     pub percentiles: [f64; PERCENTILES.len()],
 }
 
 impl<'a> Trial<'a> {
     pub fn new(run: impl FnMut(Range<u64>) -> Result<u64> + 'a) -> Self {
-        Self { run: Box::new(run), operations_per_step: 1, steps_per_sample: 1, ends_at_rank_0: false, steps_done: 0 }
+        Self {
+            run: Box::new(run),
+            operations_per_step: 1,
+            steps_per_sample: 1,
+            ends_at_rank_0: false,
+            steps_done: 0,
+            audit: Box::new(|_| Ok(())),
+            memcpy: None,
+        }
     }
 
     /// A work whose every step is one operation.
     pub fn each_step(mut step: impl FnMut(u64) -> Result<()> + 'a) -> Self {
         Self::new(move |steps| steps.clone().try_for_each(&mut step).map(|()| steps.end - steps.start))
+    }
+
+    /// A plain copy between private buffers, to a place that is aligned as a window is.
+    pub fn memcpy(bytes: usize) -> Self {
+        const PAGE: usize = 4096;
+        let (payloads, mut buffer) = (Payloads::new(bytes), vec![1u8; bytes + PAGE]);
+        let start = buffer.as_ptr().addr().wrapping_neg() % PAGE;
+        Self::each_step(move |step| {
+            let copy = &mut buffer[start..start + bytes];
+            copy.copy_from_slice(payloads.get(0, step));
+            black_box(copy.as_ptr());
+            Ok(())
+        })
+    }
+
+    fn time(&mut self, count: u64) -> Result<Duration> {
+        let start = Instant::now();
+        self.advance(count).map(|_| start.elapsed())
     }
 
     fn advance(&mut self, count: u64) -> Result<u64> {
@@ -52,10 +85,10 @@ impl<'a> Trial<'a> {
     fn round(&mut self, endpoint: &Endpoint, count: u64) -> Result<Duration> {
         start_with_rank_0(endpoint)?;
         let start = Instant::now();
-        self.advance(count)?;
-        let own_part = start.elapsed();
+        let own_part = self.time(count)?;
         endpoint.barrier()?;
-        Ok(if self.ends_at_rank_0 { own_part } else { start.elapsed() })
+        let time = if self.ends_at_rank_0 { own_part } else { start.elapsed() };
+        (self.audit)(self.steps_done - 1).map(|()| time)
     }
 
     /// The count that fills a round.
@@ -97,10 +130,20 @@ impl<'a> Trial<'a> {
 
 pub fn measure(endpoint: &Endpoint, trial: &mut Trial, count: Option<u64>) -> Result<Timing> {
     let count = count.map_or_else(|| trial.calibrate(endpoint), Ok)?;
-    let mut rounds = (0..ROUNDS).map(|_| trial.round(endpoint, count)).collect::<Result<Vec<_>>>()?;
-    rounds.sort();
-    let median = rounds[ROUNDS / 2].as_nanos() as f64 / (count * trial.operations_per_step) as f64;
-    Ok(Timing { count, median, percentiles: trial.percentiles(endpoint, count)? })
+    let (mut rounds, mut copies) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        rounds.push(trial.round(endpoint, count)?);
+        // No audit may compete with the copy for memory.
+        endpoint.barrier()?;
+        copies.extend(trial.memcpy.as_mut().map(|memcpy| memcpy.time(count)).transpose()?);
+    }
+    let per_step = |mut times: Vec<Duration>| {
+        times.sort();
+        times[ROUNDS / 2].as_nanos() as f64 / count as f64
+    };
+    let median = per_step(rounds) / trial.operations_per_step as f64;
+    let memcpy = trial.memcpy.is_some().then(|| per_step(copies));
+    Ok(Timing { count, median, memcpy, percentiles: trial.percentiles(endpoint, count)? })
 }
 
 /// After a barrier alone, others could start early, and rank 0 would handle their messages inside it, untimed.

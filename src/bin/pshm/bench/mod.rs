@@ -8,9 +8,10 @@ mod memory;
 mod messages;
 mod options;
 mod payloads;
+mod put;
 mod report;
 #[path = "../../../job/units.rs"]
-#[allow(dead_code, reason = "no option is a duration")]
+#[allow(dead_code, reason = "no option is a duration or a switch")]
 mod units;
 mod usage;
 mod work;

@@ -7,7 +7,7 @@ use super::units;
 use super::work::{Case, Work};
 use crate::run::parse_ranks;
 
-const DEFAULT_SIZES: [usize; 3] = [8, 1 << 10, 32 << 10];
+pub const DEFAULT_SIZES: [usize; 3] = [8, 1 << 10, 32 << 10];
 /// A default size is left out if one operation would move more, so that large jobs end soon too.
 const MOST_DEFAULT_TRAFFIC: usize = 256 << 20;
 /// Days of work, and far from overflowing a count of messages.

@@ -10,9 +10,9 @@ use super::measure::{PERCENTILES, Timing};
 use super::memory::Memory;
 use super::work::Case;
 
-const HEADINGS: [&str; 10] =
-    ["work", "ranks", "bytes", "ns/op", "p50", "p99", "p99.9", "messages/s", "bandwidth/s", "memory"];
-const WIDTHS: [usize; 9] = [5, 7, 11, 11, 11, 11, 13, 11, 10];
+const HEADINGS: [&str; 11] =
+    ["work", "ranks", "bytes", "ns/op", "p50", "p99", "p99.9", "messages/s", "bandwidth/s", "memory", "memcpy_ns"];
+const WIDTHS: [usize; 10] = [5, 7, 11, 11, 11, 11, 13, 11, 10, 11];
 
 pub struct Row {
     pub case: Case,
@@ -42,6 +42,7 @@ impl Row {
             "plain": self.case.plain,
             "count": self.timing.count,
             "ns_per_op": self.timing.median,
+            "memcpy_ns": self.timing.memcpy,
             "messages_per_second": self.messages_per_second(),
             "bytes_per_second": self.bytes_per_second(),
             "segment_bytes": self.memory.as_ref().map(|memory| memory.segment),
@@ -62,6 +63,7 @@ impl Row {
         cells.push(or_dash(Some(self.messages_per_second() as u64), |count| HumanCount(count).to_string()));
         cells.push(or_dash(Some(self.bytes_per_second() as u64), size));
         cells.push(or_dash(self.memory_bytes(), size));
+        cells.push(self.timing.memcpy.map_or("-".into(), |time| format!("{time:.1}")));
         cells
     }
 }

@@ -10,7 +10,7 @@ use pshm::{Endpoint, MAX_PAYLOAD};
 use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
-use super::{collectives, messages};
+use super::{collectives, messages, put};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -28,6 +28,8 @@ pub enum Work {
     Broadcast,
     /// Each rank's payload, copied to all
     Exchange,
+    /// A copy into another rank's window, beside a plain memcpy
+    Put,
 }
 
 impl Work {
@@ -40,7 +42,7 @@ impl Work {
         let peers = messages::peers(ranks);
         match self {
             Self::Barrier => 0,
-            Self::Pingpong | Self::Stream | Self::Fanin => 1,
+            Self::Pingpong | Self::Stream | Self::Fanin | Self::Put => 1,
             Self::Broadcast => peers,
             Self::Alltoall | Self::Exchange => ranks * peers,
         }
@@ -53,6 +55,7 @@ impl Work {
             Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall => ranks,
             Self::Broadcast => 2 * ranks,
             Self::Exchange => (1 + ranks) * ranks,
+            Self::Put => 5,
         }
     }
 }
@@ -100,6 +103,7 @@ impl Case {
             Work::Barrier => collectives::barrier(endpoint),
             Work::Broadcast => collectives::broadcast(endpoint, self.bytes),
             Work::Exchange => collectives::exchange(endpoint, self.bytes),
+            Work::Put => put::put(endpoint, self.bytes)?,
         })
     }
 }

@@ -1,0 +1,86 @@
+//! Huge pages, of whichever kind this machine offers. One test, since it counts on the machine's pool.
+
+use std::fs;
+
+use nix::unistd::{SysconfVar, sysconf};
+use pshm::{Endpoint, Pages, Window};
+
+use crate::common::inspect::descriptors;
+use crate::common::{Job, check, payload};
+
+const RANKS: usize = 3;
+const LEN: usize = (3 << 20) + 100;
+
+/// The number after `name`.
+fn number(text: &str, name: &str) -> usize {
+    text.split_whitespace().skip_while(|word| *word != name).nth(1).map_or(0, |word| word.parse().unwrap())
+}
+
+/// What the kernel says of a window's mapping.
+fn mapping(window: &Window) -> String {
+    let all = fs::read_to_string("/proc/self/smaps").unwrap();
+    // Neighbouring windows may have been merged into one mapping.
+    let holds_window = |line: &str| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        let [start, end] = [start, end].map(|address| usize::from_str_radix(address, 16).ok());
+        Some((start?..end?).contains(&window.as_ptr().addr()))
+    };
+    all.lines().skip_while(|line| holds_window(line) != Some(true)).collect::<Vec<_>>().join("\n")
+}
+
+fn pages_in_kernel(window: &Window) -> Pages {
+    let mapping = mapping(window);
+    assert!(!mapping.is_empty());
+    let page_size = sysconf(SysconfVar::PAGE_SIZE).unwrap().unwrap() as usize;
+    if number(&mapping, "KernelPageSize:") << 10 > page_size {
+        Pages::Explicit
+    } else if number(&mapping, "THPeligible:") == 1 {
+        Pages::Transparent
+    } else {
+        Pages::Ordinary
+    }
+}
+
+/// How many of the windows the free explicit huge pages are enough for.
+fn room_in_pool() -> usize {
+    let info = fs::read_to_string("/proc/meminfo").unwrap();
+    let free = number(&info, "HugePages_Free:") - number(&info, "HugePages_Rsvd:");
+    free / LEN.div_ceil(number(&info, "Hugepagesize:").max(1) << 10)
+}
+
+#[test]
+fn windows_get_the_best_pages_on_offer_and_say_which() {
+    let job = Job::new(RANKS).env("PSHM_HUGE_PAGES", "yes").env("TEST_ROOM", room_in_pool().to_string());
+    job.run_unjoined(|| {
+        let endpoint = Endpoint::builder().common_len(LEN).join().unwrap();
+        // In turns, so that two ranks do not each get half of what one needs.
+        for rank in 0..RANKS {
+            if rank == endpoint.rank() {
+                let window = if rank == 0 { endpoint.create_sparse_window(LEN) } else { endpoint.create_window(LEN) };
+                window.unwrap().put(0, &payload(rank, LEN)).unwrap();
+            }
+            endpoint.barrier().unwrap();
+        }
+        let (mut windows, mut bytes) = (vec![endpoint.common().unwrap()], vec![1; LEN]);
+        windows[0].get(0, &mut bytes).unwrap();
+        assert!(bytes.iter().all(|&byte| byte == 0));
+        for rank in 0..RANKS {
+            windows.push(endpoint.window(rank).unwrap());
+            windows[rank + 1].get(0, &mut bytes).unwrap();
+            check(rank, LEN, &bytes);
+        }
+        for window in &windows {
+            assert_eq!((window.len(), window.pages()), (LEN, pages_in_kernel(window)), "{}", mapping(window));
+        }
+        let room: usize = std::env::var("TEST_ROOM").unwrap().parse().unwrap();
+        assert!(windows.iter().filter(|window| window.pages() == Pages::Explicit).count() >= room.min(RANKS));
+        assert_ne!(endpoint.window(0).unwrap().pages(), Pages::Explicit);
+
+        let files = || descriptors("self").iter().filter(|(_, file)| file.contains("memfd:pshm")).count();
+        assert!(files() <= 2);
+        endpoint.barrier().unwrap();
+        drop(endpoint);
+        assert!(files() == 0 && !fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:pshm"));
+    });
+    Job::new(1).run(|endpoint| assert_eq!(endpoint.create_window(LEN).unwrap().pages(), Pages::Ordinary));
+}
