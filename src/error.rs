@@ -33,6 +33,12 @@ pub enum Error {
     /// The job was created with another size, setting or layout version.
     #[error("{what} is {ours} here but {theirs} in the job; give every rank the same, or choose another job name")]
     Differs { what: &'static str, ours: u64, theirs: u64 },
+    /// Another rank failed in [`join_through`](crate::Builder::join_through).
+    #[error("global rank {rank} could not join; see its error")]
+    PeerFailed { rank: usize },
+    /// The function given to [`join_through`](crate::Builder::join_through) failed, or returned wrong bytes.
+    #[error("the all-gather failed: {0}; it must return every rank's bytes, in the order of their ranks")]
+    AllGather(Box<str>),
     /// A setting or a name cannot be read, or is missing.
     #[error("{name} is {value}; expected {expected}")]
     Setting { name: &'static str, value: Box<str>, expected: &'static str },

@@ -51,6 +51,7 @@ pub use job::events::Events;
 pub use job::handlers::{Handlers, Outcome};
 pub use job::incoming::{ActiveMessage, Request};
 pub use job::kept::Kept;
+pub use job::launcher::was_started_as_rank;
 pub use job::outgoing::Outgoing;
 pub use job::plain::{Message, Reserved};
 pub use job::progress::Progress;
@@ -65,6 +66,7 @@ pub use window::{Atomic32, Atomic64, Window};
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/hosts.md")]
 #[doc = include_str!("../docs/jobs.md")]
 #[doc = include_str!("../docs/events.md")]
 #[doc = include_str!("../docs/windows.md")]

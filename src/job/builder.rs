@@ -14,10 +14,10 @@ use crate::{Error, Result, os};
 #[derive(Debug, Default)]
 #[must_use = "nothing happens until `join`"]
 pub struct Builder {
-    choices: Choices,
+    pub(super) choices: Choices,
     handlers: Handlers,
     /// The first registration that failed.
-    error: Option<Error>,
+    pub(super) error: Option<Error>,
 }
 
 impl Builder {

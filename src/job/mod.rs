@@ -4,10 +4,13 @@ pub mod builder;
 mod collectives;
 mod departures;
 pub mod events;
+mod gather;
 pub mod handlers;
 pub mod incoming;
 pub mod kept;
 mod large;
+pub mod launcher;
+mod neighbours;
 pub mod outgoing;
 mod pending;
 pub mod plain;
@@ -22,6 +25,7 @@ use std::fmt;
 use builder::Builder;
 use departures::Departures;
 use handlers::{Handlers, HeldError};
+use neighbours::Neighbours;
 use outgoing::Outgoing;
 use pending::Pending;
 
@@ -46,6 +50,7 @@ pub struct Endpoint {
     held_error: HeldError,
     departures: Departures,
     pending: Pending,
+    neighbours: Neighbours,
     group: Group,
     windows: Windows,
 }
@@ -70,6 +75,7 @@ impl Endpoint {
             held_error: HeldError::default(),
             departures: Departures::new(&net),
             pending: Pending::default(),
+            neighbours: Neighbours::whole(net.size()),
             group: Group::new(&net),
             windows: Windows::new(&net),
             membership,

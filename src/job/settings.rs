@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use super::launcher::Launcher;
 use super::units::{parse_bytes, parse_count, parse_duration, parse_switch};
 use crate::net::Tuning;
 use crate::segment::geometry::{QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
@@ -15,11 +16,12 @@ const DEFAULT_JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_NAME: usize = 90;
 
 /// What the builder was told.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Choices {
     pub job: Option<OsString>,
     pub rank: Option<usize>,
     pub size: Option<usize>,
+    pub max_local_size: Option<usize>,
     pub queue_depth: Option<usize>,
     pub queue_memory: Option<usize>,
     pub pending_limit: Option<usize>,
@@ -114,7 +116,7 @@ impl Choices {
         &self,
         environment: &Environment<impl Fn(&str) -> Option<OsString>>,
     ) -> Result<(Option<OsString>, usize, usize)> {
-        let job = self.job.clone().or_else(|| environment.text("PSHM_JOB"));
+        let mut job = self.job.clone().or_else(|| environment.text("PSHM_JOB"));
         let size = environment.index(self.size, "PSHM_SIZE")?;
         if self.size == Some(1) && self.job.is_none() && self.rank.unwrap_or(0) == 0 {
             return Ok((None, 0, 1));
@@ -124,7 +126,17 @@ impl Choices {
             |name: &'static str, expected: &'static str| Error::Setting { name, value: "not set".into(), expected };
         let (rank, size) = match (rank, size) {
             (Some(rank), Some(size)) => (rank, size),
-            (None, None | Some(1)) => (0, 1),
+            (None, None) => match Launcher::detect(environment) {
+                Some(launcher) => {
+                    let (rank, size) = launcher.place(environment)?;
+                    if job.is_none() && size > 1 {
+                        job = Some(launcher.job_name(environment)?);
+                    }
+                    (rank, size)
+                }
+                None => (0, 1),
+            },
+            (None, Some(1)) => (0, 1),
             (None, Some(_)) => return Err(unset("PSHM_RANK", "this process's rank, since the job has a size")),
             (Some(_), None) => return Err(unset("PSHM_SIZE", "the number of ranks, since this process has a rank")),
         };

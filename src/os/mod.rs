@@ -5,6 +5,7 @@ pub mod eventfd;
 pub mod file;
 pub mod fork;
 pub mod futex;
+pub mod host;
 pub mod limits;
 pub mod memory;
 pub mod peek;

@@ -15,13 +15,18 @@
 //! making files or spawning single ranks, and give ranks what varies through their environment.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+#[cfg(feature = "cli")]
+mod example;
 pub mod inspect;
 mod job;
 mod payload;
 mod process;
 
 use std::io::Write;
+use std::process::Command;
 
+#[cfg(feature = "cli")]
+pub use example::build_example;
 pub use job::{Job, Launch, Program};
 pub use payload::{check, fill, payload};
 pub use process::{Process, hear, say};
@@ -32,6 +37,15 @@ pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "{test} must run in CI, but {reason}");
     // Unlike `eprintln!`, this is not captured.
     _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
+}
+
+/// Whether commands can run under this prefix here. If not, the test is skipped.
+pub fn can_run(prefix: &[&str]) -> bool {
+    let works = Command::new(prefix[0]).args(&prefix[1..]).arg("true").output().is_ok_and(|run| run.status.success());
+    if !works {
+        skip(&format!("`{}` is missing or not permitted", prefix.join(" ")));
+    }
+    works
 }
 
 /// libtest names each test's thread after it.

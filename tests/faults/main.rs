@@ -19,11 +19,10 @@ mod users;
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::process::Command;
 use std::str::FromStr;
 
 use common::inspect::descriptors;
-use common::{Process, Program, check, hear, payload, say, skip};
+use common::{Process, Program, can_run, check, hear, payload, say, skip};
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD};
 
 const PING: u16 = 1;
@@ -102,13 +101,4 @@ fn variable<T: FromStr>(name: &str) -> Option<T> {
 fn open_segment(pid: impl std::fmt::Display) -> File {
     let (path, _) = descriptors(pid).into_iter().find(|(_, target)| target.contains("memfd:pshm:")).unwrap();
     File::options().read(true).write(true).open(path).unwrap()
-}
-
-/// Whether commands can run under this prefix here. If not, the test is skipped.
-fn can_run(prefix: &[&str]) -> bool {
-    let works = Command::new(prefix[0]).args(&prefix[1..]).arg("true").output().is_ok_and(|run| run.status.success());
-    if !works {
-        skip(&format!("`{}` is missing or not permitted", prefix.join(" ")));
-    }
-    works
 }

@@ -30,7 +30,7 @@ use report::{Report, Row};
 const DEFAULT_RANKS: usize = 2;
 
 pub fn run(options: &Options) -> ExitCode {
-    if !was_started_as_rank() {
+    if !pshm::was_started_as_rank() {
         return start_ranks(options).unwrap_or_else(explain);
     }
     match Endpoint::join() {
@@ -42,10 +42,6 @@ pub fn run(options: &Options) -> ExitCode {
 
 fn explain(error: Error) -> ExitCode {
     fail(format_args!("pshm bench: {error}"), error.status())
-}
-
-fn was_started_as_rank() -> bool {
-    env::var_os("PSHM_RANK").is_some_and(|rank| !rank.as_encoded_bytes().trim_ascii().is_empty())
 }
 
 fn start_ranks(options: &Options) -> Result<ExitCode> {

@@ -1,0 +1,129 @@
+//! Finding the on-node job in the variables of another project's launcher.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::settings::Environment;
+use crate::os::host;
+use crate::{Error, Result};
+
+const WHOLE_NUMBER: &str = "a whole number from the launcher; or set PSHM_JOB, PSHM_RANK and PSHM_SIZE";
+/// Slurm numbers its batch, interactive and external steps from here up. They have no tasks to meet.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// Whether a launcher gave this process a rank: `pshm run`, `mpirun`, `srun` or `torchrun`.
+///
+/// A program that starts its own ranks asks this first.
+pub fn was_started_as_rank() -> bool {
+    let environment = Environment(|name: &str| std::env::var_os(name));
+    environment.text("PSHM_RANK").is_some() || Launcher::detect(&environment).is_some()
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Launcher {
+    Torchrun,
+    OpenMpi,
+    Hydra,
+    Srun,
+}
+
+impl Launcher {
+    /// Variables are inherited, so this tries the launchers from the innermost, as they are usually nested.
+    pub fn detect(environment: &Environment<impl Fn(&str) -> Option<OsString>>) -> Option<Self> {
+        let has = |name| environment.text(name).is_some();
+        let step = || environment.text("SLURM_STEP_ID")?.to_str()?.parse::<u32>().ok();
+        [Self::Torchrun, Self::OpenMpi, Self::Hydra, Self::Srun].into_iter().find(|launcher| match launcher {
+            Self::Torchrun => has("TORCHELASTIC_RUN_ID"),
+            Self::OpenMpi => has("OMPI_COMM_WORLD_LOCAL_RANK"),
+            Self::Hydra => has("MPI_LOCALRANKID"),
+            Self::Srun => step().is_some_and(|step| step < FIRST_SPECIAL_STEP),
+        })
+    }
+
+    /// This process's rank on its node, and the number of ranks there.
+    pub fn place(self, environment: &Environment<impl Fn(&str) -> Option<OsString>>) -> Result<(usize, usize)> {
+        let number = |name| environment.require(name, WHOLE_NUMBER, |text| text.trim().parse::<usize>().ok());
+        Ok(match self {
+            Self::Torchrun => (number("LOCAL_RANK")?, number("LOCAL_WORLD_SIZE")?),
+            Self::OpenMpi => (number("OMPI_COMM_WORLD_LOCAL_RANK")?, number("OMPI_COMM_WORLD_LOCAL_SIZE")?),
+            Self::Hydra => (number("MPI_LOCALRANKID")?, number("MPI_LOCALNRANKS")?),
+            Self::Srun => {
+                const LIST: &str = "a count for each node up to SLURM_NODEID, such as 2(x3),1";
+                let node = number("SLURM_NODEID")?;
+                let tasks = environment.require("SLURM_STEP_TASKS_PER_NODE", LIST, |list| tasks_on(node, list))?;
+                (number("SLURM_LOCALID")?, tasks)
+            }
+        })
+    }
+
+    /// The same for one launch's ranks on one node, and for no others. Several nodes may share a machine.
+    pub fn job_name(self, environment: &Environment<impl Fn(&str) -> Option<OsString>>) -> Result<OsString> {
+        const ID: &str = "the launcher's value, which tells launches apart; or set PSHM_JOB";
+        let required = |name| environment.require(name, ID, |text| Some(OsString::from(text)));
+        let optional = |name| environment.text(name).unwrap_or_default();
+        let (label, parts) = match self {
+            // The run's id is "none" unless the user chose one, but no two runs can listen on one port.
+            Self::Torchrun => {
+                let mut parts = ["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "GROUP_RANK"]
+                    .map(optional)
+                    .to_vec();
+                parts.extend([required("MASTER_PORT")?, attempt_folder(optional("TORCHELASTIC_ERROR_FILE"))]);
+                ("torchrun", parts)
+            }
+            // The namespace is made of a process id, which repeats between containers. The daemon's port does not.
+            Self::OpenMpi => ("openmpi", vec![required("PMIX_NAMESPACE")?, optional("PMIX_SERVER_URI2")]),
+            // Hydra has no id for a launch, but one proxy starts all of a node's ranks.
+            Self::Hydra if environment.text("PMI_PORT").is_some() => ("mpich", vec![required("PMI_PORT")?]),
+            Self::Hydra => {
+                const SOCKET: &str = "an open socket to mpiexec's proxy, in this PID namespace; or set PSHM_JOB";
+                let proxy = environment.require("PMI_FD", SOCKET, |text| host::creator_of(text.parse().ok()?))?;
+                ("mpich", vec![format!("{proxy} in {}", host::namespace("pid")?).into()])
+            }
+            Self::Srun => {
+                let mut parts = ["SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT", "SLURM_STEP_ID", "SLURM_NODEID"]
+                    .map(optional)
+                    .to_vec();
+                parts.push(required("SLURM_JOB_ID")?);
+                ("srun", parts)
+            }
+        };
+        Ok(format!("{label}-{:032x}", digest(&parts)).into())
+    }
+}
+
+impl<F: Fn(&str) -> Option<OsString>> Environment<F> {
+    fn require<T>(&self, name: &'static str, expected: &'static str, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
+        self.read(None, name, expected, parse)?.ok_or_else(|| Error::Setting {
+            name,
+            value: "not set".into(),
+            expected,
+        })
+    }
+}
+
+/// Reads one node's count from a list such as `2(x3),1`: three nodes with two tasks, then one with one.
+fn tasks_on(mut node: usize, list: &str) -> Option<usize> {
+    for run in list.trim().split(',') {
+        let (tasks, nodes) = run.strip_suffix(')').map_or(Some((run, "1")), |run| run.split_once("(x"))?;
+        match node.checked_sub(nodes.parse().ok()?) {
+            Some(further) => node = further,
+            None => return tasks.parse().ok(),
+        }
+    }
+    None
+}
+
+/// torchrun keeps each rank's errors in `RANDOM/attempt_N/RANK/`, where `RANDOM` is its own.
+fn attempt_folder(error_file: OsString) -> OsString {
+    let is_attempt = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(b"attempt_"));
+    Path::new(&error_file).ancestors().nth(2).filter(is_attempt).map(OsString::from).unwrap_or_default()
+}
+
+/// FNV-1a, since std's hashes may differ between the programs of one launch.
+fn digest(parts: &[OsString]) -> u128 {
+    const BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+    const PRIME: u128 = 1 << 88 | 0x13b;
+    let bytes = parts.iter().flat_map(|part| part.as_bytes().iter().chain(&[0]));
+    bytes.fold(BASIS, |hash, &byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME))
+}
