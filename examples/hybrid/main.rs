@@ -53,7 +53,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let number = (round + to) as u32;
             match (endpoint.local_rank(to), &mpi) {
                 (Some(near), _) => endpoint.request(near, SQUARE).args(&[number]).send()?,
-                (None, Some(mpi)) => mpi.send(to, [SQUARE.into(), me as u32, number])?,
+                (None, Some(mpi)) => mpi.send(to, [SQUARE.into(), number, 0])?,
                 (None, None) => unreachable!("without MPI every rank is near"),
             }
         }
@@ -72,16 +72,19 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn serve_until(endpoint: &Endpoint, mpi: Option<&Mpi>, is_done: impl Fn() -> bool) -> Result<(), Box<dyn Error>> {
     let Some(mpi) = mpi else { return Ok(endpoint.wait_until(is_done)?) };
     while !is_done() {
-        match mpi.try_receive()? {
-            Some([id, from, number]) if id == SQUARE.into() => {
-                let [number, squared] = square(number);
-                mpi.send(from as usize, [ANSWER.into(), number, squared])?;
+        for from in (0..endpoint.global_size()).filter(|&rank| !endpoint.is_near(rank)) {
+            match mpi.try_receive(from)? {
+                Some([id, number, _]) if id == SQUARE.into() => {
+                    let [number, squared] = square(number);
+                    mpi.send(from, [ANSWER.into(), number, squared])?;
+                }
+                Some([_, answer @ ..]) => accept(&answer),
+                None => {}
             }
-            Some([_, answer @ ..]) => accept(&answer),
-            None => match endpoint.wait_by(endpoint.rank(), NAP, &is_done) {
-                Ok(()) | Err(pshm::Error::TimedOut) => {}
-                Err(error) => return Err(error.into()),
-            },
+        }
+        match endpoint.wait_by(endpoint.rank(), NAP, &is_done) {
+            Ok(()) | Err(pshm::Error::TimedOut) => {}
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(())

@@ -25,7 +25,6 @@ pub struct Mpi {
     library: ManuallyDrop<Library>,
     world: Handle,
     byte: Handle,
-    any_source: c_int,
 }
 
 /// Calls a function whose C signature the arguments' types spell out.
@@ -44,11 +43,11 @@ impl Mpi {
         let library = ManuallyDrop::new(unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) }?);
         // SAFETY: only the symbol's address is used.
         let address = |name: &[u8]| unsafe { library.get::<*mut c_void>(name) }.map(|found| found.into_raw() as Handle);
-        let (world, byte, any_source) = match address(b"ompi_mpi_comm_world") {
-            Ok(world) => (world, address(b"ompi_mpi_byte")?, -1),
-            Err(_) => (0x4400_0000, 0x4c00_010d, -2),
+        let (world, byte) = match address(b"ompi_mpi_comm_world") {
+            Ok(world) => (world, address(b"ompi_mpi_byte")?),
+            Err(_) => (0x4400_0000, 0x4c00_010d),
         };
-        let mpi = Self { library, world, byte, any_source };
+        let mpi = Self { library, world, byte };
         let buffer = vec![0u8; SEND_BUFFER].leak();
         // SAFETY: MPI_Init accepts null, and the buffer is MPI's for ever.
         unsafe {
@@ -80,17 +79,17 @@ impl Mpi {
         }
     }
 
-    pub fn try_receive(&self) -> Result<Option<Message>> {
+    pub fn try_receive(&self, from: usize) -> Result<Option<Message>> {
         let (mut has_arrived, mut message, mut status) = (0, Message::default(), Status::default());
         // SAFETY: each pointer is to a local that is large enough for what the call writes.
         unsafe {
-            call!(self, MPI_Iprobe(self.any_source => c_int, TAG => c_int, self.world => Handle,
+            call!(self, MPI_Iprobe(from as c_int => c_int, TAG => c_int, self.world => Handle,
                 &mut has_arrived => *mut c_int, &mut status => *mut Status))?;
             if has_arrived == 0 {
                 return Ok(None);
             }
             call!(self, MPI_Recv(&mut message => *mut Message, MESSAGE_LEN => c_int, self.byte => Handle,
-                self.any_source => c_int, TAG => c_int, self.world => Handle, &mut status => *mut Status))?;
+                from as c_int => c_int, TAG => c_int, self.world => Handle, &mut status => *mut Status))?;
         }
         Ok(Some(message))
     }

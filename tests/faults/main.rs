@@ -22,7 +22,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
 
 use common::inspect::descriptors;
-use common::{Process, Program, can_run, check, hear, payload, say, skip};
+use common::{Process, Program, can_run, check, hear, payload, say};
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD};
 
 const PING: u16 = 1;
