@@ -49,7 +49,8 @@ impl Builder {
         // Otherwise the odd rank would be turned away, and its group would wait for it.
         let alike = global_ranks.iter().try_for_each(|&other| {
             let (ours, theirs) = (queues[global_ranks[local]], queues[other]);
-            same("the queue depth", ours[0], theirs[0]).and(same("the queue memory", ours[1], theirs[1]))
+            let names = ["the queue depth", "the queue memory", "the common region's size", "the use of huge pages"];
+            (0..).zip(names).try_for_each(|(index, what)| same(what, ours[index], theirs[index]))
         });
         let joined = alike.and_then(|()| self.join());
         share(&mut all_gather, joined.as_ref().map(|_| Card::default()).map_err(Error::clone))?;
@@ -78,7 +79,16 @@ impl Builder {
     fn settle_queues(&mut self) -> Result<Card> {
         let shape = self.choices.clone().resolve(os::page_size(), |name| std::env::var_os(name))?.shape;
         (self.choices.queue_depth, self.choices.queue_memory) = (Some(shape.queue_depth), Some(shape.queue_memory));
-        Ok([shape.queue_depth as u64, shape.queue_memory as u64, 0, 0, 0, 0, 0, 0])
+        Ok([
+            shape.queue_depth as u64,
+            shape.queue_memory as u64,
+            shape.common_len as u64,
+            shape.huge_pages.into(),
+            0,
+            0,
+            0,
+            0,
+        ])
     }
 }
 

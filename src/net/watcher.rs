@@ -42,7 +42,11 @@ struct Orders {
 /// Whether a ready ring is work for an event loop. Where it is not, a wake-up must follow once it is.
 fn is_work(inbox: &Inbox, kind: Kind) -> bool {
     // A thread that holds the lock wakes us as it lets go, and a poll that finds no room asks for it.
-    inbox.reader.try_lock().is_some_and(|reader| !(kind == Kind::Request && reader.short_of_room))
+    match kind {
+        // The sender of a long message that has been started on wakes us with each chunk.
+        Kind::Plain => inbox.partial.try_lock().is_some_and(|partial| partial.is_none()),
+        _ => inbox.reader.try_lock().is_some_and(|reader| !reader.short_of_room),
+    }
 }
 
 impl Watcher {

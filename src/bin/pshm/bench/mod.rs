@@ -1,5 +1,6 @@
 //! `pshm bench`: measures the library through its public API. The manual is docs/bench.md.
 
+mod bulk;
 mod collectives;
 mod error;
 mod link;

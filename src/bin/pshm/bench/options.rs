@@ -8,6 +8,7 @@ use super::work::{Case, Work};
 use crate::run::parse_ranks;
 
 pub const DEFAULT_SIZES: [usize; 3] = [8, 1 << 10, 32 << 10];
+const LONG_SIZES: [usize; 2] = [1 << 20, 64 << 20];
 /// A default size is left out if one operation would move more, so that large jobs end soon too.
 const MOST_DEFAULT_TRAFFIC: usize = 256 << 20;
 /// Days of work, and far from overflowing a count of messages.
@@ -58,6 +59,7 @@ impl Options {
         match (work.payloads_per_operation(ranks), self.bytes) {
             (0, _) => vec![0],
             (_, Some(bytes)) => vec![bytes],
+            (_, None) if matches!(work, Work::Bulk | Work::Handover) => LONG_SIZES.into(),
             (copies, None) => {
                 DEFAULT_SIZES.into_iter().filter(|bytes| bytes * copies <= MOST_DEFAULT_TRAFFIC).collect()
             }

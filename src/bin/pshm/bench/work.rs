@@ -10,7 +10,7 @@ use pshm::{Endpoint, MAX_PAYLOAD};
 use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
-use super::{collectives, messages, put};
+use super::{bulk, collectives, messages, put};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -28,6 +28,10 @@ pub enum Work {
     Broadcast,
     /// Each rank's payload, copied to all
     Exchange,
+    /// A long message between private buffers, beside a plain memcpy
+    Bulk,
+    /// A shared buffer, handed from one rank to another
+    Handover,
     /// A copy into another rank's window, beside a plain memcpy
     Put,
 }
@@ -42,7 +46,7 @@ impl Work {
         let peers = messages::peers(ranks);
         match self {
             Self::Barrier => 0,
-            Self::Pingpong | Self::Stream | Self::Fanin | Self::Put => 1,
+            Self::Pingpong | Self::Stream | Self::Fanin | Self::Bulk | Self::Handover | Self::Put => 1,
             Self::Broadcast => peers,
             Self::Alltoall | Self::Exchange => ranks * peers,
         }
@@ -55,7 +59,8 @@ impl Work {
             Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall => ranks,
             Self::Broadcast => 2 * ranks,
             Self::Exchange => (1 + ranks) * ranks,
-            Self::Put => 5,
+            Self::Bulk | Self::Put => 5,
+            Self::Handover => 1,
         }
     }
 }
@@ -80,7 +85,7 @@ impl Case {
         let Self { work, bytes, .. } = self;
         let needed = bytes.saturating_mul(work.buffers(ranks)) as u64;
         let cause = if work.sends_messages() && bytes > MAX_PAYLOAD {
-            format!("{work} sends messages, which hold at most {MAX_PAYLOAD} bytes")
+            format!("{work} sends messages of at most {MAX_PAYLOAD} bytes")
         } else if sysinfo().is_ok_and(|machine| needed > machine.ram_total()) {
             format!("{work} needs {} of buffers, more than this machine has", HumanBytes(needed))
         } else {
@@ -103,6 +108,8 @@ impl Case {
             Work::Barrier => collectives::barrier(endpoint),
             Work::Broadcast => collectives::broadcast(endpoint, self.bytes),
             Work::Exchange => collectives::exchange(endpoint, self.bytes),
+            Work::Bulk => bulk::bulk(endpoint, self.bytes),
+            Work::Handover => bulk::handover(endpoint, self.bytes)?,
             Work::Put => put::put(endpoint, self.bytes)?,
         })
     }
