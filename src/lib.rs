@@ -68,6 +68,7 @@ pub use window::{Atomic32, Atomic64, Window};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/hosts.md")]
 #[doc = include_str!("../docs/jobs.md")]
+#[doc = include_str!("../docs/messages.md")]
 #[doc = include_str!("../docs/events.md")]
 #[doc = include_str!("../docs/windows.md")]
 struct Manual;
