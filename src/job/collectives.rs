@@ -84,8 +84,8 @@ impl Endpoint {
     }
 }
 
-/// Keeps a handler's error for the next poll, since a transfer that stopped would end all collectives.
-struct Patient<'a>(&'a Endpoint);
+/// Keeps a handler's error for the next poll, since a transfer cannot be resumed.
+pub(super) struct Patient<'a>(pub &'a Endpoint);
 
 impl Serve for Patient<'_> {
     #[inline(always)]

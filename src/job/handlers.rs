@@ -78,8 +78,8 @@ impl Handlers {
 
     /// Registers the one handler that is told when another rank has died or left.
     ///
-    /// It runs once for each, after that rank's last active message, and also for ranks that went
-    /// before it was registered.
+    /// It runs once for each, after the active messages that have arrived from that rank. For ranks that
+    /// went before it was registered, it runs in the next poll or after the next [`wake`](Endpoint::wake).
     pub fn on_departure<R: Outcome>(&self, handler: impl Fn(usize, Status) -> R + Send + Sync + 'static) -> Result<()> {
         let taken = Error::Misuse("a handler for departures is already registered; there can be only one");
         self.departure.set(Box::new(move |rank, status| handler(rank, status).into_result())).map_err(|_| taken)

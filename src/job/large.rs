@@ -37,18 +37,19 @@ impl Endpoint {
                 return Ok(None);
             };
             match self.step_into(inbox, buffer, &mut underway, idle.deadline().is_now())? {
-                Step::Done(len) => return Ok(Some(len)),
-                Step::Moved if underway.is_none() => {}
-                Step::Moved => {
-                    idle.reset();
+                None => {}
+                Some(Step::Done(len)) => return Ok(Some(len)),
+                Some(Step::Moved) => {
+                    self.note_progress(idle);
                     return Ok(None);
                 }
-                Step::Stalled => return Ok(None),
+                Some(Step::Stalled) => return Ok(None),
             }
         };
         self.net.wait(&mut idle, self, doom, attempt).inspect_err(Error::trace)
     }
 
+    /// `None` means to look at the ring again.
     /// A call that `is_brief` could never finish a long message in place, so it leaves it in the heap.
     fn step_into<'a>(
         &'a self,
@@ -56,7 +57,7 @@ impl Endpoint {
         buffer: &mut [u8],
         underway: &mut Option<(Special<'a>, Attempt)>,
         is_brief: bool,
-    ) -> Result<Step<usize>> {
+    ) -> Result<Option<Step<usize>>> {
         let limit = buffer.len();
         let check =
             |len: usize| if len <= limit { Ok(()) } else { Err(Error::TooLong { rank: inbox.source(), len, limit }) };
@@ -68,24 +69,29 @@ impl Endpoint {
                 }
                 parcel.tag == 0 && fits.is_ok()
             })?;
-            return fits.map(|()| received.map_or(Step::Moved, |received| copy_to(buffer, received.payload())));
+            return fits.map(|()| received.map(|received| copy_to(buffer, received.payload())));
         }
         if underway.is_none() {
             *underway = self.net.special(inbox)?.map(|special| (special, Attempt::default()));
         }
-        let Some((special, attempt)) = underway else { return Ok(Step::Stalled) };
+        let Some((special, attempt)) = underway else { return Ok(Some(Step::Stalled)) };
         if special.drop_if_void()? {
             *underway = None;
-            return Ok(Step::Moved);
+            return Ok(None);
         }
         let len = special.len();
         check(len)?;
         if special.can_go_in_place() && !is_brief {
-            return Ok(special.advance_into(attempt, &mut buffer[..len])?.then(|()| Step::Done(len)));
+            return Ok(Some(special.advance_into(attempt, &mut buffer[..len])?.then(|()| Step::Done(len))));
+        }
+        if special.can_go_in_place() && len > self.net.tuning().receive_limit {
+            return Err(Error::Misuse(
+                "a message past the receive limit takes a call that may wait; give it a deadline",
+            ));
         }
         let step = special.advance(self.net.tuning().receive_limit)?;
         *underway = None;
-        Ok(step.then(|body| copy_to(buffer, &body)))
+        Ok(Some(step.then(|body| copy_to(buffer, &body))))
     }
 
     /// Waits for a plain message. `first` has had its turn, and gave no ordinary one.
@@ -128,15 +134,32 @@ impl Endpoint {
             };
             match special.advance(self.net.tuning().receive_limit)? {
                 Step::Done(body) => return Ok(Some(Arrival::Whole(Message(Received::owning(inbox, body))))),
-                Step::Moved => {
-                    idle.reset();
-                    // A call that does not wait has to be told to come again.
-                    self.wake();
-                }
+                Step::Moved => self.note_progress(idle),
                 Step::Stalled => {}
             }
         }
         Ok(None)
+    }
+
+    fn note_progress(&self, idle: &mut Idle) {
+        idle.reset();
+        // An event loop has to be told to come again.
+        self.wake();
+    }
+
+    /// Drops a rank's next plain message unread, whatever its length, and says whether there was one.
+    pub fn discard(&self, from: usize) -> Result<bool> {
+        self.net.check_rank(from)?;
+        while let Some(inbox) = self.net.announced_inbox(from, Kind::Plain).filter(|inbox| inbox.is_ready()) {
+            let dropped = match inbox.has_special() {
+                true => self.net.special(inbox)?.ok_or(Error::WouldBlock)?.discard()?,
+                false => inbox.receive_if(|parcel| parcel.tag == 0)?.is_some(),
+            };
+            if dropped {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Creates `len` zeroed bytes that can be handed to another rank without a copy.

@@ -182,6 +182,7 @@ impl Serve for Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.net.segment().origin.is_here() {
+            self.complete_sent(usize::MAX);
             (0..self.size()).take_while(|_| self.pending.has_any()).for_each(|rank| _ = self.purge(rank));
             tracing::info!(rank = self.membership.seat().rank, "leaving");
         }

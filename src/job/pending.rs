@@ -34,6 +34,10 @@ struct Queues {
     /// Never empty. Each message has its place in the count of all.
     by_ring: BTreeMap<(usize, Kind), VecDeque<(u64, Queued)>>,
     count: u64,
+    /// For messages that were sent at once inside a handler or a completion, which must not recurse.
+    sent: VecDeque<Completion>,
+    /// Why messages to a rank were never sent.
+    lost: BTreeMap<usize, Error>,
 }
 
 impl Pending {
@@ -52,6 +56,10 @@ impl Pending {
 }
 
 impl Queues {
+    fn is_empty(&self) -> bool {
+        self.by_ring.is_empty() && self.sent.is_empty()
+    }
+
     fn to(&self, rank: usize) -> impl Iterator<Item = &VecDeque<(u64, Queued)>> {
         self.by_ring.range((rank, Kind::Plain)..=(rank, Kind::Reply)).map(|(_, queue)| queue)
     }
@@ -61,7 +69,8 @@ impl Endpoint {
     /// Sends a plain message now, or else queues a copy that later polls and waits will send.
     ///
     /// It never waits, and later messages do not overtake it. Unless this call fails, `done` is called
-    /// once, like a handler: when the message has been sent, or with the reason why it never will be.
+    /// once: when the message has been sent, which may be before this returns, or with the reason why it
+    /// never will be. Like a handler, it must not wait.
     /// A full queue gives [`WouldBlock`](Error::WouldBlock).
     pub fn enqueue(&self, to: usize, payload: &[u8], done: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let copy = |done: Completion| Queued {
@@ -104,7 +113,8 @@ impl Endpoint {
             let all_sent =
                 |_: &mut Idle| if has_earlier(rank) { self.net.check_alive(rank).map(|()| None) } else { Ok(Some(())) };
             self.net.wait(&mut idle, self, || None, all_sent).inspect_err(Error::trace)?;
-            rings.extend(KINDS.map(|kind| (rank, kind, self.net.traffic_to(rank, kind).0)));
+            self.pending.queues().lost.get(&rank).cloned().map_or(Ok(()), Err)?;
+            rings.extend(KINDS.map(|kind| (rank, kind, self.net.due_from(rank, kind))));
         }
         let flushed = self.net.wait(
             &mut idle,
@@ -136,14 +146,22 @@ impl Endpoint {
         done: impl FnOnce(Result<()>) + Send + 'static,
         copy: impl FnOnce(Completion) -> Queued,
     ) -> Result<()> {
-        if sent != Err(Error::WouldBlock) {
-            return sent.map(|()| complete(done, Ok(())));
+        match sent {
+            Err(Error::WouldBlock) => {}
+            Ok(()) if local::in_handler() => {
+                let mut queues = self.pending.queues();
+                queues.sent.push_back(Box::new(done));
+                self.pending.any.store(true, Relaxed);
+                self.wake();
+                return Ok(());
+            }
+            sent => return sent.map(|()| complete(done, Ok(()))),
         }
         let mut queues = self.pending.queues();
         if queues.to(ring.0).map(VecDeque::len).sum::<usize>() >= self.net.tuning().pending_limit {
             return Err(Error::WouldBlock);
         }
-        let Queues { by_ring, count } = &mut *queues;
+        let Queues { by_ring, count, .. } = &mut *queues;
         by_ring.entry(ring).or_default().push_back((*count, copy(Box::new(done))));
         *count += 1;
         self.net.hold_back(ring.0, ring.1, true);
@@ -155,7 +173,7 @@ impl Endpoint {
     /// Gives each ring's queue a turn, and returns how many messages were completed.
     #[cold]
     pub(super) fn advance_pending(&self) -> usize {
-        let (mut next, mut completed) = ((0, Kind::Plain), 0);
+        let (mut next, mut completed) = ((0, Kind::Plain), self.complete_sent(BATCH));
         let first_from =
             |ring: (usize, Kind)| self.pending.queues().by_ring.range(ring..).next().map(|(&ring, _)| ring);
         while let Some(ring) = first_from(next) {
@@ -167,6 +185,22 @@ impl Endpoint {
             next = if ring.1 == Kind::Plain { (ring.0, Kind::Request) } else { (ring.0 + 1, Kind::Plain) };
         }
         completed
+    }
+
+    pub(super) fn complete_sent(&self, most: usize) -> usize {
+        let next = || {
+            let mut queues = self.pending.queues();
+            let done = queues.sent.pop_front();
+            self.pending.any.store(!queues.is_empty(), Relaxed);
+            done
+        };
+        std::iter::from_fn(next)
+            .take(most)
+            .map(|done| {
+                complete(done, Ok(()));
+                self.wake();
+            })
+            .count()
     }
 
     fn send_first(&self, (to, kind): (usize, Kind)) -> Option<(Completion, Result<()>)> {
@@ -186,13 +220,16 @@ impl Endpoint {
         if queue.is_empty() {
             self.remove_queue(&mut queues, (to, kind));
         }
+        if let Err(error @ (Error::Died { .. } | Error::Left { .. })) = &result {
+            queues.lost.insert(to, error.clone());
+        }
         Some((message.done, result))
     }
 
     fn remove_queue(&self, queues: &mut Queues, ring: (usize, Kind)) -> VecDeque<(u64, Queued)> {
         let queue = queues.by_ring.remove(&ring);
         self.net.hold_back(ring.0, ring.1, false);
-        self.pending.any.store(!queues.by_ring.is_empty(), Relaxed);
+        self.pending.any.store(!queues.is_empty(), Relaxed);
         queue.unwrap_or_default()
     }
 }

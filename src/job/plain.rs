@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::Endpoint;
+use super::collectives::Patient;
 use super::kept::Kept;
 use super::large::Arrival;
 use crate::net::buffer::SharedBuffer;
@@ -39,7 +40,7 @@ impl Endpoint {
     #[inline(never)]
     fn send_in_general(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
         if payload.len() > MAX_PAYLOAD {
-            return self.net.send_large(to, payload, deadline, self);
+            return self.net.send_large(to, payload, deadline, &Patient(self));
         }
         self.net.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload))
     }

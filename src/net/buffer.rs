@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Net;
 use super::envelope::BUFFER;
@@ -69,9 +69,10 @@ impl From<(Error, SharedBuffer)> for Error {
 
 /// By creator and index. They outlast each use, since unmapping takes time for every page.
 #[derive(Default)]
-pub struct Mappings(Mutex<Mapped>);
-
-type Mapped = BTreeMap<(u16, u16), (Span, Region)>;
+pub struct Mappings {
+    mapped: Mutex<BTreeMap<(u16, u16), (Span, Region)>>,
+    creating: Mutex<()>,
+}
 
 /// What the message that hands a buffer over holds: its entry, generation and length.
 type Deed = [u64; 3];
@@ -79,9 +80,10 @@ type Deed = [u64; 3];
 impl Net {
     pub fn create_buffer(&self, len: usize) -> Result<SharedBuffer> {
         self.segment.origin.check()?;
-        let mut mapped = self.mapped_buffers();
+        let _creating = self.buffers.creating.lock().unwrap_or_else(PoisonError::into_inner);
         let buffer = self.segment.create_buffer(self.rank, len)?;
-        self.map_buffer(&mut mapped, buffer, len)
+        let bytes = self.map_bytes(&buffer, len).inspect_err(|_| buffer.free(&self.segment))?;
+        Ok(SharedBuffer { buffer: Some(buffer), bytes, seat: self.seat.clone() })
     }
 
     /// Takes the buffer out of `shared` if it was sent.
@@ -121,10 +123,10 @@ impl Net {
         if !buffer.pass(is_for_me, Holder::Rank(me)) {
             return Ok(None);
         }
-        let mut mapped = self.mapped_buffers();
+
         // A failure leaves the message where it is, to be tried again.
         let bytes = self
-            .map_bytes(&mut mapped, &buffer, len as usize)
+            .map_bytes(&buffer, len as usize)
             .inspect_err(|_| _ = buffer.pass(|_| true, Holder::Sent { to: me }))?;
         Ok(Some(SharedBuffer { buffer: Some(buffer), bytes, seat: self.seat.clone() }))
     }
@@ -134,12 +136,8 @@ impl Net {
         bytemuck::try_pod_read_unaligned::<Deed>(deed).map_or(0, |[.., len]| len as usize)
     }
 
-    fn map_buffer(&self, mapped: &mut Mapped, buffer: Buffer, len: usize) -> Result<SharedBuffer> {
-        let bytes = self.map_bytes(mapped, &buffer, len).inspect_err(|_| buffer.free(&self.segment))?;
-        Ok(SharedBuffer { buffer: Some(buffer), bytes, seat: self.seat.clone() })
-    }
-
-    fn map_bytes(&self, mapped: &mut Mapped, buffer: &Buffer, len: usize) -> Result<Region> {
+    fn map_bytes(&self, buffer: &Buffer, len: usize) -> Result<Region> {
+        let mut mapped = self.buffers.mapped.lock().unwrap_or_else(PoisonError::into_inner);
         let (key, extent) = ((buffer.id.creator, buffer.id.index), buffer.extent());
         if len > extent.len {
             return Err(Error::Damaged("a buffer overruns its place"));
@@ -148,9 +146,5 @@ impl Net {
             mapped.insert(key, (extent, self.segment.map_extent(extent.offset, extent.len)?));
         }
         Ok(mapped[&key].1.part(0, len))
-    }
-
-    fn mapped_buffers(&self) -> MutexGuard<'_, Mapped> {
-        self.buffers.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,7 +1,9 @@
 //! The sending end of a ring, and the short way through it.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::slice::from_raw_parts_mut;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::Pod;
@@ -27,6 +29,8 @@ pub struct Outbox {
     pub(super) turn: AtomicUsize,
     /// Held while a long message is in progress.
     pub(super) last_offer: Lock<u32>,
+    /// The counts of the latest run of cancelled offers, which are no messages.
+    pub(super) cancelled: Mutex<Range<u64>>,
     lane: Lane,
     heard_in: AtomicU32,
     /// The ring, and where its next record goes, for `expect_to_send`.
@@ -96,6 +100,7 @@ impl Net {
                 producer,
                 turn: 0.into(),
                 last_offer: self.new_lock(0),
+                cancelled: Mutex::default(),
                 heard_in: NEVER_HEARD.into(),
                 records,
                 next_offset: 0.into(),

@@ -43,8 +43,7 @@ struct Orders {
 fn is_work(inbox: &Inbox, kind: Kind) -> bool {
     // A thread that holds the lock wakes us as it lets go, and a poll that finds no room asks for it.
     match kind {
-        // The sender of a long message that has been started on wakes us with each chunk.
-        Kind::Plain => inbox.partial.try_lock().is_some_and(|partial| partial.is_none()),
+        Kind::Plain => !inbox.awaits_chunks(),
         _ => inbox.reader.try_lock().is_some_and(|reader| !reader.short_of_room),
     }
 }

@@ -93,19 +93,19 @@ impl Segment {
             Some(buffer) => buffer,
             None => self.add_buffer_entry(rank)?,
         };
-        // First, so that the memory is freed if this process dies half way.
+        // The entry comes before the memory, which is then freed if this process dies half way.
         buffer.pass(|_| true, Holder::Rank(rank as u16));
-        let extent = buffer.extent();
-        let reserved = if extent.len >= len.max(1) && extent.offset >= self.geometry.len() {
-            self.file.reserve(extent.offset, len)
-        } else {
+        self.fit(&buffer, len).inspect_err(|_| buffer.free(self)).map(|()| buffer)
+    }
+
+    fn fit(&self, buffer: &Buffer, len: usize) -> Result<()> {
+        if buffer.extent().len < len.max(1) || buffer.extent().offset < self.geometry.len() {
+            let extent = self.claim_ordinary(len)?;
             buffer.entry.capacity.store(0, Relaxed);
-            self.add_extent(len).map(|extent| {
-                buffer.entry.offset.store(extent.offset as u64, Relaxed);
-                buffer.entry.capacity.store(extent.len as u64, Release);
-            })
-        };
-        reserved.inspect_err(|_| buffer.free(self)).map(|()| buffer)
+            buffer.entry.offset.store(extent.offset as u64, Release);
+            buffer.entry.capacity.store(extent.len as u64, Release);
+        }
+        self.file.reserve(buffer.extent().offset, len.max(1).next_multiple_of(self.geometry.shape.page_size))
     }
 
     fn add_buffer_entry(&self, rank: usize) -> Result<Buffer> {

@@ -36,12 +36,17 @@ pub enum Commit {
 
 impl Segment {
     /// Adds reserved ordinary pages for `len` bytes.
-    pub fn add_extent(&self, len: usize) -> Result<Span> {
-        check_len(len)?;
-        limits::check_memory(len)?;
-        let span = self.claim(len, self.geometry.shape.page_size)?;
+    fn add_extent(&self, len: usize) -> Result<Span> {
+        let span = self.claim_ordinary(len)?;
         self.file.reserve(span.offset, span.len).inspect_err(|_| self.file.discard(span.offset, span.len))?;
         Ok(span)
+    }
+
+    /// Takes the offsets for ordinary pages, if there is memory for them, without reserving it.
+    pub(super) fn claim_ordinary(&self, len: usize) -> Result<Span> {
+        check_len(len)?;
+        limits::check_memory(len)?;
+        self.claim(len, self.geometry.shape.page_size)
     }
 
     pub fn map_extent(&self, offset: usize, len: usize) -> Result<Region> {

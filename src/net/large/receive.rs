@@ -62,6 +62,19 @@ pub struct Special<'a> {
     note: [u8; 24],
 }
 
+impl Inbox {
+    /// Whether a long message has been started on, and its sender will wake us when there is more.
+    pub fn awaits_chunks(&self) -> bool {
+        // A thread that holds the lock wakes us as it lets go.
+        let Some(partial) = self.partial.try_lock() else { return true };
+        let Some(Partial { attempt: Attempt { asked: Some(asked), done, .. }, .. }) = *partial else { return false };
+        let shared = &self.link.control.sender.transfer;
+        let has_chunks =
+            shared.serving.load(Acquire) == asked.0 && shared.chunks_written.load(Relaxed) as usize > done / CHUNK;
+        shared.state.load(Relaxed) == asked.0 && self.link.peer.is_alive() && !has_chunks
+    }
+}
+
 impl Net {
     /// `None` if the ring's next message is ordinary or missing, or another thread is at it.
     pub fn special<'a>(&'a self, inbox: &'a Inbox) -> Result<Option<Special<'a>>> {
@@ -99,6 +112,15 @@ impl Special<'_> {
             self.finish()?;
         }
         Ok(is_void)
+    }
+
+    /// Drops the message unread. False if it turns out to be void.
+    pub fn discard(mut self) -> Result<bool> {
+        let existed = match self.tag {
+            BUFFER => self.net.claim_buffer(&self.note)?.is_some(),
+            _ => self.open_state().is_some_and(|state| self.change(state, state.then(DONE))),
+        };
+        self.finish().map(|()| existed)
     }
 
     /// Works towards a message that owns its bytes, allocating at most `limit`.

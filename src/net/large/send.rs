@@ -1,5 +1,6 @@
 //! The sender's side of a long message.
 
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::{CANCELLED, CHUNK, DONE, Offer, State, WANTS_CHUNKS};
@@ -36,7 +37,9 @@ impl Net {
         let draft = self.draft(envelope, deadline, serve)?;
         *last_id = last_id.wrapping_add(1);
         let offer = Offer { id: *last_id, len: payload.len(), address: payload.as_ptr().expose_provenance() };
-        let mut sending = Sending { net: self, outbox, payload, blocks: vec![block], serving: State(0), written: 0 };
+        let count = self.traffic_to(to, Kind::Plain).0;
+        let mut sending =
+            Sending { count, net: self, outbox, payload, blocks: vec![block], serving: State(0), written: 0 };
         sending.shared().state.store(State::offered(offer.id).0, Release);
         draft.send(bytemuck::bytes_of(&offer.pack()));
 
@@ -53,6 +56,8 @@ impl Net {
 
 /// An open offer. Dropping it cancels, since the payload is about to go.
 struct Sending<'a> {
+    /// The messages before it.
+    count: u64,
     net: &'a Net,
     outbox: &'a Outbox,
     payload: &'a [u8],
@@ -115,6 +120,9 @@ impl<'a> Sending<'a> {
 
 impl Drop for Sending<'_> {
     fn drop(&mut self) {
-        self.cancel();
+        if self.cancel() {
+            let mut run = self.outbox.cancelled.lock().unwrap_or_else(PoisonError::into_inner);
+            *run = if run.end == self.count { run.start } else { self.count }..self.count.wrapping_add(1);
+        }
     }
 }
