@@ -126,10 +126,10 @@ impl Endpoint {
     ) -> Result<Option<Arrival<'a>>> {
         let senders = self.net.doorbell().senders(Kind::Plain).filter(|&rank| from.contains(rank));
         for inbox in [first].into_iter().chain(senders.filter_map(|rank| self.net.inbox(rank, Kind::Plain))) {
-            if inbox.is_ready() && !inbox.has_special() {
-                return Ok(Some(Arrival::Ready(inbox)));
-            }
-            let Some(mut special) = inbox.is_ready().then(|| self.net.special(inbox)).transpose()?.flatten() else {
+            let Some(mut special) = self.live_special(inbox)? else {
+                if inbox.is_ready() && !inbox.has_special() {
+                    return Ok(Some(Arrival::Ready(inbox)));
+                }
                 continue;
             };
             match special.advance(self.net.tuning().receive_limit)? {
@@ -160,6 +160,19 @@ impl Endpoint {
             }
         }
         Ok(false)
+    }
+
+    /// Drops withdrawn offers first, which would hide the next message from a call that does not wait.
+    fn live_special<'a>(&'a self, inbox: &'a Inbox) -> Result<Option<Special<'a>>> {
+        while inbox.is_ready()
+            && inbox.has_special()
+            && let Some(mut special) = self.net.special(inbox)?
+        {
+            if !special.drop_if_void()? {
+                return Ok(Some(special));
+            }
+        }
+        Ok(None)
     }
 
     /// Creates `len` zeroed bytes that can be handed to another rank without a copy.
