@@ -32,3 +32,9 @@ pub fn descriptors(pid: impl Display) -> Vec<(PathBuf, String)> {
 fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
+
+/// The bytes allocated to this process's segment. It is not opened, since closing it would drop a lock.
+pub fn segment_memory() -> usize {
+    let (path, _) = descriptors("self").into_iter().find(|(_, target)| target.contains("memfd:pshm:")).unwrap();
+    std::os::unix::fs::MetadataExt::blocks(&fs::metadata(path).unwrap()) as usize * 512
+}

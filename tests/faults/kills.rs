@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, ptr, thread};
 
 use pshm::{Endpoint, Error, MAX_PAYLOAD, Status};
@@ -13,7 +13,7 @@ use pshm::{Endpoint, Error, MAX_PAYLOAD, Status};
 use crate::common::{Job, Process, Program, hear, say};
 use crate::leftovers::{assert_holds_nothing, assert_name_is_free};
 use crate::traffic::Traffic;
-use crate::{capacity, draw, halt, variable};
+use crate::{await_that, capacity, draw, halt, variable};
 
 const SIZES: [usize; 5] = [2, 3, 4, 5, 8];
 
@@ -111,7 +111,7 @@ fn take_part() {
             }
             traffic.run(&endpoint);
             assert_eq!(endpoint.status(plan.victim), Ok(Status::Died));
-            await_room(&endpoint, &fresh_room);
+            await_that("as much fits as in a fresh job", || room(&endpoint) == fresh_room);
             halt("carried on");
         }
         Err(Error::Died { rank }) if plan.early && rank == plan.victim => halt("saw a death while joining"),
@@ -126,17 +126,6 @@ fn take_part() {
 /// What fits in the pool. The shorter payloads show a smaller loss.
 fn room(endpoint: &Endpoint) -> String {
     format!("{:?}", [MAX_PAYLOAD, 16 << 10].map(|len| capacity(endpoint, len)))
-}
-
-/// Pages come back a little after the death is known, and nothing tells a program when.
-fn await_room(endpoint: &Endpoint, fresh_room: &str) {
-    let limit = Instant::now() + Duration::from_secs(20);
-    while let room = room(endpoint)
-        && room != fresh_room
-    {
-        assert!(Instant::now() < limit, "{room} payloads fit, but {fresh_room} in a fresh job");
-        thread::sleep(Duration::from_millis(1));
-    }
 }
 
 /// A timer strikes wherever the process has got to, whereas a killer would need a processor first.

@@ -10,16 +10,19 @@ mod forks;
 mod kills;
 mod leftovers;
 mod limits;
+mod owners;
 mod signals;
 mod sleeping;
 mod starting;
 mod stops;
 mod traffic;
+mod transfers;
 mod users;
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
+use std::time::{Duration, Instant};
 
 use common::inspect::descriptors;
 use common::{Process, Program, can_run, check, hear, payload, say};
@@ -84,6 +87,16 @@ fn send_until_full(endpoint: &Endpoint, to: usize, len: usize) -> usize {
     let (sent, error) = (0..).find_map(refusal).unwrap();
     assert_eq!(error, Error::WouldBlock);
     sent
+}
+
+/// Waits for memory to come back, which it does a little after a death is known. Nothing tells when.
+#[track_caller]
+fn await_that(what: &str, mut holds: impl FnMut() -> bool) {
+    let limit = Instant::now() + Duration::from_secs(20);
+    while !holds() {
+        assert!(Instant::now() < limit, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// A number below `limit` that follows from `key`.

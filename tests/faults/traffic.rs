@@ -27,6 +27,9 @@ struct Key {
 impl Key {
     /// Never 0, which ends a sender's plain messages.
     fn len(self) -> usize {
+        if matches!(self.kind, Kind::Plain) && draw((self, "long"), 16) == 0 {
+            return MAX_PAYLOAD + 1 + draw(self, 10 * MAX_PAYLOAD);
+        }
         let longest = [56, 56, 2000, MAX_PAYLOAD][draw((self, "class"), 4)];
         (1 + draw(self, longest * 5 / 4)).min(longest)
     }
@@ -54,6 +57,7 @@ impl Traffic {
     pub fn builder(self: &Arc<Self>) -> Builder {
         let (requests, replies) = (self.clone(), self.clone());
         Endpoint::builder()
+            .direct_threshold(6 * MAX_PAYLOAD)
             .on_request(PING, move |request| {
                 requests.accept_active(Kind::Request, &request);
                 let key = requests.next(Kind::Reply, request.source());
@@ -124,9 +128,15 @@ impl Traffic {
         for _ in 0..count {
             endpoint.send(to, &self.next(Kind::Plain, to).payload())?;
             let key = self.next(Kind::Plain, to);
-            let mut buffer = endpoint.reserve(to, key.len())?;
-            fill(key, &mut buffer);
-            buffer.commit();
+            if key.len() > MAX_PAYLOAD {
+                let mut buffer = endpoint.create_buffer(key.len())?;
+                fill(key, &mut buffer);
+                endpoint.send_buffer(to, buffer)?;
+            } else {
+                let mut buffer = endpoint.reserve(to, key.len())?;
+                fill(key, &mut buffer);
+                buffer.commit();
+            }
             let key = self.next(Kind::Request, to);
             endpoint.request(to, PING).args(&[key.number]).payload(&key.payload()).send()?;
         }

@@ -4,16 +4,22 @@
 mod common;
 
 mod active;
+mod buffers;
 mod collectives;
 mod damage;
 mod departures;
 mod event_loops;
 mod events;
+mod flush;
 mod heap;
 mod huge_pages;
 mod joining;
+mod kept;
+mod large;
+mod pending;
 mod plain;
 mod progress;
+mod queries;
 mod refusals;
 mod settings;
 mod threads;

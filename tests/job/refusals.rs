@@ -70,7 +70,10 @@ fn bad_plain_messages_send_nothing() {
         assert_fails!(endpoint.send(2, b"lost"), Error::NoSuchRank { rank: 2, size: 2 });
         assert_fails!(endpoint.reserve(usize::MAX, 8), Error::NoSuchRank { .. });
         assert_fails!(endpoint.recv_from(&[0, 2]), Error::NoSuchRank { rank: 2, .. });
-        assert_fails!(endpoint.send(peer, &vec![0; MAX_PAYLOAD + 1]), Error::TooLarge { limit: MAX_PAYLOAD, .. });
+        let long = vec![0; MAX_PAYLOAD + 1];
+        assert_fails!(endpoint.send_by(peer, &long, Deadline::NOW), Error::TooLarge { limit: MAX_PAYLOAD, .. });
+        assert_fails!(endpoint.enqueue(peer, &long, |_| panic!()), Error::TooLarge { limit: MAX_PAYLOAD, .. });
+        assert_fails!(endpoint.send(2, &long), Error::NoSuchRank { .. });
         assert_fails!(endpoint.reserve(peer, usize::MAX), Error::TooLarge { .. });
         let reserved = endpoint.reserve(peer, 8).unwrap();
         assert_fails!(endpoint.send(peer, b"would wait for itself"), Error::Misuse(_));
