@@ -87,14 +87,41 @@ pub enum Error {
     /// A rank gave up half way through a broadcast or an exchange, which ends the job's collectives.
     #[error("rank {rank} gave up on a broadcast or exchange; only messages work from here on")]
     Abandoned { rank: usize },
+    /// A store or an object already has this name.
+    #[error("{name:?} exists already; open or find it, or remove it first")]
+    Exists { name: Box<str> },
+    /// No store has this name.
+    #[error("there is no store at {name:?}; create it, or wait for it with a deadline")]
+    NotFound { name: Box<str> },
+    /// The name leads to something else than a store. It is left as it is.
+    #[error("the file at that name is not a store; choose another name")]
+    NotAStore,
+    /// The store's format is one that this release does not know.
+    #[error("the store has format version {theirs}, and this pshm reads version {ours}; use a later release")]
+    StoreVersion { ours: u64, theirs: u64 },
+    /// An object has another kind, type or length than the one asked for.
+    #[error("{0}; ask for what it is, or destroy it first")]
+    WrongType(Box<str>),
+    /// An unnamed block has been freed, or never existed.
+    #[error("the store has no block with that id at offset {offset}; it may have been freed")]
+    Stale { offset: u64 },
+    /// A range does not lie inside a block.
+    #[error("{len} bytes at offset {offset} lie outside the block, which has {size}")]
+    OutsideBlock { offset: usize, len: usize, size: usize },
+    /// A mutex's value has not been repaired since its holder died or panicked.
+    #[error("a holder of the mutex died or panicked; repair its value, then call mark_repaired")]
+    OwnerDied,
+    /// A party of a store's barrier has died, or the barrier was reset during the wait.
+    #[error("a party of the barrier died, or it was reset; call reset once a replacement is ready")]
+    PartyDied,
     /// Memory is short.
     #[error("{needed} bytes are needed but {limit} leaves {free}; raise that limit or ask for less")]
     NoMemory { needed: u64, free: u64, limit: &'static str },
     /// Shared memory holds a value that the protocol never writes.
-    #[error("the segment is damaged ({0}); look for a stray write, and restart the job")]
+    #[error("shared memory is damaged ({0}); look for a stray write, and start a new job or store")]
     Damaged(&'static str),
     /// The handle was inherited through `fork`.
-    #[error("this handle belongs to the parent process; a forked child must join for itself")]
+    #[error("this handle belongs to the parent process; a forked child must join or open for itself")]
     Forked,
     /// A system call failed.
     #[error("cannot {action}: {}", io::Error::from_raw_os_error(*.errno))]

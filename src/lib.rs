@@ -40,6 +40,8 @@ mod job;
 mod net;
 mod os;
 mod segment;
+pub mod store;
+mod sync;
 mod window;
 
 pub use am::table::MAX_HANDLERS;
@@ -61,6 +63,7 @@ pub use net::wait::Peers;
 pub use segment::extent::Pages;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
+pub use store::Store;
 pub use window::{Atomic32, Atomic64, Window};
 
 /// Runs the manual's examples as tests.

@@ -119,14 +119,7 @@ impl MemoryFile {
 
     /// As `reserve`, whatever memory is free: explicit huge pages come from a pool of their own.
     pub fn allocate(&self, offset: usize, len: usize) -> Result<()> {
-        /// Older kernels undo a call that a signal interrupts, so a long one might never finish.
-        const STEP: usize = 1 << 20;
-        limits::check_file_size(offset.saturating_add(len))?;
-        (offset..offset + len).step_by(STEP).try_for_each(|at| {
-            let step = STEP.min(offset + len - at) as libc::off_t;
-            uninterrupted(|| fallocate(self.descriptor(), FallocateFlags::empty(), at as libc::off_t, step))
-                .to("reserve shared memory")
-        })
+        allocate(self.descriptor(), offset, len)
     }
 
     /// Gives pages back to the system.
@@ -137,17 +130,7 @@ impl MemoryFile {
 
     /// Maps a range, which is checked against the file's length.
     pub fn map(&self, offset: usize, len: usize) -> Result<Region> {
-        let file_len = fstat(self.descriptor()).to("examine the segment")?.st_size as usize;
-        if !offset.is_multiple_of(super::page_size()) || offset.checked_add(len).is_none_or(|end| end > file_len) {
-            return Err(Error::Damaged("a region lies outside its file"));
-        }
-        let mapping = Mapping::new(|| {
-            let mapping = MmapOptions::new().offset(offset as u64).len(len).map_raw(self.descriptor().raw())?;
-            // A core dump would allocate every page of the sparse file.
-            _ = mapping.advise(Advice::DontDump);
-            Ok(mapping)
-        });
-        Ok(Region::whole(mapping.to("map the segment (is `ulimit -v` too low?)")?))
+        map(self.descriptor(), offset, len)
     }
 
     /// Takes a classic lock on one byte, unless another process has it. Forked children do not
@@ -172,8 +155,7 @@ impl MemoryFile {
 
     /// Whether any process, this one included, has the lock. In doubt, it has.
     pub fn is_locked(&self, byte: usize) -> bool {
-        let mut lock = byte_lock(byte, libc::F_WRLCK);
-        fcntl(self.descriptor(), FcntlArg::F_OFD_GETLK(&mut lock)).is_err() || lock.l_type != libc::F_UNLCK as i16
+        is_locked(self.descriptor(), byte)
     }
 }
 
@@ -187,7 +169,7 @@ impl Drop for MemoryFile {
     }
 }
 
-fn byte_lock(byte: usize, kind: libc::c_int) -> libc::flock {
+pub(super) fn byte_lock(byte: usize, kind: libc::c_int) -> libc::flock {
     libc::flock {
         l_type: kind as i16,
         l_whence: libc::SEEK_SET as i16,
@@ -195,4 +177,34 @@ fn byte_lock(byte: usize, kind: libc::c_int) -> libc::flock {
         l_len: 1,
         l_pid: 0,
     }
+}
+
+pub(super) fn allocate(descriptor: &Descriptor, offset: usize, len: usize) -> Result<()> {
+    /// Older kernels undo a call that a signal interrupts, so a long one might never finish.
+    const STEP: usize = 1 << 20;
+    limits::check_file_size(offset.saturating_add(len))?;
+    (offset..offset + len).step_by(STEP).try_for_each(|at| {
+        let step = STEP.min(offset + len - at) as libc::off_t;
+        uninterrupted(|| fallocate(descriptor, FallocateFlags::empty(), at as libc::off_t, step))
+            .to("reserve shared memory")
+    })
+}
+
+pub(super) fn map(descriptor: &Descriptor, offset: usize, len: usize) -> Result<Region> {
+    let file_len = fstat(descriptor).to("examine the segment")?.st_size as usize;
+    if !offset.is_multiple_of(super::page_size()) || offset.checked_add(len).is_none_or(|end| end > file_len) {
+        return Err(Error::Damaged("a region lies outside its file"));
+    }
+    let mapping = Mapping::new(|| {
+        let mapping = MmapOptions::new().offset(offset as u64).len(len).map_raw(descriptor.raw())?;
+        // A core dump would allocate every page of the sparse file.
+        _ = mapping.advise(Advice::DontDump);
+        Ok(mapping)
+    });
+    Ok(Region::whole(mapping.to("map the segment (is `ulimit -v` too low?)")?))
+}
+
+pub(super) fn is_locked(descriptor: &Descriptor, byte: usize) -> bool {
+    let mut lock = byte_lock(byte, libc::F_WRLCK);
+    fcntl(descriptor, FcntlArg::F_OFD_GETLK(&mut lock)).is_err() || lock.l_type != libc::F_UNLCK as i16
 }

@@ -112,6 +112,17 @@ impl Region {
         unsafe { pointer.cast().as_ref() }
     }
 
+    /// As `atomic`, for an offset that a user gave.
+    #[inline]
+    pub fn aligned_word<T: Overlay>(&self, offset: usize) -> crate::Result<&T> {
+        let size = size_of::<T>();
+        if offset.is_multiple_of(size) {
+            Ok(self.atomic(offset))
+        } else {
+            Err(crate::Error::Misaligned { offset, size })
+        }
+    }
+
     /// # Safety
     /// `offset` must be a multiple of 8, and the word inside the region.
     #[inline(always)]
@@ -147,6 +158,11 @@ impl Region {
     pub fn write(&self, offset: usize, from: &[u8]) {
         // SAFETY: both ranges are valid for `from.len()` bytes.
         unsafe { racy_copy(self.pointer(offset, from.len()).as_ptr(), from.as_ptr(), from.len()) }
+    }
+
+    pub fn zero(&self) {
+        static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+        (0..self.len).step_by(ZEROS.len()).for_each(|at| self.write(at, &ZEROS[..ZEROS.len().min(self.len - at)]));
     }
 
     /// Copies bytes out. A concurrent writer gives a mix of old and new.

@@ -8,6 +8,7 @@ pub mod futex;
 pub mod host;
 pub mod limits;
 pub mod memory;
+pub mod named;
 pub mod peek;
 pub mod rendezvous;
 pub mod robust;

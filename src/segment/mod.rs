@@ -9,6 +9,7 @@ mod keeper;
 pub mod layout;
 pub mod life;
 mod overlay;
+pub mod vigil;
 
 use std::sync::Arc;
 

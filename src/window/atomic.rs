@@ -15,12 +15,12 @@ fn opaquely<W, A, R>(word: &W, operands: A, operation: fn(&W, A) -> R) -> R {
 
 macro_rules! atomic {
     ($name:ident, $word:ty, $value:ty) => {
-        #[doc = concat!("A `", stringify!($value), "` in a [`Window`](crate::Window).")]
+        #[doc = concat!("A `", stringify!($value), "` in a [`Window`](crate::Window) or a [`Block`](crate::store::Block).")]
         ///
         /// Every operation is sequentially consistent. A put, or an atomic of the other size, may race with
         /// it on the same bytes: that leaves a value that is unspecified, but nothing worse.
         #[derive(Clone, Copy)]
-        pub struct $name<'a>(pub(super) &'a $word);
+        pub struct $name<'a>(pub(crate) &'a $word);
 
         impl $name<'_> {
             /// Reads the value.

@@ -100,13 +100,8 @@ impl Window {
 
     #[inline]
     fn word<T: Overlay>(&self, offset: usize) -> Result<&T> {
-        let size = size_of::<T>();
-        self.check(offset, size)?;
-        if offset.is_multiple_of(size) {
-            Ok(self.region.atomic(offset))
-        } else {
-            Err(Error::Misaligned { offset, size })
-        }
+        self.check(offset, size_of::<T>())?;
+        self.region.aligned_word(offset)
     }
 
     #[inline]

@@ -1,0 +1,184 @@
+//! The directory's hash table: finding, adding and destroying entries.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::format::{BLOCK_ALIGN, Entry, MAX_ALIGN, MAX_NAME, Plan, READY, hash};
+use super::journal::Directory;
+use super::types::{Identity, Kind};
+use crate::{Error, Result};
+
+/// An entry in a bucket.
+pub struct Found<'a> {
+    pub offset: u64,
+    pub entry: &'a Entry,
+    link: &'a AtomicU64,
+}
+
+/// What an entry's block has room for.
+pub struct Request<'a> {
+    pub name: &'a [u8],
+    pub identity: Identity<'a>,
+    pub count: usize,
+    pub data_len: usize,
+}
+
+pub type NameBuffer = [u8; MAX_NAME];
+
+impl Found<'_> {
+    pub fn is_ready(&self) -> bool {
+        // Pairs with the builder's store.
+        self.entry.builder.load(Acquire) == READY
+    }
+}
+
+impl<'a> Directory<'a> {
+    fn bucket(&self, index: usize) -> &'a AtomicU64 {
+        self.store.whole.atomic(Plan::BUCKETS_START + (index & (self.store.plan.buckets - 1)) * size_of::<u64>())
+    }
+
+    fn chain(&self, first: &'a AtomicU64) -> impl Iterator<Item = Result<Found<'a>>> {
+        self.walk::<Entry>(first, |entry| &entry.next)
+            .map(|step| step.map(|(link, offset, entry)| Found { offset, entry, link }))
+    }
+
+    /// Every entry that has not been destroyed.
+    pub fn entries(&self) -> impl Iterator<Item = Result<Found<'a>>> {
+        (0..self.store.plan.buckets).flat_map(|index| self.chain(self.bucket(index)))
+    }
+
+    /// An entry whose builder has died or given up counts as absent, and is destroyed.
+    pub fn look_up(&self, name: &[u8]) -> Result<Option<Found<'a>>> {
+        let hash = hash(name);
+        for found in self.chain(self.bucket(hash as usize)) {
+            let found = found?;
+            if found.entry.hash.load(Relaxed) == hash && self.name(&found, &mut [0; MAX_NAME])? == name {
+                return if self.is_abandoned(&found) { self.destroy(&found).map(|()| None) } else { Ok(Some(found)) };
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_abandoned(&self, found: &Found<'_>) -> bool {
+        let builder = found.entry.builder.load(Acquire);
+        // It may have finished just before it left.
+        builder != READY && self.store.member.roll.is_over(builder) && !found.is_ready()
+    }
+
+    pub fn name<'b>(&self, found: &Found<'_>, buffer: &'b mut NameBuffer) -> Result<&'b [u8]> {
+        self.text(found, 0, found.entry.name_len.load(Relaxed), buffer)
+    }
+
+    pub fn identity<'b>(&self, found: &Found<'_>, buffer: &'b mut NameBuffer) -> Result<Identity<'b>> {
+        let entry = found.entry;
+        Ok(Identity {
+            kind: Kind::from_number(entry.kind.load(Relaxed)).ok_or(Error::Damaged("an object is of no known kind"))?,
+            type_name: self.text(found, entry.name_len.load(Relaxed), entry.type_name_len.load(Relaxed), buffer)?,
+            size: entry.type_size.load(Relaxed) as usize,
+            align: entry.type_align.load(Relaxed) as usize,
+        })
+    }
+
+    fn text<'b>(&self, found: &Found<'_>, skip: u32, len: u32, buffer: &'b mut NameBuffer) -> Result<&'b [u8]> {
+        let offset = found.offset as usize + size_of::<Entry>() + skip as usize;
+        let text = buffer.get_mut(..len as usize).filter(|text| self.store.whole.contains(offset, text.len()));
+        let text = text.ok_or(Error::Damaged("a name overruns its place"))?;
+        self.store.whole.read(offset, text);
+        Ok(text)
+    }
+
+    /// Adds an entry that this member is to construct. The name must be absent.
+    pub fn add(&self, Request { name, identity, count, data_len }: Request<'_>) -> Result<Found<'a>> {
+        Error::at_most("the length of a type's name", identity.type_name.len(), MAX_NAME)?;
+        Error::at_most("the alignment", identity.align, MAX_ALIGN)?;
+        let align = identity.align.max(BLOCK_ALIGN);
+        let head = (size_of::<Entry>() + name.len() + identity.type_name.len()).next_multiple_of(BLOCK_ALIGN);
+        let offset = self.find_room(data_len.saturating_add(head + align - BLOCK_ALIGN), data_len)?;
+
+        // The journal need not cover these: the block is free unless the rest is committed.
+        let (entry, hash) = (self.at::<Entry>(offset)?, hash(name));
+        let link = self.bucket(hash as usize);
+        let words = [
+            (&entry.next, link.load(Relaxed)),
+            (&entry.hash, hash),
+            (&entry.builder, self.store.member.token),
+            (&entry.type_size, identity.size as u64),
+            (&entry.count, count as u64),
+            (&entry.data, (offset as usize + head).next_multiple_of(align) as u64),
+            (&entry.data_len, data_len as u64),
+        ];
+        words
+            .into_iter()
+            .chain(entry.holders.iter().map(|word| (word, 0)))
+            .for_each(|(word, value)| word.store(value, Relaxed));
+        entry.kind.store(identity.kind as u32, Relaxed);
+        entry.name_len.store(name.len() as u32, Relaxed);
+        entry.type_name_len.store(identity.type_name.len() as u32, Relaxed);
+        entry.type_align.store(identity.align as u32, Relaxed);
+        self.store.whole.write(offset as usize + size_of::<Entry>(), name);
+        self.store.whole.write(offset as usize + size_of::<Entry>() + name.len(), identity.type_name);
+        self.set(link, offset)?;
+        self.commit();
+        Ok(Found { offset, entry, link })
+    }
+
+    fn find_room(&self, len: usize, data_len: usize) -> Result<u64> {
+        let allocate = || if len <= self.store.plan.len { self.allocate(len) } else { Ok(None) };
+        self.free_destroyed()?;
+        if let Some(offset) = allocate()? {
+            return Ok(offset);
+        }
+        self.collect_garbage()?;
+        match allocate()? {
+            Some(offset) => Ok(offset),
+            None => {
+                let free = self.free_bytes()?.1.saturating_sub(len.saturating_sub(data_len) as u64);
+                Err(Error::NoMemory { needed: data_len as u64, free, limit: "the store's size" })
+            }
+        }
+    }
+
+    /// Removes the name. The block is freed once no living member holds it.
+    pub fn destroy(&self, found: &Found<'_>) -> Result<()> {
+        self.set(found.link, found.entry.next.load(Relaxed))?;
+        self.set(&found.entry.next, self.state.destroyed.load(Relaxed))?;
+        self.set(&self.state.destroyed, found.offset)?;
+        self.commit();
+        Ok(())
+    }
+
+    /// Frees all that can be, unfinished entries that nobody has asked for again included.
+    pub fn collect_garbage(&self) -> Result<()> {
+        for found in self.entries() {
+            let found = found?;
+            if self.is_abandoned(&found) {
+                self.destroy(&found)?;
+            }
+        }
+        self.free_destroyed()
+    }
+
+    fn free_destroyed(&self) -> Result<()> {
+        for found in self.chain(&self.state.destroyed) {
+            let Found { offset, entry, link } = found?;
+            let is_held = entry.holders.iter().enumerate().any(|(index, word)| {
+                // Pairs with a holder's letting go.
+                let bits = word.load(Acquire);
+                bits != 0
+                    && (0..64).any(|bit| bits >> bit & 1 != 0 && self.store.member.roll.is_taken(64 * index + bit))
+            });
+            if !is_held {
+                self.set(link, entry.next.load(Relaxed))?;
+                self.free(offset)?;
+                self.commit();
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the holds that a dead member left in the place that is now ours.
+    pub fn clear_inherited_holds(&self) -> Result<()> {
+        let mut all = self.entries().chain(self.chain(&self.state.destroyed));
+        all.try_for_each(|found| found.map(|found| self.store.let_go(found.entry)))
+    }
+}

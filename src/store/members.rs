@@ -1,0 +1,278 @@
+//! Who has the store open, and waiting for them.
+//!
+//! A member is retired once its byte lock has gone, which is after its last thread has. Only then
+//! are its locks handed on. A copied store, or one found after a reboot, has no locks and so no members.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::format::{Header, MAX_MEMBERS, Member};
+use crate::os::fork::Origin;
+use crate::os::memory::Shared;
+use crate::os::named::{Access, NamedFile};
+use crate::os::robust::OWNER_DIED;
+use crate::os::{futex, thread};
+use crate::segment::vigil::{Duty, Seen, Vigil};
+use crate::sync::event::{Event, Fenced};
+use crate::sync::mutex::RawMutex;
+use crate::{Deadline, Error, Result};
+
+/// A token is `| generation: 48 | place: 16 |`, and never 0.
+const PLACE_BITS: u32 = 16;
+
+/// One opening of a store. Dropping it leaves.
+pub struct Membership {
+    _vigil: Vigil,
+    pub roll: Roll,
+    pub place: usize,
+    pub token: u64,
+    pub origin: Origin,
+    /// The last member in this place died, and entries may still name it as their holder.
+    pub inherits_holds: bool,
+    /// How this member unlocks: with a fence, if sleepers' `membarrier` cannot reach it.
+    unlocking: Fenced,
+}
+
+/// The table of members, as this member and its keeper see it.
+#[derive(Clone)]
+pub struct Roll {
+    pub header: Shared<Header>,
+    pub file: Arc<NamedFile>,
+    /// What this member's threads sleep on. The keeper wakes them after a death.
+    sleepers: Arc<Mutex<Vec<Shared<Event>>>>,
+}
+
+impl Membership {
+    pub fn join(header: Shared<Header>, file: Arc<NamedFile>) -> Result<Self> {
+        let unlocking = if thread::enable_remote_fences() { Fenced::BySleeper } else { Fenced::ByBoth };
+        let roll = Roll { header, file, sleepers: Arc::default() };
+        roll.retire(None, |_| true);
+        let place = roll.claim_place()?;
+        let member = roll.header.map(|header| &header.members[place]);
+        let inherits_holds = member.may_hold.swap(1, Relaxed) != 0;
+        roll.header.places_used.fetch_max(place as u64 + 1, Release);
+        // Skips a generation if the place's last member died since the look above.
+        let before = member.generation.load(Acquire);
+        let generation = before.wrapping_add(1) | 1;
+        let watch = Watch { roll: roll.clone(), place, generation, deaths: 0, rings_left: 0 };
+        let vigil =
+            Vigil::start(member.map(|member| &member.life), roll.header.map(|header| &header.bell), place, watch)?;
+        if before & 1 != 0 {
+            roll.announce_death();
+        }
+        let _vigil = vigil.expect("the place is ours");
+        Ok(Self {
+            _vigil,
+            roll,
+            place,
+            token: token(place, generation),
+            origin: Origin::here(),
+            inherits_holds,
+            unlocking,
+        })
+    }
+
+    /// Takes a mutex, if need be from a dead holder.
+    #[inline(always)]
+    pub fn lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
+        self.origin.check()?;
+        if !mutex.try_lock(self.token) {
+            self.await_lock(mutex, deadline)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn await_lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
+        let attempt = || Ok(mutex.try_lock_or_inherit(self.token, |holder| self.roll.is_over(holder)).then_some(()));
+        self.wait_fenced(Fenced::BySleeper, || mutex.map(|mutex| &mutex.unlocked), deadline, attempt)
+    }
+
+    #[inline(always)]
+    pub fn unlock(&self, mutex: &RawMutex) {
+        mutex.unlock(self.unlocking);
+    }
+
+    /// Repeats `attempt` until it gives something. It is tried again after `event`, and after each death.
+    pub fn wait<T>(
+        &self,
+        event: impl FnOnce() -> Shared<Event>,
+        deadline: &mut Deadline,
+        attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.wait_fenced(Fenced::ByBoth, event, deadline, attempt)
+    }
+
+    fn wait_fenced<T>(
+        &self,
+        fenced: Fenced,
+        event: impl FnOnce() -> Shared<Event>,
+        deadline: &mut Deadline,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        /// Pauses of about 3 µs in all, and then yields for as long as a job's waits do.
+        const SPINS: u32 = 96;
+        const YIELD_TIME: Duration = Duration::from_micros(50);
+        self.origin.check()?;
+        let mut try_once = |deadline: &mut Deadline| match attempt()? {
+            None if deadline.is_now() => Err(Error::WouldBlock),
+            None if deadline.has_passed() => Err(Error::TimedOut),
+            result => Ok(result),
+        };
+        // Each look at a lock takes its line from the holder, so those come seldom.
+        let (gap, mut spins, mut yielding_since) = (if fenced == Fenced::BySleeper { 24 } else { 1 }, 0, None);
+        while spins < SPINS || yielding_since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
+            if let Some(result) = try_once(deadline)? {
+                return Ok(result);
+            }
+            if spins < SPINS {
+                (0..gap).for_each(|_| std::hint::spin_loop())
+            } else {
+                std::thread::yield_now()
+            }
+            spins += gap;
+        }
+        let sleeper = Sleeper::new(&self.roll, event());
+        loop {
+            let ticket = sleeper.event.prepare_to_sleep(fenced);
+            if let Some(result) = try_once(deadline)? {
+                return Ok(result);
+            }
+            sleeper.event.sleep(ticket, deadline.remaining());
+            if let Some(result) = try_once(deadline)? {
+                return Ok(result);
+            }
+        }
+    }
+}
+
+fn token(place: usize, generation: u64) -> u64 {
+    generation << PLACE_BITS | place as u64
+}
+
+impl Roll {
+    /// Whether the member that had this token will never touch the store again.
+    pub fn is_over(&self, token_given: u64) -> bool {
+        let place = token_given as u16 as usize;
+        let generation = self.header.members.get(place).map_or(0, |member| member.generation.load(Acquire));
+        generation & 1 == 0 || token(place, generation) != token_given
+    }
+
+    pub fn is_taken(&self, place: usize) -> bool {
+        self.header.members[place].generation.load(Acquire) & 1 != 0
+    }
+
+    pub fn deaths(&self) -> u64 {
+        self.header.deaths.load(Acquire)
+    }
+
+    fn claim_place(&self) -> Result<usize> {
+        for place in (0..MAX_MEMBERS).filter(|&place| !self.is_taken(place)) {
+            if self.file.try_lock(place, Access::Exclusive)? {
+                return Ok(place);
+            }
+        }
+        Err(Error::TooLarge {
+            what: "the number of times that the store is open",
+            value: MAX_MEMBERS + 1,
+            limit: MAX_MEMBERS,
+        })
+    }
+
+    /// Retires those among the suspects whose locks have gone. Returns whether any still has its lock.
+    fn retire(&self, own_place: Option<usize>, is_suspect: impl Fn(&Member) -> bool) -> bool {
+        let used = if own_place.is_some() { self.header.places_used.load(Acquire) as usize } else { MAX_MEMBERS };
+        let mut lingering = false;
+        for (place, member) in
+            self.header.members.iter().enumerate().take(used).filter(|&(place, _)| Some(place) != own_place)
+        {
+            // A member has its lock for as long as its generation is odd.
+            let generation = member.generation.load(Acquire);
+            if generation & 1 == 0 || !is_suspect(member) {
+            } else if self.file.is_locked(place) {
+                lingering = true;
+            } else {
+                // Both before and after, so that whoever dies or is stopped in between has told the others to look.
+                self.header.deaths.fetch_add(1, Release);
+                _ = member.generation.compare_exchange(generation, generation.wrapping_add(1), AcqRel, Relaxed);
+                self.announce_death();
+            }
+        }
+        lingering
+    }
+
+    fn announce_death(&self) {
+        self.header.deaths.fetch_add(1, Release);
+        futex::wake_all(&self.header.bell);
+    }
+
+    fn sleepers(&self) -> MutexGuard<'_, Vec<Shared<Event>>> {
+        self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A thread's entry among those that its keeper wakes.
+struct Sleeper<'a> {
+    roll: &'a Roll,
+    event: Shared<Event>,
+}
+
+impl<'a> Sleeper<'a> {
+    fn new(roll: &'a Roll, event: Shared<Event>) -> Self {
+        roll.sleepers().push(event.clone());
+        Self { roll, event }
+    }
+}
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        let mut sleepers = self.roll.sleepers();
+        if let Some(index) = sleepers.iter().position(|event| std::ptr::eq::<Event>(&**event, &*self.event)) {
+            sleepers.swap_remove(index);
+        }
+    }
+}
+
+struct Watch {
+    roll: Roll,
+    place: usize,
+    generation: u64,
+    /// As of the last time that this member's sleepers were woken.
+    deaths: u64,
+    /// A keeper that was awake has missed the bell, so it is rung again.
+    rings_left: u32,
+}
+
+impl Duty for Watch {
+    fn arrive(&mut self, keeper_id: u32) -> bool {
+        let member = &self.roll.header.members[self.place];
+        member.pid.store(std::process::id(), Relaxed);
+        member.life.store(keeper_id, Relaxed);
+        member.generation.store(self.generation, Release);
+        true
+    }
+
+    fn scan(&mut self) -> Seen {
+        let before = self.roll.deaths();
+        let lingering = self.roll.retire(Some(self.place), |member| member.life.load(Relaxed) & OWNER_DIED != 0);
+        let deaths = self.roll.deaths();
+        if deaths != before {
+            self.rings_left = 2;
+        } else if self.rings_left > 0 {
+            self.rings_left -= 1;
+            futex::wake_all(&self.roll.header.bell);
+        }
+        let new_deaths = std::mem::replace(&mut self.deaths, deaths) != deaths;
+        if new_deaths {
+            self.roll.sleepers().iter().for_each(|event| event.notify(Fenced::ByBoth));
+        }
+        Seen { new_deaths, lingering }
+    }
+
+    fn leave(&mut self) {
+        let member = &self.roll.header.members[self.place];
+        member.generation.store(self.generation.wrapping_add(1), Release);
+        member.life.store(0, Relaxed);
+    }
+}

@@ -1,0 +1,152 @@
+//! Named objects and crash-safe locks, for processes that know only a name.
+//!
+//! ```
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let name = folder.path().join("render");
+//! let store = pshm::Store::open_or_create(name, 1 << 20)?;
+//! let frames = store.mutex("frames", || 0u64)?;
+//! *frames.lock()? += 1;
+//! # Ok::<(), pshm::Error>(())
+//! ```
+//!
+//! Every handle keeps its store open and its object's memory in place, and works among threads as
+//! among processes.
+
+mod barrier;
+mod block;
+mod condvar;
+mod entries;
+mod format;
+mod heap;
+mod hold;
+mod journal;
+mod members;
+mod mutex;
+mod naming;
+mod object;
+mod open;
+mod queue;
+mod types;
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use barrier::Barrier;
+pub use block::{Block, BlockId};
+pub use condvar::Condvar;
+pub use mutex::{LockError, LockResult, Mutex, MutexGuard, Mutexes};
+pub use naming::Named;
+pub use object::{Array, Object};
+pub use open::Options;
+pub use queue::Queue;
+pub use types::{Kind, Listing, Stored};
+
+use crate::os::memory::{Region, Shared};
+use crate::sync::mutex::RawMutex;
+use crate::{Deadline, Result};
+
+/// An open store. Clones share one opening, which ends with the last clone or handle.
+#[derive(Clone)]
+pub struct Store {
+    inner: Arc<Inner>,
+    deadline: Deadline,
+    only_new: bool,
+}
+
+pub(crate) struct Inner {
+    member: members::Membership,
+    whole: Region,
+    plan: format::Plan,
+    directory_lock: Shared<RawMutex>,
+    holds: std::sync::Mutex<hold::Holds>,
+    path: PathBuf,
+}
+
+impl Store {
+    /// Starts choosing a group or a lifetime.
+    pub fn options() -> Options {
+        Options::default()
+    }
+
+    /// [`Options::create`], for a store that is private to this user and lasts until it is removed.
+    pub fn create(name: impl AsRef<OsStr>, size: usize) -> Result<Self> {
+        Self::options().create(name, size)
+    }
+
+    /// [`Options::open`], for a store of this user's.
+    pub fn open(name: impl AsRef<OsStr>) -> Result<Self> {
+        Self::options().open(name)
+    }
+
+    /// [`Options::open_by`], for a store of this user's.
+    pub fn open_by(name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Self> {
+        Self::options().open_by(name, deadline)
+    }
+
+    /// [`Options::open_or_create`], with the defaults of [`create`](Self::create).
+    pub fn open_or_create(name: impl AsRef<OsStr>, size: usize) -> Result<Self> {
+        Self::options().open_or_create(name, size)
+    }
+
+    /// [`Options::remove`], for a store of this user's.
+    pub fn remove(name: impl AsRef<OsStr>) -> Result<bool> {
+        Self::options().remove(name)
+    }
+
+    fn new(inner: Inner) -> Self {
+        Self { inner: Arc::new(inner), deadline: Deadline::NEVER, only_new: false }
+    }
+
+    /// The same store, with a deadline on each of its own calls.
+    ///
+    /// They can wait for a name, for another's constructor, or for a process that is stopped inside
+    /// the directory. Handles have deadlines of their own.
+    #[must_use]
+    pub fn by(&self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: deadline.into(), ..self.clone() }
+    }
+
+    /// The same store, whose constructors fail with [`Exists`](crate::Error::Exists) where they would
+    /// find an object.
+    #[must_use]
+    pub fn only_new(&self) -> Self {
+        Self { only_new: true, ..self.clone() }
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.inner.path
+    }
+
+    /// The size that it was created with.
+    pub fn size(&self) -> usize {
+        self.inner.plan.size
+    }
+
+    /// The bytes that are free, in all. Each object takes about 300 besides its data.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let directory = self.inner.directory(self.deadline)?;
+        directory.collect_garbage()?;
+        directory.free_bytes().map(|(all, _)| all as usize)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Store").field("path", &self.path()).field("size", &self.size()).finish_non_exhaustive()
+    }
+}
+
+/// Handles show only what they are: their contents may be changing.
+macro_rules! opaque_debug {
+    ($name:ident $(<$type:ident>)?) => {
+        impl$(<$type>)? std::fmt::Debug for $name$(<$type>)? {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+use opaque_debug;

@@ -1,0 +1,227 @@
+//! A value behind a lock that outlives its holder.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use super::format::BLOCK_ALIGN;
+use super::hold::Hold;
+use super::naming::Handle;
+use super::types::{Identity, Kind, Stored};
+use super::{Store, opaque_debug};
+use crate::os::memory::{Region, Shared};
+use crate::sync::mutex::RawMutex;
+use crate::{Deadline, Error, Result};
+
+/// A value in a store that one thread of one process has at a time.
+///
+/// If the holder's process dies, or the holder panics, the next locker gets the lock in
+/// [`LockError::OwnerDied`]. So does every later one, until the value is marked as repaired.
+/// It is not fair, and a thread that locks it twice waits for itself.
+#[derive(Clone)]
+pub struct Mutex<T> {
+    hold: Arc<Hold>,
+    raw: Shared<RawMutex>,
+    value: Region,
+    _value: PhantomData<T>,
+}
+
+/// A fixed number of mutexes under one name, each on cache lines of its own.
+#[derive(Clone)]
+pub struct Mutexes<T> {
+    hold: Arc<Hold>,
+    _values: PhantomData<T>,
+}
+
+opaque_debug!(Mutex<T>);
+opaque_debug!(Mutexes<T>);
+
+/// The result of locking. `?` turns its error into an [`Error`], and unlocks.
+pub type LockResult<'a, T> = Result<MutexGuard<'a, T>, LockError<'a, T>>;
+
+/// Why locking did not simply succeed.
+pub enum LockError<'a, T> {
+    /// The lock is held, but an earlier holder died or panicked and may have left the value half changed.
+    OwnerDied(MutexGuard<'a, T>),
+    /// The lock is not held.
+    Failed(Error),
+}
+
+impl Store {
+    /// Finds a mutex, or constructs it around `initial()`.
+    pub fn mutex<T: Stored>(&self, name: &str, initial: impl FnOnce() -> T) -> Result<Mutex<T>> {
+        self.construct(name, 1, |hold| hold.data.write(Mutex::<T>::VALUE, bytemuck::bytes_of(&initial())))
+    }
+
+    /// Finds an array of mutexes of this length, or constructs it around `initial(index)`.
+    pub fn mutexes<T: Stored>(
+        &self,
+        name: &str,
+        len: usize,
+        mut initial: impl FnMut(usize) -> T,
+    ) -> Result<Mutexes<T>> {
+        let offset = |index: usize| index * Mutex::<T>::STRIDE + Mutex::<T>::VALUE;
+        self.construct(name, len, |hold| {
+            (0..len).for_each(|index| hold.data.write(offset(index), bytemuck::bytes_of(&initial(index))))
+        })
+    }
+}
+
+impl<T: Stored> Mutex<T> {
+    /// The value's offset from its lock, and the next lock's.
+    const VALUE: usize = size_of::<RawMutex>().next_multiple_of(align_of::<T>());
+    const STRIDE: usize = (Self::VALUE + size_of::<T>()).next_multiple_of(BLOCK_ALIGN);
+
+    fn at(hold: Arc<Hold>, index: usize) -> Self {
+        let start = index * Self::STRIDE;
+        Self {
+            raw: hold.data.view(start),
+            value: hold.data.part(start + Self::VALUE, size_of::<T>()),
+            hold,
+            _value: PhantomData,
+        }
+    }
+
+    /// Waits for the lock.
+    #[inline]
+    pub fn lock(&self) -> LockResult<'_, T> {
+        self.lock_by(Deadline::NEVER)
+    }
+
+    /// As [`lock`](Self::lock), with a deadline. [`Deadline::NOW`] only tries.
+    #[inline]
+    pub fn lock_by(&self, deadline: impl Into<Deadline>) -> LockResult<'_, T> {
+        self.hold.member().lock(&self.raw, &mut deadline.into()).map_err(LockError::Failed)?;
+        let guard = MutexGuard { mutex: self, was_panicking: thread::panicking() };
+        if self.raw.is_broken() { Err(LockError::OwnerDied(guard)) } else { Ok(guard) }
+    }
+}
+
+impl<T: Stored> Mutexes<T> {
+    /// The number of mutexes.
+    pub fn len(&self) -> usize {
+        self.hold.count
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A handle on one of them.
+    pub fn get(&self, index: usize) -> Option<Mutex<T>> {
+        (index < self.len()).then(|| Mutex::at(self.hold.clone(), index))
+    }
+}
+
+/// The lock of a [`Mutex`], and access to its value. Dropping it unlocks.
+#[must_use = "dropping it unlocks at once"]
+pub struct MutexGuard<'a, T> {
+    pub(super) mutex: &'a Mutex<T>,
+    was_panicking: bool,
+}
+
+impl<T> MutexGuard<'_, T> {
+    /// Says that the value is whole again, so that later lockers are not told of the death.
+    pub fn mark_repaired(&mut self) {
+        self.mutex.raw.set_broken(false);
+    }
+}
+
+impl<T: Stored> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the lock keeps others off the value, which is aligned, and valid whatever its bytes.
+        unsafe { self.mutex.value.pointer(0, 0).cast().as_ref() }
+    }
+}
+
+impl<T: Stored> DerefMut for MutexGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as above.
+        unsafe { self.mutex.value.pointer(0, 0).cast().as_mut() }
+    }
+}
+
+impl<T> Drop for MutexGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if thread::panicking() && !self.was_panicking {
+            self.mutex.raw.set_broken(true);
+        }
+        self.mutex.hold.member().unlock(&self.mutex.raw);
+    }
+}
+
+impl<T> fmt::Debug for MutexGuard<'_, T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("MutexGuard").finish_non_exhaustive()
+    }
+}
+
+impl<T> LockError<'_, T> {
+    fn cause(&self) -> &Error {
+        match self {
+            Self::OwnerDied(_) => &Error::OwnerDied,
+            Self::Failed(error) => error,
+        }
+    }
+}
+
+impl<T> From<LockError<'_, T>> for Error {
+    fn from(error: LockError<'_, T>) -> Self {
+        error.cause().clone()
+    }
+}
+
+impl<T> fmt::Debug for LockError<'_, T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.cause(), formatter)
+    }
+}
+
+impl<T> fmt::Display for LockError<'_, T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.cause(), formatter)
+    }
+}
+
+/// It is no `std::error::Error` itself, so that `?` can box it without the guard's lifetime.
+impl<T> From<LockError<'_, T>> for Box<dyn std::error::Error> {
+    fn from(error: LockError<'_, T>) -> Self {
+        Box::new(Error::from(error))
+    }
+}
+
+impl<T: Stored> Handle for Mutex<T> {
+    fn identity() -> Identity<'static> {
+        Identity::of::<T>(Kind::Mutex)
+    }
+
+    fn data_len(count: usize) -> Option<usize> {
+        (count == 1).then_some(Self::STRIDE)
+    }
+
+    fn wrap(hold: Hold) -> Self {
+        Self::at(hold.into(), 0)
+    }
+}
+
+impl<T: Stored> Handle for Mutexes<T> {
+    fn identity() -> Identity<'static> {
+        Identity::of::<T>(Kind::Mutexes)
+    }
+
+    fn data_len(count: usize) -> Option<usize> {
+        count.checked_mul(Mutex::<T>::STRIDE)
+    }
+
+    fn wrap(hold: Hold) -> Self {
+        Self { hold: hold.into(), _values: PhantomData }
+    }
+}

@@ -1,0 +1,126 @@
+//! Named values and arrays, without a lock.
+
+use std::marker::PhantomData;
+
+use super::hold::Hold;
+use super::naming::Handle;
+use super::types::{Identity, Kind, Stored};
+use super::{Block, Store, opaque_debug};
+use crate::{Error, Result};
+
+/// A value in a store. A read that races with a write sees a mix of both; a [`Mutex`](super::Mutex) does not.
+pub struct Object<T>(Array<T>);
+
+/// A fixed number of values in a store. A read that races with a write sees a mix of both.
+pub struct Array<T> {
+    bytes: Block,
+    _values: PhantomData<T>,
+}
+
+opaque_debug!(Object<T>);
+opaque_debug!(Array<T>);
+
+impl Store {
+    /// Finds a value, or constructs it with `initial`.
+    ///
+    /// Of many that try at once, one runs its closure and the others wait. If it dies or panics, another
+    /// takes over. The closure may use the store, but not this name. The other constructors do the same.
+    pub fn object<T: Stored>(&self, name: &str, initial: impl FnOnce() -> T) -> Result<Object<T>> {
+        self.construct(name, 1, |hold| hold.data.write(0, bytemuck::bytes_of(&initial())))
+    }
+
+    /// Finds an array of this length, or constructs it with `initial(index)`.
+    pub fn array<T: Stored>(&self, name: &str, len: usize, mut initial: impl FnMut(usize) -> T) -> Result<Array<T>> {
+        let fill = |hold: &Hold| {
+            (0..len).for_each(|index| hold.data.write(index * size_of::<T>(), bytemuck::bytes_of(&initial(index))))
+        };
+        self.construct(name, len, fill)
+    }
+}
+
+impl<T: Stored> Object<T> {
+    /// Copies the value out.
+    pub fn get(&self) -> Result<T> {
+        self.0.get(0)
+    }
+
+    /// Overwrites the value.
+    pub fn set(&self, value: T) -> Result<()> {
+        self.0.set(0, value)
+    }
+
+    /// Its bytes, for atomics or a pointer.
+    pub fn bytes(&self) -> &Block {
+        self.0.bytes()
+    }
+}
+
+impl<T: Stored> Array<T> {
+    /// The number of values.
+    pub fn len(&self) -> usize {
+        self.bytes.0.count
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Copies one value out.
+    pub fn get(&self, index: usize) -> Result<T> {
+        let mut value = [T::zeroed()];
+        self.read(index, &mut value).map(|()| value[0])
+    }
+
+    /// Overwrites one value.
+    pub fn set(&self, index: usize, value: T) -> Result<()> {
+        self.write(index, &[value])
+    }
+
+    /// Fills `values` from index `start` on.
+    pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
+        self.bytes.get(self.offset(start, values.len())?, bytemuck::try_cast_slice_mut(values).unwrap_or_default())
+    }
+
+    /// Overwrites the values from index `start` on.
+    pub fn write(&self, start: usize, values: &[T]) -> Result<()> {
+        self.bytes.put(self.offset(start, values.len())?, bytemuck::try_cast_slice(values).unwrap_or_default())
+    }
+
+    /// Its bytes, for atomics or a pointer.
+    pub fn bytes(&self) -> &Block {
+        &self.bytes
+    }
+
+    fn offset(&self, start: usize, len: usize) -> Result<usize> {
+        Error::at_most("the end of the range", start.saturating_add(len), self.len()).map(|()| start * size_of::<T>())
+    }
+}
+
+impl<T: Stored> Handle for Object<T> {
+    fn identity() -> Identity<'static> {
+        Identity::of::<T>(Kind::Object)
+    }
+
+    fn data_len(count: usize) -> Option<usize> {
+        (count == 1).then_some(size_of::<T>())
+    }
+
+    fn wrap(hold: Hold) -> Self {
+        Self(Array::wrap(hold))
+    }
+}
+
+impl<T: Stored> Handle for Array<T> {
+    fn identity() -> Identity<'static> {
+        Identity::of::<T>(Kind::Array)
+    }
+
+    fn data_len(count: usize) -> Option<usize> {
+        count.checked_mul(size_of::<T>())
+    }
+
+    fn wrap(hold: Hold) -> Self {
+        Self { bytes: Block(hold), _values: PhantomData }
+    }
+}

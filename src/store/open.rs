@@ -1,0 +1,211 @@
+//! Creating, opening and removing a store's file.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::format::{Header, MAGIC, Plan, USERS_BYTE, VERSION};
+use super::members::Membership;
+use super::{Inner, Store};
+use crate::os::named::{Access, NamedFile};
+use crate::{Deadline, Error, Result};
+
+/// How to create or open a [`Store`].
+///
+/// A name with a `/` is the file's path. Any other, of up to 250 bytes, means `/dev/shm/pshm.NAME`.
+#[derive(Debug, Clone, Copy, Default)]
+#[must_use]
+pub struct Options {
+    group: Option<u32>,
+    temporary: bool,
+}
+
+impl Options {
+    /// Opens a new store to a Unix group, and accepts another user's store that belongs to it.
+    pub fn group(self, group_id: u32) -> Self {
+        Self { group: Some(group_id), ..self }
+    }
+
+    /// Makes a new store last only until its last user has gone, and not until it is removed.
+    pub fn temporary(self, temporary: bool) -> Self {
+        Self { temporary, ..self }
+    }
+
+    /// Creates a store with room for `size` bytes, reserved now. The name must be free.
+    pub fn create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
+        let path = path_of(name.as_ref())?;
+        let taken = || Error::Exists { name: describe(&path) };
+        // Looking clears away what a crash has left of a temporary store.
+        if self.find(&path, Deadline::NEVER)?.is_some() {
+            return Err(taken());
+        }
+        self.build(&path, Plan::new(size)?)?.ok_or_else(taken)
+    }
+
+    /// Opens a store that exists.
+    pub fn open(self, name: impl AsRef<OsStr>) -> Result<Store> {
+        let path = path_of(name.as_ref())?;
+        self.try_open(&path, Deadline::NEVER)?.ok_or_else(|| Error::NotFound { name: describe(&path) })
+    }
+
+    /// Opens a store, waiting for somebody to create it.
+    pub fn open_by(self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
+        let (path, mut deadline, mut pause) = (path_of(name.as_ref())?, deadline.into(), Pause::default());
+        deadline.remaining();
+        loop {
+            match self.try_open(&path, deadline)? {
+                Some(store) => return Ok(store),
+                None => pause.take(&mut deadline)?,
+            }
+        }
+    }
+
+    /// Opens a store, whatever its size, or else creates it. Of many that try at once, one creates it.
+    pub fn open_or_create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
+        let (path, plan) = (path_of(name.as_ref())?, Plan::new(size)?);
+        // Rivals may have taken the room for files of their own, one of which will get the name.
+        let (mut patience, mut pause) = (Deadline::from(Duration::from_millis(500)), Pause::default());
+        loop {
+            if let Some(store) = self.try_open(&path, Deadline::NEVER)? {
+                return Ok(store);
+            }
+            match self.build(&path, plan) {
+                Ok(Some(store)) => return Ok(store),
+                Ok(None) if path.is_symlink() && !path.exists() => return Err(Error::NotAStore),
+                Ok(None) => {}
+                Err(error @ (Error::NoMemory { .. } | Error::Os { errno: libc::ENOSPC, .. })) => {
+                    pause.take(&mut patience).or(Err(error))?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Removes a store's name, and says whether it existed. Those who have it open can go on using it.
+    pub fn remove(self, name: impl AsRef<OsStr>) -> Result<bool> {
+        let path = path_of(name.as_ref())?;
+        let Some(file) = NamedFile::open(&path, self.group)? else { return Ok(false) };
+        check_magic(&file)?;
+        file.unlink(&path).map(|()| true)
+    }
+
+    /// `None` if another store got the name first.
+    fn build(self, path: &Path, plan: Plan) -> Result<Option<Store>> {
+        let file = NamedFile::create(path.parent().unwrap_or(path), plan.len, self.group)?;
+        let header = file.map(size_of::<Header>())?.view::<Header>(0);
+        header.magic.store(MAGIC, Relaxed);
+        header.version.store(VERSION, Relaxed);
+        header.size.store(plan.size as u64, Relaxed);
+        header.temporary.store(if self.temporary { file.inode } else { 0 }, Relaxed);
+        file.try_lock(USERS_BYTE, Access::Shared)?;
+        let inner = Inner::join(file, path, plan)?;
+        inner.directory(Deadline::NEVER)?.format_heap()?;
+        Ok(inner.member.roll.file.publish(path)?.then(|| Store::new(inner)))
+    }
+
+    fn try_open(self, path: &Path, deadline: Deadline) -> Result<Option<Store>> {
+        let Some((file, plan)) = self.find(path, deadline)? else { return Ok(None) };
+        file.fill_holes()?;
+        let mut inner = Inner::join(file, path, plan)?;
+        if inner.member.inherits_holds {
+            inner.directory(deadline)?.clear_inherited_holds()?;
+            inner.member.inherits_holds = false;
+        }
+        Ok(Some(Store::new(inner)))
+    }
+
+    /// The file at the path, with a share in its users' lock.
+    fn find(self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan)>> {
+        let mut pause = Pause::default();
+        while let Some(file) = NamedFile::open(path, self.group)? {
+            check_magic(&file)?;
+            let header = file.map(size_of::<Header>())?.view::<Header>(0);
+            let plan = Plan::read(&header, file.len)?;
+            let temporary = header.temporary.load(Relaxed);
+            if temporary == file.inode && file.try_lock(USERS_BYTE, Access::Exclusive)? {
+                file.unlink(path)?;
+            } else if !file.try_lock(USERS_BYTE, Access::Shared)? {
+                // Its last user is removing it.
+                pause.take(&mut deadline)?;
+            } else if file.is_at(path) {
+                if temporary != 0 {
+                    header.temporary.store(file.inode, Relaxed);
+                }
+                return Ok(Some((file, plan)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Inner {
+    fn join(file: NamedFile, path: &Path, plan: Plan) -> Result<Self> {
+        let whole = file.map(plan.len)?;
+        let header = whole.view::<Header>(0);
+        let directory_lock = header.map(|header| &header.directory.lock);
+        let member = Membership::join(header, Arc::new(file))?;
+        Ok(Self { member, whole, plan, directory_lock, holds: Default::default(), path: path.into() })
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let Membership { roll, place, origin, inherits_holds, .. } = &self.member;
+        if !origin.is_here() {
+            return;
+        }
+        roll.header.members[*place].may_hold.store((*inherits_holds).into(), Relaxed);
+        // Of several that leave at once, the last to let go gets the lock, or finds that one has.
+        let is_last =
+            || roll.file.try_lock(USERS_BYTE, Access::None).and(roll.file.try_lock(USERS_BYTE, Access::Exclusive));
+        if roll.header.temporary.load(Relaxed) != 0 && is_last() == Ok(true) {
+            _ = roll.file.unlink(&self.path);
+        }
+    }
+}
+
+fn check_magic(file: &NamedFile) -> Result<()> {
+    let starts_right =
+        file.len >= size_of::<u64>() && file.map(size_of::<u64>())?.atomic::<AtomicU64>(0).load(Relaxed) == MAGIC;
+    if starts_right { Ok(()) } else { Err(Error::NotAStore) }
+}
+
+fn path_of(name: &OsStr) -> Result<PathBuf> {
+    const PREFIX: &str = "pshm.";
+    let (bytes, is_path) = (name.as_bytes(), name.as_bytes().contains(&b'/'));
+    let refusal = || Error::setting("the store's name", name, "1 to 250 bytes without NUL, or the path of a file");
+    if bytes.is_empty() || bytes.contains(&0) || bytes.ends_with(b"/") || (!is_path && PREFIX.len() + bytes.len() > 255)
+    {
+        return Err(refusal());
+    }
+    if is_path {
+        // The program may change its folder before it leaves.
+        return std::path::absolute(name).map_err(|_| refusal());
+    }
+    Ok(Path::new("/dev/shm").join(OsStr::from_bytes(&[PREFIX.as_bytes(), bytes].concat())))
+}
+
+fn describe(path: &Path) -> Box<str> {
+    path.to_string_lossy().into()
+}
+
+/// Sleeps for longer each time.
+#[derive(Default)]
+struct Pause(u32);
+
+impl Pause {
+    fn take(&mut self, deadline: &mut Deadline) -> Result<()> {
+        let length = Duration::from_micros(100 << self.0.min(8));
+        self.0 += u32::from(self.0 < 8);
+        match deadline.remaining() {
+            Some(Duration::ZERO) if deadline.is_now() => return Err(Error::WouldBlock),
+            Some(Duration::ZERO) => return Err(Error::TimedOut),
+            left => std::thread::sleep(left.map_or(length, |left| left.min(length))),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! What can be stored, and how objects are told apart.
+
+use std::fmt;
+
+use bytemuck::Pod;
+
+/// A type that a store can hold: valid for every bit pattern, and with a name that other programs
+/// can declare too. Its identity is that name, its size and its alignment.
+///
+/// ```
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Point {
+///     x: f32,
+///     y: f32,
+/// }
+///
+/// impl pshm::store::Stored for Point {
+///     const NAME: &str = "Point";
+/// }
+/// ```
+///
+/// A type with invalid bit patterns does not compile:
+///
+/// ```compile_fail,E0277
+/// # fn flag(store: &pshm::Store) {
+/// store.object("flag", || true);
+/// # }
+/// ```
+pub trait Stored: Pod + Send + Sync {
+    /// Of at most 255 bytes. An array has its element's.
+    const NAME: &str;
+}
+
+macro_rules! stored {
+    ($($type:ty),*) => {$(
+        impl Stored for $type {
+            const NAME: &str = stringify!($type);
+        }
+    )*};
+}
+
+stored!((), u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64);
+
+impl Stored for usize {
+    const NAME: &str = u64::NAME;
+}
+
+impl Stored for isize {
+    const NAME: &str = i64::NAME;
+}
+
+impl<T: Stored, const N: usize> Stored for [T; N]
+where
+    Self: Pod,
+{
+    const NAME: &str = T::NAME;
+}
+
+/// What a name stands for. The numbers are those in the file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the handle of that name")]
+pub enum Kind {
+    Block = 1,
+    Object = 2,
+    Array = 3,
+    Mutex = 4,
+    Mutexes = 5,
+    Condvar = 6,
+    Barrier = 7,
+    Queue = 8,
+}
+
+impl Kind {
+    pub(super) fn from_number(number: u32) -> Option<Self> {
+        use Kind::*;
+        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue].into_iter().find(|&kind| kind as u32 == number)
+    }
+}
+
+/// What a caller expects under a name, apart from its length.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Identity<'a> {
+    pub kind: Kind,
+    pub type_name: &'a [u8],
+    pub size: usize,
+    pub align: usize,
+}
+
+impl Identity<'_> {
+    pub fn of<T: Stored>(kind: Kind) -> Self {
+        Self { kind, type_name: T::NAME.as_bytes(), size: size_of::<T>(), align: align_of::<T>() }
+    }
+}
+
+/// An identity with its length, for people.
+pub struct Described<'a>(pub Identity<'a>, pub Option<usize>);
+
+impl fmt::Display for Described<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(Identity { kind, type_name, size, align }, len) = *self;
+        write!(formatter, "{kind:?}")?;
+        if !matches!(kind, Kind::Condvar | Kind::Barrier) {
+            write!(
+                formatter,
+                "<{}> (size {size}, alignment {align})",
+                String::from_utf8_lossy(type_name).escape_debug()
+            )?;
+        }
+        match (kind, len) {
+            (Kind::Array | Kind::Mutexes | Kind::Queue, Some(len)) => write!(formatter, " of length {len}"),
+            (Kind::Barrier, Some(len)) => write!(formatter, " for {len} parties"),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A named object, as [`Store::list`](crate::Store::list) gives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listing {
+    /// Bytes that are not UTF-8 are replaced.
+    pub name: String,
+    /// What it is.
+    pub kind: Kind,
+    /// The [`Stored::NAME`] of its values.
+    pub type_name: String,
+    /// Its elements, mutexes, parties or places in a queue; otherwise 1.
+    pub len: usize,
+    /// The size of its data.
+    pub bytes: usize,
+}
