@@ -10,7 +10,8 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 8] = ["pingpong", "stream", "fanin", "alltoall", "barrier", "broadcast", "exchange", "put"];
+const WORKS: [&str; 10] =
+    ["pingpong", "stream", "fanin", "alltoall", "barrier", "broadcast", "exchange", "bulk", "handover", "put"];
 
 /// The word `pshm` among the arguments stands for the command's path.
 fn pshm(arguments: &str) -> Command {
@@ -36,7 +37,7 @@ fn assert_row(row: &Value, work: &str, ranks: usize, bytes: usize) {
     let number = |key: &str| row[key].as_f64().unwrap();
     assert!(number("ns_per_op") > 0.0, "{row}");
     assert!([f64::MIN_POSITIVE, number("p50_ns"), number("p99_ns"), number("p999_ns")].is_sorted(), "{row}");
-    assert_eq!(row["memcpy_ns"].is_f64(), work == "put", "{row}");
+    assert_eq!(row["memcpy_ns"].is_f64(), ["bulk", "put"].contains(&work), "{row}");
     assert!(number("segment_bytes") > 0.0, "{row}");
     assert_eq!(number("memory_bytes"), number("segment_bytes") + number("page_table_bytes"));
 }

@@ -188,3 +188,23 @@ fn a_message_past_4_gib_goes_each_way_in_bounded_memory() {
         endpoint.barrier().unwrap();
     });
 }
+
+#[test]
+fn an_unwanted_message_can_be_discarded_and_a_withdrawn_one_holds_up_no_flush() {
+    Job::new(2).env("PSHM_RECEIVE_LIMIT", "100k").run(|endpoint| {
+        let long = vec![1; 1 << 20];
+        if endpoint.rank() == 0 {
+            assert_eq!(endpoint.send_by(1, &long, crate::BRIEFLY), Err(Error::TimedOut));
+            endpoint.flush(1).unwrap();
+            endpoint.barrier().unwrap();
+            [&long[..], b"unwanted", b"wanted"].into_iter().for_each(|bytes| endpoint.send(1, bytes).unwrap());
+        } else {
+            endpoint.barrier().unwrap();
+            assert_eq!(endpoint.recv().unwrap_err(), Error::TooLong { rank: 0, len: 1 << 20, limit: 100 << 10 });
+            assert_eq!(endpoint.discard(0), Ok(true));
+            endpoint.wait_until(|| endpoint.discard(0).unwrap()).unwrap();
+            assert_eq!(&*endpoint.recv().unwrap(), b"wanted");
+            assert_eq!(endpoint.discard(0), Ok(false));
+        }
+    });
+}

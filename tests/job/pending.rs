@@ -138,3 +138,26 @@ fn a_queued_long_request_lands_when_it_is_sent() {
         endpoint.flush(1).unwrap();
     });
 }
+
+#[test]
+fn completions_that_enqueue_do_not_recurse() {
+    const MESSAGES: usize = 200_000;
+    static ENDPOINT: std::sync::OnceLock<pshm::Endpoint> = std::sync::OnceLock::new();
+    static HANDLED: crate::Counter = crate::Counter::new();
+    fn send_next(left: usize) {
+        let again =
+            move |sent: pshm::Result<()>| sent.map(|()| (left > 1).then(|| send_next(left - 1))).map(drop).unwrap();
+        ENDPOINT.wait().request(1, crate::PING).enqueue(again).unwrap();
+    }
+    Job::new(2).env("PSHM_QUEUE_DEPTH", "64k").run_unjoined(|| {
+        let builder = pshm::Endpoint::builder().on_request(crate::PING, |_| HANDLED.add());
+        let endpoint = ENDPOINT.get_or_init(|| builder.join().unwrap());
+        if endpoint.rank() == 0 {
+            send_next(MESSAGES)
+        } else {
+            HANDLED.await_count(endpoint, MESSAGES)
+        }
+        endpoint.barrier().unwrap();
+        assert_eq!(endpoint.counters(1).unwrap().sent, [MESSAGES as u64, 0][endpoint.rank()]);
+    });
+}
