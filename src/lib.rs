@@ -22,6 +22,8 @@
 //! # Ok::<(), pshm::Error>(())
 //! ```
 //!
+//! A [`Store`] holds named objects and crash-safe locks, for processes that know only its name.
+//!
 //! Members trust each other to follow the protocol, but may die at any instruction. Numbers read
 //! from shared memory are range-checked before use.
 
@@ -72,6 +74,7 @@ pub use window::{Atomic32, Atomic64, Window};
 #[doc = include_str!("../docs/hosts.md")]
 #[doc = include_str!("../docs/jobs.md")]
 #[doc = include_str!("../docs/messages.md")]
+#[doc = include_str!("../docs/store.md")]
 #[doc = include_str!("../docs/events.md")]
 #[doc = include_str!("../docs/windows.md")]
 struct Manual;

@@ -10,8 +10,20 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 10] =
-    ["pingpong", "stream", "fanin", "alltoall", "barrier", "broadcast", "exchange", "bulk", "handover", "put"];
+const WORKS: [&str; 12] = [
+    "pingpong",
+    "stream",
+    "fanin",
+    "alltoall",
+    "barrier",
+    "broadcast",
+    "exchange",
+    "bulk",
+    "handover",
+    "put",
+    "lock",
+    "queue",
+];
 
 /// The word `pshm` among the arguments stands for the command's path.
 fn pshm(arguments: &str) -> Command {
@@ -32,7 +44,7 @@ fn rows(command: &mut Command) -> Vec<Value> {
 }
 
 fn assert_row(row: &Value, work: &str, ranks: usize, bytes: usize) {
-    let bytes = if work == "barrier" { 0 } else { bytes };
+    let bytes = if ["barrier", "lock", "queue"].contains(&work) { 0 } else { bytes };
     assert!(row["work"] == work && row["ranks"] == ranks && row["bytes"] == bytes, "{row}");
     let number = |key: &str| row[key].as_f64().unwrap();
     assert!(number("ns_per_op") > 0.0, "{row}");

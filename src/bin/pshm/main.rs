@@ -1,6 +1,7 @@
 //! The `pshm` command.
 
 mod bench;
+mod rm;
 mod run;
 
 use std::env::{self, VarError};
@@ -28,6 +29,8 @@ enum Command {
     Run(run::Options),
     /// Measure latency, message rate and bandwidth
     Bench(bench::Options),
+    /// Remove stores
+    Rm(rm::Options),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
             run::launch(&options).unwrap_or_else(|error| fail(format_args!("pshm run: {error}"), error.status()))
         }
         Command::Bench(options) => bench::run(&options),
+        Command::Rm(options) => rm::run(&options),
     }
 }
 

@@ -11,6 +11,7 @@ mod options;
 mod payloads;
 mod put;
 mod report;
+mod store;
 #[path = "../../../job/units.rs"]
 #[allow(dead_code, reason = "no option is a duration or a switch")]
 mod units;

@@ -10,7 +10,7 @@ use pshm::{Endpoint, MAX_PAYLOAD};
 use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
-use super::{bulk, collectives, messages, put};
+use super::{bulk, collectives, messages, put, store};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -34,6 +34,10 @@ pub enum Work {
     Handover,
     /// A copy into another rank's window, beside a plain memcpy
     Put,
+    /// A store's mutex, locked and unlocked by every rank
+    Lock,
+    /// A word through a store's queue and back
+    Queue,
 }
 
 impl Work {
@@ -45,7 +49,7 @@ impl Work {
     pub fn payloads_per_operation(self, ranks: usize) -> usize {
         let peers = messages::peers(ranks);
         match self {
-            Self::Barrier => 0,
+            Self::Barrier | Self::Lock | Self::Queue => 0,
             Self::Pingpong | Self::Stream | Self::Fanin | Self::Bulk | Self::Handover | Self::Put => 1,
             Self::Broadcast => peers,
             Self::Alltoall | Self::Exchange => ranks * peers,
@@ -55,7 +59,7 @@ impl Work {
     /// How many payloads the ranks hold in private memory.
     fn buffers(self, ranks: usize) -> usize {
         match self {
-            Self::Barrier => 0,
+            Self::Barrier | Self::Lock | Self::Queue => 0,
             Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall => ranks,
             Self::Broadcast => 2 * ranks,
             Self::Exchange => (1 + ranks) * ranks,
@@ -110,6 +114,8 @@ impl Case {
             Work::Exchange => collectives::exchange(endpoint, self.bytes),
             Work::Bulk => bulk::bulk(endpoint, self.bytes),
             Work::Handover => bulk::handover(endpoint, self.bytes)?,
+            Work::Lock => store::lock(endpoint)?,
+            Work::Queue => store::queue(endpoint)?,
             Work::Put => put::put(endpoint, self.bytes)?,
         })
     }
