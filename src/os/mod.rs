@@ -31,6 +31,12 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// Unlikely to repeat, in any process.
+pub fn random() -> u64 {
+    // A forked child inherits the hasher's keys.
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), std::time::Instant::now()))
+}
+
 /// Repeats a call that a signal interrupted.
 fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
     loop {

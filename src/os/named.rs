@@ -6,7 +6,9 @@
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, fcntl};
@@ -32,16 +34,38 @@ pub struct NamedFile {
     device: u64,
     pub inode: u64,
     pub len: usize,
+    hidden: Mutex<Option<Hidden>>,
+}
+
+/// The name of a new file, where the file system cannot do without one.
+struct Hidden(PathBuf);
+
+impl Drop for Hidden {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.0);
+    }
 }
 
 impl NamedFile {
     /// A reserved file in `folder` that has no name yet, and goes if this process does.
     pub fn create(folder: &Path, len: usize, group: Option<u32>) -> Result<Self> {
-        let descriptor = open(folder, libc::O_TMPFILE).to("create a file in the store's folder")?;
+        match open(folder, libc::O_TMPFILE) {
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Self::create_hidden(folder, len, group),
+            result => Self::prepare(result.to("create a file in the store's folder")?, None, len, group),
+        }
+    }
+
+    fn create_hidden(folder: &Path, len: usize, group: Option<u32>) -> Result<Self> {
+        let path = folder.join(format!(".pshm-{:016x}", super::random()));
+        let descriptor = open(&path, libc::O_CREAT | libc::O_EXCL).to("create a file in the store's folder")?;
+        Self::prepare(descriptor, Some(Hidden(path)), len, group)
+    }
+
+    fn prepare(descriptor: Descriptor, hidden: Option<Hidden>, len: usize, group: Option<u32>) -> Result<Self> {
         fchown(&descriptor, None, group.map(Gid::from_raw)).to("give the store to the group")?;
         let mode = Mode::from_bits_truncate(if group.is_some() { 0o660 } else { 0o600 });
         fchmod(&descriptor, mode).to("set the store's permissions")?;
-        let file = Self { len, ..Self::describe(descriptor)? };
+        let file = Self { len, hidden: hidden.into(), ..Self::describe(descriptor)? };
         file.reserve(len).map(|()| file)
     }
 
@@ -70,7 +94,13 @@ impl NamedFile {
 
     fn describe(descriptor: Descriptor) -> Result<Self> {
         let status = fstat(&descriptor).to("examine the store")?;
-        Ok(Self { descriptor, device: status.st_dev, inode: status.st_ino, len: status.st_size as usize })
+        Ok(Self {
+            descriptor,
+            device: status.st_dev,
+            inode: status.st_ino,
+            len: status.st_size as usize,
+            hidden: Mutex::default(),
+        })
     }
 
     /// Puts memory behind any holes, such as a copy may have, so that touching them cannot fault.
@@ -106,6 +136,7 @@ impl NamedFile {
 
     /// False if the path is taken.
     pub fn publish(&self, path: &Path) -> Result<bool> {
+        let _hidden = self.hidden.lock().ok().and_then(|mut hidden| hidden.take());
         let own = format!("/proc/self/fd/{}", self.descriptor.raw());
         match linkat(AT_FDCWD, own.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW) {
             Err(Errno::EEXIST) => Ok(false),
@@ -118,8 +149,15 @@ impl NamedFile {
     }
 
     /// Removes the path, if it still leads to this file.
-    pub fn unlink(&self, path: &Path) -> Result<()> {
-        match self.is_at(path).then(|| fs::remove_file(path)) {
+    pub fn unlink(&self, path: &Path, byte: usize) -> Result<()> {
+        // Without the lock, another could remove this file and a third create one, which we would then
+        // remove. A holder that is stopped is not waited for.
+        for _ in (0..1000).take_while(|_| self.try_lock(byte, Access::Exclusive) == Ok(false)) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let removed = self.is_at(path).then(|| fs::remove_file(path));
+        self.try_lock(byte, Access::None)?;
+        match removed {
             Some(Err(error)) if error.kind() != ErrorKind::NotFound => Err(error).to("remove the store"),
             _ => Ok(()),
         }
@@ -143,4 +181,20 @@ fn open(path: &Path, flags: libc::c_int) -> std::io::Result<Descriptor> {
     Descriptor::new(|| {
         OpenOptions::new().read(true).write(true).mode(0o600).custom_flags(flags).open(path).map(File::into)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hidden_name_goes_whether_or_not_the_file_is_published() {
+        let folder = tempfile::tempdir().unwrap();
+        let create = || NamedFile::create_hidden(folder.path(), 100, None).unwrap();
+        let (first, path) = (create(), folder.path().join("store"));
+        drop(create());
+        assert_eq!([first.publish(&path), create().publish(&path)], [Ok(true), Ok(false)]);
+        assert!(first.is_at(&path));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
 }

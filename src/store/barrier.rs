@@ -19,7 +19,7 @@ const ONE_RESET: u64 = 1 << 48;
 
 /// Lets a fixed number of threads or processes wait for each other, any number of times.
 ///
-/// A process takes part from its first wait until it drops its handles. If it dies meanwhile, waits
+/// A process takes part from its first wait until it drops its handles. If it dies or panics meanwhile, waits
 /// fail with [`PartyDied`](Error::PartyDied) until somebody calls [`reset`](Self::reset).
 pub struct Barrier {
     hold: Hold,
@@ -77,14 +77,18 @@ impl Barrier {
         let waited = member.wait(|| self.state.map(|state| &state.changed), &mut deadline.into(), attempt);
         let withdraw = |word: u64| (!has_moved(word)).then(|| word - (word & ARRIVALS).min(1));
         match round.fetch_update(AcqRel, Acquire, withdraw) {
-            Err(word) if (word ^ before) & COMPLETED != 0 => Ok(false),
+            Err(word) if word ^ before < ONE_RESET => Ok(false),
             _ => waited.and(Err(Error::PartyDied)),
         }
     }
 
     /// Forgets dead parties and all arrivals, so that replacements can take part. Waits in progress fail.
+    /// If no party is dead it does nothing, so every survivor may call it.
     pub fn reset(&self) -> Result<()> {
         self.hold.member().origin.check()?;
+        if self.dead_parties().next().is_none() {
+            return Ok(());
+        }
         _ = self.state.round.fetch_update(AcqRel, Acquire, |word| Some((word & !ARRIVALS).wrapping_add(ONE_RESET)));
         for (seat, token) in self.dead_parties() {
             _ = seat.compare_exchange(token, 0, AcqRel, Relaxed);

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, Zeroable};
 
 use super::entries::{Found, Request};
+use super::format::MAX_NAME;
 use super::hold::Hold;
+use super::journal::Directory;
 use super::types::{Identity, Kind, Stored};
 use super::{Store, opaque_debug};
 use crate::os::memory::Overlay;
@@ -76,11 +78,22 @@ impl Store {
         self.with_block(id, |directory, found| directory.destroy(found))
     }
 
-    fn with_block<T>(
-        &self,
-        id: BlockId,
-        act: impl FnOnce(&super::journal::Directory<'_>, &Found<'_>) -> Result<T>,
-    ) -> Result<T> {
+    /// Every block that has not been freed, such as those whose ids were lost with a dead process.
+    pub fn blocks(&self) -> Result<Vec<BlockId>> {
+        let (directory, mut all) = (self.inner.directory(self.deadline)?, Vec::new());
+        for found in directory.entries() {
+            let found = found?;
+            if let [0, serial @ ..] = directory.name(&found, &mut [0; MAX_NAME])?
+                && let Ok(serial) = serial.try_into()
+                && found.is_ready()
+            {
+                all.push(BlockId { offset: found.entry.data.load(Relaxed), serial: u64::from_le_bytes(serial) });
+            }
+        }
+        Ok(all)
+    }
+
+    fn with_block<T>(&self, id: BlockId, act: impl FnOnce(&Directory<'_>, &Found<'_>) -> Result<T>) -> Result<T> {
         let directory = self.inner.directory(self.deadline)?;
         let is_meant = |found: &Found<'_>| found.is_ready() && found.entry.data.load(Relaxed) == id.offset;
         let found = directory.look_up(&key(id.serial))?.filter(is_meant).ok_or(Error::Stale { offset: id.offset })?;

@@ -68,9 +68,11 @@ impl Condvar {
     /// Makes every waiter test its condition. It never waits.
     ///
     /// There is no form that wakes only one, since that one might be killed or stopped.
-    pub fn notify(&self) {
+    pub fn notify(&self) -> Result<()> {
+        self.hold.member().origin.check()?;
         self.state.notifications.fetch_add(1, Relaxed);
         self.state.notified.notify(Fenced::ByBoth);
+        Ok(())
     }
 }
 

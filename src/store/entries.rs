@@ -52,6 +52,8 @@ impl<'a> Directory<'a> {
         let hash = hash(name);
         for found in self.chain(self.bucket(hash as usize)) {
             let found = found?;
+            // In a large directory each line misses the cache, so they are fetched together.
+            [64, 192].into_iter().for_each(|line| self.store.whole.prefetch_for_writing(found.offset as usize + line));
             if found.entry.hash.load(Relaxed) == hash && self.name(&found, &mut [0; MAX_NAME])? == name {
                 return if self.is_abandoned(&found) { self.destroy(&found).map(|()| None) } else { Ok(Some(found)) };
             }
@@ -72,7 +74,7 @@ impl<'a> Directory<'a> {
     pub fn identity<'b>(&self, found: &Found<'_>, buffer: &'b mut NameBuffer) -> Result<Identity<'b>> {
         let entry = found.entry;
         Ok(Identity {
-            kind: Kind::from_number(entry.kind.load(Relaxed)).ok_or(Error::Damaged("an object is of no known kind"))?,
+            kind: Kind::from_number(entry.kind.load(Relaxed)),
             type_name: self.text(found, entry.name_len.load(Relaxed), entry.type_name_len.load(Relaxed), buffer)?,
             size: entry.type_size.load(Relaxed) as usize,
             align: entry.type_align.load(Relaxed) as usize,

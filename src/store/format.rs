@@ -27,6 +27,8 @@ const HEAP_EXTRA: usize = 256 << 10;
 
 /// Member `i` locks byte `i` of the file. Every member shares a lock on this one.
 pub const USERS_BYTE: usize = MAX_MEMBERS;
+/// Whoever removes the file's name locks this one.
+pub const UNLINK_BYTE: usize = MAX_MEMBERS + 1;
 
 pub const JOURNAL_ENTRIES: usize = 48;
 
@@ -38,7 +40,7 @@ pub struct Header {
     pub size: AtomicU64,
     /// For a store that goes with its last user: its file's inode, which tells it from a copy. Else 0.
     pub temporary: AtomicU64,
-    /// Grows at least once after each member that died has been retired.
+    /// Grows at least once after each member's token has ended.
     pub deaths: AtomicU64,
     /// Always zero. Keepers sleep here.
     pub bell: AtomicU32,
@@ -68,7 +70,7 @@ pub struct DirectoryState {
 
 #[repr(C, align(32))]
 pub struct Member {
-    /// Odd while the place is taken. It only grows, so a token names one member for ever.
+    /// Odd while the place is taken. It moves by random steps, so that no token comes again, even in a torn copy.
     pub generation: AtomicU64,
     /// The keeper's thread id, or the kernel's mark of death.
     pub life: AtomicU32,

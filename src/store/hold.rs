@@ -21,7 +21,7 @@ pub struct Hold {
     pub offset: u64,
     pub data: Region,
     pub count: usize,
-    /// A word of the data from which this member's token goes with its last hold.
+    /// A word of the data from which this member's token goes with its last hold, unless by a panic.
     pub seat: Option<Shared<AtomicU64>>,
 }
 
@@ -63,7 +63,7 @@ impl Drop for Hold {
         match holds.remove(&self.offset) {
             Some(count @ 2..) => _ = holds.insert(self.offset, count - 1),
             _ => {
-                if let Some(seat) = &self.seat {
+                if let Some(seat) = self.seat.as_ref().filter(|_| !std::thread::panicking()) {
                     _ = seat.compare_exchange(self.member().token, 0, Release, Relaxed);
                 }
                 self.store.let_go(self.entry());

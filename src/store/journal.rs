@@ -19,7 +19,7 @@ pub struct Directory<'a> {
 
 impl Inner {
     pub fn directory(&self, mut deadline: Deadline) -> Result<Directory<'_>> {
-        self.member.lock(&self.directory_lock, &mut deadline)?;
+        self.member.lock_inner(&self.directory_lock, &mut deadline)?;
         let directory = Directory { store: self, state: &self.member.roll.header.directory };
         directory.undo();
         Ok(directory)

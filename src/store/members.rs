@@ -12,7 +12,7 @@ use crate::os::fork::Origin;
 use crate::os::memory::Shared;
 use crate::os::named::{Access, NamedFile};
 use crate::os::robust::OWNER_DIED;
-use crate::os::{futex, thread};
+use crate::os::{self, futex, thread};
 use crate::segment::vigil::{Duty, Seen, Vigil};
 use crate::sync::event::{Event, Fenced};
 use crate::sync::mutex::RawMutex;
@@ -52,10 +52,10 @@ impl Membership {
         let member = roll.header.map(|header| &header.members[place]);
         let inherits_holds = member.may_hold.swap(1, Relaxed) != 0;
         roll.header.places_used.fetch_max(place as u64 + 1, Release);
-        // Skips a generation if the place's last member died since the look above.
+        // Odd if the place's last member has died since the look above.
         let before = member.generation.load(Acquire);
-        let generation = before.wrapping_add(1) | 1;
-        let watch = Watch { roll: roll.clone(), place, generation, deaths: 0, rings_left: 0 };
+        let generation = before.wrapping_add(2 + (os::random() >> 32)) | 1;
+        let watch = Watch { roll: roll.clone(), place, generation, deaths: 0, lingering: Vec::new(), rings_left: 0 };
         let vigil =
             Vigil::start(member.map(|member| &member.life), roll.header.map(|header| &header.bell), place, watch)?;
         if before & 1 != 0 {
@@ -81,6 +81,17 @@ impl Membership {
             self.await_lock(mutex, deadline)?;
         }
         Ok(())
+    }
+
+    /// As `lock`, for the store's own locks. They are held so briefly that even a try waits a moment.
+    #[inline(always)]
+    pub fn lock_inner(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
+        const MOMENT: Duration = Duration::from_millis(20);
+        if !deadline.is_now() {
+            return self.lock(mutex, deadline);
+        }
+        self.lock(mutex, &mut MOMENT.into())
+            .map_err(|error| if error == Error::TimedOut { Error::WouldBlock } else { error })
     }
 
     #[cold]
@@ -180,18 +191,20 @@ impl Roll {
         })
     }
 
-    /// Retires those among the suspects whose locks have gone. Returns whether any still has its lock.
-    fn retire(&self, own_place: Option<usize>, is_suspect: impl Fn(&Member) -> bool) -> bool {
+    /// Retires those among the suspects whose locks have gone. Returns the tokens of the others.
+    fn retire(&self, own_place: Option<usize>, is_suspect: impl Fn(&Member) -> bool) -> Vec<u64> {
         let used = if own_place.is_some() { self.header.places_used.load(Acquire) as usize } else { MAX_MEMBERS };
-        let mut lingering = false;
+        let mut lingering = Vec::new();
         for (place, member) in
             self.header.members.iter().enumerate().take(used).filter(|&(place, _)| Some(place) != own_place)
         {
             // A member has its lock for as long as its generation is odd.
             let generation = member.generation.load(Acquire);
             if generation & 1 == 0 || !is_suspect(member) {
-            } else if self.file.is_locked(place) {
-                lingering = true;
+                continue;
+            }
+            if self.file.is_locked(place) {
+                lingering.push(token(place, generation));
             } else {
                 // Both before and after, so that whoever dies or is stopped in between has told the others to look.
                 self.header.deaths.fetch_add(1, Release);
@@ -240,6 +253,8 @@ struct Watch {
     generation: u64,
     /// As of the last time that this member's sleepers were woken.
     deaths: u64,
+    /// The dead that still had their locks at the last scan.
+    lingering: Vec<u64>,
     /// A keeper that was awake has missed the bell, so it is rung again.
     rings_left: u32,
 }
@@ -256,6 +271,10 @@ impl Duty for Watch {
     fn scan(&mut self) -> Seen {
         let before = self.roll.deaths();
         let lingering = self.roll.retire(Some(self.place), |member| member.life.load(Relaxed) & OWNER_DIED != 0);
+        // Whoever retired one of them may have been killed or stopped before saying so.
+        if std::mem::replace(&mut self.lingering, lingering).into_iter().any(|token| self.roll.is_over(token)) {
+            self.roll.announce_death();
+        }
         let deaths = self.roll.deaths();
         if deaths != before {
             self.rings_left = 2;
@@ -267,12 +286,14 @@ impl Duty for Watch {
         if new_deaths {
             self.roll.sleepers().iter().for_each(|event| event.notify(Fenced::ByBoth));
         }
-        Seen { new_deaths, lingering }
+        Seen { new_deaths, lingering: !self.lingering.is_empty() }
     }
 
     fn leave(&mut self) {
         let member = &self.roll.header.members[self.place];
         member.generation.store(self.generation.wrapping_add(1), Release);
         member.life.store(0, Relaxed);
+        // It may leave a lock held, a barrier by a panic, or a dead member still to be retired.
+        self.roll.announce_death();
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::format::{Header, MAGIC, Plan, USERS_BYTE, VERSION};
+use super::format::{Header, MAGIC, Plan, UNLINK_BYTE, USERS_BYTE, VERSION};
 use super::members::Membership;
 use super::{Inner, Store};
 use crate::os::named::{Access, NamedFile};
@@ -22,6 +22,7 @@ use crate::{Deadline, Error, Result};
 pub struct Options {
     group: Option<u32>,
     temporary: bool,
+    deadline: Option<Deadline>,
 }
 
 impl Options {
@@ -35,12 +36,22 @@ impl Options {
         Self { temporary, ..self }
     }
 
+    /// A deadline for creating and opening. They wait only for a process that is stopped while it removes
+    /// the store or changes its directory.
+    pub fn by(self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: Some(deadline.into()), ..self }
+    }
+
+    fn deadline(self) -> Deadline {
+        self.deadline.unwrap_or(Deadline::NEVER)
+    }
+
     /// Creates a store with room for `size` bytes, reserved now. The name must be free.
     pub fn create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
         let path = path_of(name.as_ref())?;
         let taken = || Error::Exists { name: describe(&path) };
         // Looking clears away what a crash has left of a temporary store.
-        if self.find(&path, Deadline::NEVER)?.is_some() {
+        if self.find(&path, self.deadline())?.is_some() {
             return Err(taken());
         }
         self.build(&path, Plan::new(size)?)?.ok_or_else(taken)
@@ -49,7 +60,7 @@ impl Options {
     /// Opens a store that exists.
     pub fn open(self, name: impl AsRef<OsStr>) -> Result<Store> {
         let path = path_of(name.as_ref())?;
-        self.try_open(&path, Deadline::NEVER)?.ok_or_else(|| Error::NotFound { name: describe(&path) })
+        self.try_open(&path, self.deadline())?.ok_or_else(|| Error::NotFound { name: describe(&path) })
     }
 
     /// Opens a store, waiting for somebody to create it.
@@ -70,7 +81,7 @@ impl Options {
         // Rivals may have taken the room for files of their own, one of which will get the name.
         let (mut patience, mut pause) = (Deadline::from(Duration::from_millis(500)), Pause::default());
         loop {
-            if let Some(store) = self.try_open(&path, Deadline::NEVER)? {
+            if let Some(store) = self.try_open(&path, self.deadline())? {
                 return Ok(store);
             }
             match self.build(&path, plan) {
@@ -90,7 +101,7 @@ impl Options {
         let path = path_of(name.as_ref())?;
         let Some(file) = NamedFile::open(&path, self.group)? else { return Ok(false) };
         check_magic(&file)?;
-        file.unlink(&path).map(|()| true)
+        file.unlink(&path, UNLINK_BYTE).map(|()| true)
     }
 
     /// `None` if another store got the name first.
@@ -101,6 +112,8 @@ impl Options {
         header.version.store(VERSION, Relaxed);
         header.size.store(plan.size as u64, Relaxed);
         header.temporary.store(if self.temporary { file.inode } else { 0 }, Relaxed);
+        // So that an id from another store is stale here.
+        header.directory.serial.store(crate::os::random(), Relaxed);
         file.try_lock(USERS_BYTE, Access::Shared)?;
         let inner = Inner::join(file, path, plan)?;
         inner.directory(Deadline::NEVER)?.format_heap()?;
@@ -126,14 +139,18 @@ impl Options {
             let header = file.map(size_of::<Header>())?.view::<Header>(0);
             let plan = Plan::read(&header, file.len)?;
             let temporary = header.temporary.load(Relaxed);
-            if temporary == file.inode && file.try_lock(USERS_BYTE, Access::Exclusive)? {
-                file.unlink(path)?;
-            } else if !file.try_lock(USERS_BYTE, Access::Shared)? {
+            let is_left_over = temporary == file.inode && file.try_lock(USERS_BYTE, Access::Exclusive)?;
+            // In a sticky folder only its owner can remove it, and others use it as it is.
+            if is_left_over && file.unlink(path, UNLINK_BYTE).is_ok() {
+                continue;
+            }
+            if !file.try_lock(USERS_BYTE, Access::Shared)? {
                 // Its last user is removing it.
                 pause.take(&mut deadline)?;
             } else if file.is_at(path) {
-                if temporary != 0 {
-                    header.temporary.store(file.inode, Relaxed);
+                // A copy lasts until it is removed.
+                if temporary != file.inode {
+                    header.temporary.store(0, Relaxed);
                 }
                 return Ok(Some((file, plan)));
             }
@@ -163,7 +180,7 @@ impl Drop for Inner {
         let is_last =
             || roll.file.try_lock(USERS_BYTE, Access::None).and(roll.file.try_lock(USERS_BYTE, Access::Exclusive));
         if roll.header.temporary.load(Relaxed) != 0 && is_last() == Ok(true) {
-            _ = roll.file.unlink(&self.path);
+            _ = roll.file.unlink(&self.path, UNLINK_BYTE);
         }
     }
 }

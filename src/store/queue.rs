@@ -95,7 +95,7 @@ impl<T: Stored> Queue<T> {
         let member = self.hold.member();
         loop {
             member.wait(|| other.state.map(|state| &state.moved), &mut deadline, || Ok(is_possible().then_some(())))?;
-            member.lock(&end.lock, &mut deadline)?;
+            member.lock_inner(&end.lock, &mut deadline)?;
             if is_possible() {
                 break;
             }

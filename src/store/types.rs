@@ -62,6 +62,8 @@ where
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the handle of that name")]
 pub enum Kind {
+    /// One that a later release has added.
+    Unknown = 0,
     Block = 1,
     Object = 2,
     Array = 3,
@@ -73,9 +75,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub(super) fn from_number(number: u32) -> Option<Self> {
+    pub(super) fn from_number(number: u32) -> Self {
         use Kind::*;
-        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue].into_iter().find(|&kind| kind as u32 == number)
+        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue]
+            .into_iter()
+            .find(|&kind| kind as u32 == number)
+            .unwrap_or(Unknown)
     }
 }
 
