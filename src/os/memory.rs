@@ -18,6 +18,17 @@ unsafe impl Overlay for AtomicU32 {}
 // SAFETY: an atomic.
 unsafe impl Overlay for AtomicU64 {}
 
+/// Makes structures of atomics overlays, and asserts their sizes and their fields' offsets.
+macro_rules! overlay {
+    ($($name:ident: $size:literal { $($field:ident @ $offset:literal),* })*) => {$(
+        // SAFETY: the caller, which must allow unsafe code, vouches that it has only atomics and padding.
+        unsafe impl $crate::os::memory::Overlay for $name {}
+        static_assertions::const_assert_eq!(size_of::<$name>(), $size);
+        $(static_assertions::const_assert_eq!(std::mem::offset_of!($name, $field), $offset);)*
+    )*};
+}
+pub(crate) use overlay;
+
 /// A typed view of shared memory.
 pub struct Shared<T: ?Sized> {
     pointer: NonNull<T>,

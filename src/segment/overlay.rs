@@ -1,22 +1,10 @@
 //! Pins the layout down, and lets its structures be laid over a mapping.
 #![allow(unsafe_code)]
 
-use std::mem::offset_of;
-
-use static_assertions::const_assert_eq;
-
 use super::layout::*;
-use crate::os::memory::Overlay;
+use crate::os::memory::overlay;
 
-macro_rules! overlay {
-    ($($name:ident: $size:literal { $($field:ident @ $offset:literal),* })*) => {$(
-        // SAFETY: every structure in `layout` consists of atomics and padding.
-        unsafe impl Overlay for $name {}
-        const_assert_eq!(size_of::<$name>(), $size);
-        $(const_assert_eq!(offset_of!($name, $field), $offset);)*
-    )*};
-}
-
+// Each of these consists of atomics and padding.
 overlay! {
     Header: 256 { magic @ 0, version @ 8, ranks @ 16, next_extent @ 48, start @ 56, bell @ 60, cpus @ 72, common @ 216 }
     Member: 512 { life @ 0, doorbell @ 8, pid @ 408, window @ 416 }

@@ -1,13 +1,9 @@
 //! The store's file, version 1. `docs/store-format.md` describes it, and every later release opens it.
 #![allow(unsafe_code)]
 
-use std::mem::offset_of;
-
-use static_assertions::const_assert_eq;
-
 use crate::os::atomic::Ordering::Relaxed;
 use crate::os::atomic::{AtomicU32, AtomicU64};
-use crate::os::memory::Overlay;
+use crate::os::memory::overlay;
 use crate::sync::event::Event;
 use crate::sync::mutex::RawMutex;
 use crate::{Error, Result};
@@ -145,15 +141,7 @@ pub struct QueueEnd {
     _padding: [AtomicU64; 6],
 }
 
-macro_rules! overlay {
-    ($($name:ident: $size:literal { $($field:ident @ $offset:literal),* })*) => {$(
-        // SAFETY: each consists of atomics and padding.
-        unsafe impl Overlay for $name {}
-        const_assert_eq!(size_of::<$name>(), $size);
-        $(const_assert_eq!(offset_of!($name, $field), $offset);)*
-    )*};
-}
-
+// Each of these consists of atomics and padding.
 overlay! {
     Header: 34304 { magic @ 0, version @ 8, size @ 16, temporary @ 24, deaths @ 32, bell @ 40, created @ 44, places_used @ 48, directory @ 128, members @ 1536 }
     DirectoryState: 1408 { lock @ 0, journal_len @ 16, serial @ 24, destroyed @ 32, bins @ 40, journal @ 552 }
