@@ -148,14 +148,14 @@ impl NamedFile {
         fs::metadata(path).is_ok_and(|found| (found.dev(), found.ino()) == (self.device, self.inode))
     }
 
-    /// Removes the path, if it still leads to this file.
+    /// Removes the path, if it still leads to this file. Of a symbolic link, it is the target that goes.
     pub fn unlink(&self, path: &Path, byte: usize) -> Result<()> {
         // Without the lock, another could remove this file and a third create one, which we would then
         // remove. A holder that is stopped is not waited for.
         for _ in (0..1000).take_while(|_| self.try_lock(byte, Access::Exclusive) == Ok(false)) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let removed = self.is_at(path).then(|| fs::remove_file(path));
+        let removed = self.is_at(path).then(|| fs::canonicalize(path).and_then(fs::remove_file));
         self.try_lock(byte, Access::None)?;
         match removed {
             Some(Err(error)) if error.kind() != ErrorKind::NotFound => Err(error).to("remove the store"),
