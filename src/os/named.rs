@@ -72,17 +72,22 @@ impl NamedFile {
     /// `None` if nothing has that path. Another user's file must belong to `group`.
     pub fn open(path: &Path, group: Option<u32>) -> Result<Option<Self>> {
         let is_trusted = |file: &Metadata| file.uid() == geteuid().as_raw() || Some(file.gid()) == group;
+        let mut owner = 0;
         // A link that another user has planted is theirs too.
         for look in [fs::symlink_metadata(path), fs::metadata(path)] {
-            match look {
+            owner = match look {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 Ok(found) if !is_trusted(&found) => return Err(Error::Denied { owner: found.uid() }),
                 Ok(found) if !found.is_file() && !found.is_symlink() => return Err(Error::NotAStore),
-                look => look.to("look at the store")?,
+                look => look.to("look at the store")?.uid(),
             };
         }
         let descriptor = match open(path, libc::O_NONBLOCK | libc::O_NOCTTY) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            // Naming a group does not make this user one of it.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && owner != geteuid().as_raw() => {
+                return Err(Error::Denied { owner });
+            }
             result => result.to("open the store")?,
         };
         let status = fstat(&descriptor).to("examine the store")?;
