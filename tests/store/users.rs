@@ -1,0 +1,77 @@
+//! Other users are kept out, unless a group lets them in.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+
+use crate::common::skip;
+use crate::*;
+
+// None needs an account.
+const ALICE: u32 = 61001;
+const BOB: u32 = 61002;
+const OUTSIDER: u32 = 61003;
+const TEAM: u32 = 61000;
+
+fn as_user(user: u32, mask: Mode, body: impl FnOnce()) -> Program {
+    program(|| {
+        setgroups(Option::from(Gid::from_raw(TEAM)).filter(|_| user != OUTSIDER).as_slice()).unwrap();
+        setgid(Gid::from_raw(user)).unwrap();
+        setuid(Uid::from_raw(user)).unwrap();
+        // The change has cleared it.
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+        umask(mask);
+        body();
+    })
+}
+
+/// A site that anyone may write to, if this process can become other users.
+fn common_site() -> Option<Site> {
+    if !geteuid().is_root() {
+        skip("only root can become other users");
+        return None;
+    }
+    let site = Site(tempfile::tempdir_in("/tmp").unwrap());
+    fs::set_permissions(&site.0, fs::Permissions::from_mode(0o777)).unwrap();
+    Some(site)
+}
+
+fn assert_denied() {
+    assert_fails!(Store::open(path()), Error::Denied { owner: ALICE });
+    assert_fails!(Store::open_or_create(path(), SIZE), Error::Denied { owner: ALICE });
+    assert_fails!(Store::remove(path()), Error::Denied { owner: ALICE });
+}
+
+#[test]
+fn a_store_is_private_whatever_the_umask() {
+    let owner = as_user(ALICE, Mode::empty(), || drop(Store::create(path(), SIZE).unwrap()));
+    let stranger = as_user(BOB, Mode::empty(), || {
+        assert_denied();
+        assert_fails!(Store::options().group(TEAM).open(path()), Error::Denied { owner: ALICE });
+    });
+    // File modes do not stop root, so it is refused by its own check.
+    let root = program(assert_denied);
+    let Some(site) = common_site() else { return };
+    [owner, stranger, root].iter().for_each(|program| site.spawn(program).expect_exit(0));
+    assert_eq!(fs::metadata(site.path()).unwrap().mode() & 0o7777, 0o600);
+}
+
+#[test]
+fn a_group_gets_in_whatever_the_umask() {
+    let team = Store::options().group(TEAM);
+    let owner = as_user(ALICE, Mode::all(), || hold_counter(team.temporary(true).create(path(), SIZE).unwrap()));
+    let member = as_user(BOB, Mode::all(), || {
+        assert_denied();
+        let mutex = counter(&team.open(path()).unwrap());
+        announce();
+        assert_eq!(*inherit(&mutex), 1);
+    });
+    let outsider = as_user(OUTSIDER, Mode::all(), || assert_fails!(team.open(path()), Error::Denied { owner: ALICE }));
+    let Some(site) = common_site() else { return };
+    let (mut owner, mut member) = (site.start(&owner), site.start(&member));
+    site.spawn(&outsider).expect_exit(0);
+    owner.kill();
+    member.expect_exit(0);
+}
