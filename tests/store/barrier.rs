@@ -68,16 +68,32 @@ fn a_partys_death_breaks_it_until_it_is_reset() {
 }
 
 #[test]
-fn only_a_partys_death_or_a_reset_ends_a_wait() {
+fn neither_a_bystanders_death_nor_a_needless_reset_ends_a_wait() {
     let party = user(arrive);
     let bystander = user(|store| drop((find::<Barrier>(&store, "barrier"), halt())));
     let (site, store) = Site::with_store();
     let barrier = store.barrier("barrier", 2).unwrap();
     let mut waiter = site.start(&party);
     site.start(&bystander).kill();
+    barrier.reset().unwrap();
     site.spawn(&party).expect_exit(0);
     waiter.expect_line("Ok(false)");
-    let mut waiter = site.start(&party);
-    barrier.reset().unwrap();
-    waiter.expect_line("Err(PartyDied)");
+}
+
+#[test]
+fn a_partys_panic_breaks_it() {
+    let party = user(arrive);
+    let panicker = user(|store| {
+        assert_unwinds(|| {
+            let barrier: Barrier = find(&store, "barrier");
+            assert_eq!(barrier.wait_by(Deadline::NOW), Err(Error::WouldBlock));
+            halt();
+            unwind()
+        })
+    });
+    let (site, store) = Site::with_store();
+    store.barrier("barrier", 2).unwrap();
+    let (panicker, mut survivor) = (site.start(&panicker), site.start(&party));
+    finish(panicker);
+    survivor.expect_line("Err(PartyDied)");
 }

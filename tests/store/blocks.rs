@@ -26,6 +26,7 @@ fn an_id_passes_between_processes_and_outlives_its_maker() {
     site.start(&maker).kill();
     let (store, id) = (Store::open(site.path()).unwrap(), ids.recv_by(PATIENCE).unwrap());
     assert_eq!(contents(&store.block(id).unwrap()), b"hello");
+    assert_eq!(store.blocks(), Ok(vec![id]));
     store.free(id).unwrap();
     assert_eq!(store.free_bytes(), free);
 }
@@ -40,7 +41,7 @@ fn stale_and_forged_ids_are_refused() {
         assert_eq!(id.offset(), stale.offset(), "the place should have been reused");
         let named_offset = id.offset() - (block.as_ptr().addr() - named.bytes().as_ptr().addr()) as u64;
         let [offset, serial]: [u64; 2] = bytemuck::cast(id);
-        let forged = [[0, 0], [!0, !0], [offset + 64, serial], [offset, serial + 1], [named_offset, serial]];
+        let forged = [[0, 0], [!0, !0], [offset + 64, serial], [offset, serial ^ 1 << 40], [named_offset, serial]];
         for wrong in forged.map(bytemuck::cast).into_iter().chain([stale]) {
             assert_fails!(store.block(wrong), Error::Stale { .. });
             assert_fails!(store.free(wrong), Error::Stale { .. });

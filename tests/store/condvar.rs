@@ -17,7 +17,7 @@ fn threads_and_processes_take_turns() {
             for round in 0..ROUNDS {
                 let turn = round * PLAYERS + (2 * number() + thread) as u64;
                 *changed.wait_until(mutex.lock().unwrap(), |now| *now == turn).unwrap() += 1;
-                changed.notify();
+                changed.notify().unwrap();
             }
         });
     });
@@ -39,7 +39,7 @@ fn a_deadline_holds_with_or_without_notifications() {
                 is_over.store(true, Relaxed);
             }
             while !is_over.load(Relaxed) {
-                changed.notify();
+                changed.notify().unwrap();
             }
         });
         drop(changed.wait_by(mutex.lock_by(Deadline::NOW).unwrap(), Deadline::NOW, |_| true).unwrap());
@@ -62,7 +62,7 @@ fn stopped_and_dead_waiters_hold_up_nobody() {
     stopped.stop();
     site.start(&waiter).kill();
     *counter(&store).lock_by(PATIENCE).unwrap() = 5;
-    store.condvar("changed").unwrap().notify();
+    store.condvar("changed").unwrap().notify().unwrap();
     living.expect_line("Ok(5)");
     stopped.signal(nix::sys::signal::SIGCONT);
     stopped.expect_line("Ok(5)");

@@ -29,7 +29,7 @@ fn users_that_are_all_pid_1_share_only_a_folder() {
             other => other.unwrap(),
         };
         *guard += 1;
-        changed.notify();
+        changed.notify().unwrap();
         drop(changed.wait_until(guard, |count| *count == 3).unwrap());
         let is_sender = barrier.wait().unwrap();
         for value in 0..100u8 {

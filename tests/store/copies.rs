@@ -50,7 +50,7 @@ fn a_member_that_copies_its_store_keeps_its_locks() {
 }
 
 #[test]
-fn a_copy_of_a_temporary_store_is_no_leftover() {
+fn a_copy_of_a_temporary_store_lasts_until_it_is_removed() {
     at_empty_site(|| {
         let (store, copy) =
             (Store::options().temporary(true).create(path(), SIZE).unwrap(), path().with_extension("2"));
@@ -58,6 +58,7 @@ fn a_copy_of_a_temporary_store_is_no_leftover() {
         fs::copy(path(), &copy).unwrap();
         assert_fails!(Store::create(&copy, SIZE), Error::Exists { .. });
         assert_eq!(*counter(&Store::open(&copy).unwrap()).lock().unwrap(), 7);
+        assert!(copy.exists());
     });
 }
 

@@ -27,6 +27,7 @@ fn a_childs_handles_fail_and_harm_nothing() {
             let results = [
                 ("wait", changed.wait_until(guard, |_| false).map(drop).map_err(Error::from)),
                 ("lock", mutex.lock().map(drop).map_err(Error::from)),
+                ("notify", changed.notify()),
                 ("get", object.get().map(drop)),
                 ("set", object.set(2)),
                 ("send", queue.send(1)),
