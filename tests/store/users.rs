@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
 
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 
+use crate::common::inspect::is_asleep;
 use crate::common::skip;
 use crate::*;
 
@@ -22,6 +24,10 @@ fn as_user(user: u32, mask: Mode, body: impl FnOnce()) -> Program {
         setuid(Uid::from_raw(user)).unwrap();
         // The change has cleared it.
         nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+        // glibc tells the main thread by a signal, on a stack that Rust unmaps when this thread exits the process.
+        while !is_asleep(Path::new("/proc/self")) {
+            std::thread::yield_now();
+        }
         umask(mask);
         body();
     })
