@@ -3,12 +3,11 @@
 #![no_main]
 
 use std::hint::black_box;
-use std::time::Duration;
 
-use arbitrary::{Arbitrary, Unstructured};
+use arbitrary::Arbitrary;
 use pshm::fuzzing::{Place, Segment, Shape, Visit};
 use pshm::{ActiveMessage, Deadline, Endpoint, MAX_ARGS, MAX_PAYLOAD, Message, Peers, Result};
-use pshm_fuzz::{Damage, builder, job_name, shape};
+use pshm_fuzz::{Damage, all_steps, builder, deadline, job_name, shape};
 
 const HANDLER: u16 = 0;
 static BYTES: [u8; MAX_PAYLOAD] = [0xff; MAX_PAYLOAD];
@@ -19,11 +18,6 @@ struct Input {
     has_deep_queues: bool,
     #[arbitrary(with = all_steps)]
     steps: Vec<Step>,
-}
-
-/// A `Vec` would end at random, and leave most inputs too short to be worth a join.
-fn all_steps(bytes: &mut Unstructured<'_>) -> arbitrary::Result<Vec<Step>> {
-    std::iter::from_fn(|| (!bytes.is_empty()).then(|| bytes.arbitrary())).collect()
 }
 
 #[derive(Debug, Arbitrary)]
@@ -105,15 +99,6 @@ fn open_segment(shape: Shape) -> Segment {
             // The fuzzer's timer interrupts waits.
             Visit::Retry => {}
         }
-    }
-}
-
-/// Few calls get the time to fall asleep, since that would slow the fuzzer down.
-fn deadline(patience: u8) -> Deadline {
-    match patience {
-        0x5a => Duration::from_micros(150).into(),
-        _ if patience % 4 == 1 => Deadline::NOW,
-        _ => Duration::ZERO.into(),
     }
 }
 

@@ -1,10 +1,11 @@
 //! What the targets share.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use arbitrary::Arbitrary;
+use arbitrary::{Arbitrary, Unstructured};
 use pshm::fuzzing::{Geometry, KINDS, Kind, Member, RingControl, Segment, Shape, Span, page_size};
-use pshm::{Builder, Endpoint};
+use pshm::{Builder, Deadline, Endpoint};
 
 /// A name that no other process uses, so that a target meets only sockets of its own.
 pub fn job_name() -> String {
@@ -18,6 +19,20 @@ pub fn shape(ranks: usize, queue_depth: usize) -> Shape {
 pub fn builder(shape: Shape, rank: usize) -> Builder {
     let Shape { ranks, queue_depth, queue_memory, .. } = shape;
     Endpoint::builder().job(job_name()).rank(rank).size(ranks).queue_depth(queue_depth).queue_memory(queue_memory)
+}
+
+/// A `Vec` would end at random, and leave most inputs too short to be worth a join.
+pub fn all_steps<'a, Step: Arbitrary<'a>>(bytes: &mut Unstructured<'a>) -> arbitrary::Result<Vec<Step>> {
+    std::iter::from_fn(|| (!bytes.is_empty()).then(|| bytes.arbitrary())).collect()
+}
+
+/// Few calls get the time to fall asleep, since that would slow the fuzzer down.
+pub fn deadline(patience: u8) -> Deadline {
+    match patience {
+        0x5a => Duration::from_micros(150).into(),
+        _ if patience % 4 == 1 => Deadline::NOW,
+        _ => Duration::ZERO.into(),
+    }
 }
 
 /// Changes to consecutive words of one part of a segment.
@@ -45,7 +60,7 @@ enum Part {
 }
 
 #[derive(Debug, Arbitrary)]
-enum Change {
+pub enum Change {
     Set(u64),
     SetSmall(u8),
     /// Counts down from the largest value, where sums overflow.
@@ -101,7 +116,7 @@ impl Part {
 }
 
 impl Change {
-    fn of(&self, old: u64) -> u64 {
+    pub fn of(&self, old: u64) -> u64 {
         match *self {
             Self::Set(new) => new,
             Self::SetSmall(new) => new.into(),

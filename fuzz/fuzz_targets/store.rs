@@ -1,0 +1,301 @@
+//! A populated store whose file is overwritten, before it is opened and between calls. Any call may
+//! fail; none may panic, fault or hang.
+#![no_main]
+
+use std::any::Any;
+use std::fs::{self, File};
+use std::hint::black_box;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use arbitrary::Arbitrary;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use pshm::store::{Array, Barrier, Block, BlockId, Condvar, LockError, Mutex, Mutexes, Named, Object, Queue};
+use pshm::{Deadline, Error, Result, Store};
+use pshm_fuzz::{Change, all_steps, deadline, job_name};
+
+/// Offsets in version 1 of the file, for a small store.
+const DIRECTORY: usize = 128;
+const BINS: usize = DIRECTORY + 40;
+const JOURNAL: usize = DIRECTORY + 552;
+const MEMBERS: usize = 1536;
+const BUCKETS: usize = 34304;
+const HEAP: usize = BUCKETS + 8 * 1024;
+const ENTRY_DATA: usize = 88;
+
+/// The first eight exist, each as the kind of call that has its index. "unfinished" was being constructed.
+const NAMES: [&str; 12] =
+    ["object", "array", "mutex", "mutexes", "condvar", "barrier", "queue", "empties", "unfinished", "a", "b", "c"];
+const LEN: usize = 3;
+
+#[derive(Debug, Arbitrary)]
+struct Input {
+    /// Only before opening: cutting a mapped file faults in any program.
+    new_len: Option<(u8, u32)>,
+    #[arbitrary(with = all_steps)]
+    steps: Vec<Step>,
+}
+
+#[derive(Debug, Arbitrary)]
+enum Step {
+    Damage { part: Part, word: u16, values: [Option<Value>; 2] },
+    Call { member: bool, patience: u8, keep: bool, call: Call },
+    Use { kind: u8, other_name: Option<u8>, len: Option<u8>, how: How, member: bool, patience: u8, keep: bool },
+    DropHandle(u8),
+    Leave(bool),
+}
+
+#[derive(Debug, Arbitrary)]
+enum Part {
+    Header,
+    /// Its lock, the journal's length, and the list of the destroyed.
+    Directory,
+    Bins,
+    Journal,
+    Members,
+    UsedBucket,
+    BlockHeader(u8),
+    Entry(u8),
+    /// The locks and counts at the start of an object.
+    Data(u8),
+    Anywhere,
+}
+
+#[derive(Debug, Arbitrary)]
+enum Value {
+    Changed(Change),
+    /// These pass the first checks, and make cycles and overlaps.
+    Block(u8),
+    Offset(u16),
+    Token {
+        place: bool,
+        generation: u8,
+    },
+}
+
+#[derive(Debug, Arbitrary)]
+enum Call {
+    List,
+    FreeBytes,
+    Destroy(u8),
+    Allocate { len: u32, shift: u8, align: u8 },
+    Block(u8),
+    Free(u8),
+}
+
+#[derive(Debug, Clone, Copy, Arbitrary)]
+enum How {
+    Find,
+    WaitFor,
+    Construct,
+    OnlyNew,
+}
+
+/// A copy of a store in use, with a held lock, an unfinished object, free blocks and destroyed ones.
+struct Sample {
+    bytes: Vec<u8>,
+    blocks: Vec<usize>,
+    used_buckets: Vec<usize>,
+    ids: Vec<BlockId>,
+}
+
+static SAMPLE: LazyLock<Sample> = LazyLock::new(|| Sample::new().unwrap());
+
+libfuzzer_sys::fuzz_target!(|input: Input| {
+    let file = File::from(memfd_create("store", MFdFlags::empty()).unwrap());
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    file.write_all_at(&SAMPLE.bytes, 0).unwrap();
+    if let Some((shift @ 0..20, len)) = input.new_len {
+        file.set_len((len >> (12 + shift)).into()).unwrap();
+    }
+    let (mut members, mut handles, mut ids) = ([None, None], Vec::new(), SAMPLE.ids.clone());
+    let open = |member: &mut Option<Store>, by| {
+        if member.is_none() {
+            *member = Store::open_by(&path, by).ok();
+        }
+        member.as_ref().map(|store| store.by(by))
+    };
+    for step in &input.steps {
+        match *step {
+            Step::Damage { ref part, word, ref values } => {
+                for (offset, value) in (part.offset(word.into())..).step_by(8).zip(values) {
+                    value.iter().for_each(|value| value.write(&file, offset as u64));
+                }
+            }
+            Step::Call { member, patience, keep, ref call } => {
+                let Some(store) = open(&mut members[usize::from(member)], deadline(patience)) else { continue };
+                handles.extend(call.make(&store, &mut ids).ok().filter(|_| keep));
+            }
+            Step::Use { kind, other_name, len, how, member, patience, keep } => {
+                let by = deadline(patience);
+                let Some(store) = open(&mut members[usize::from(member)], by) else { continue };
+                let (name, len) = (*pick(&NAMES, other_name.unwrap_or(kind % 8)), len.map_or(LEN, usize::from));
+                handles.extend(use_object(&store, kind, name, len, how, by).ok().filter(|_| keep));
+            }
+            Step::DropHandle(_) if handles.is_empty() => {}
+            Step::DropHandle(index) => drop(handles.swap_remove(usize::from(index) % handles.len())),
+            Step::Leave(member) => members[usize::from(member)] = None,
+        }
+    }
+});
+
+fn pick<T>(all: &[T], index: impl Into<usize>) -> &T {
+    &all[index.into() % all.len()]
+}
+
+fn word_at(bytes: &[u8], offset: usize) -> usize {
+    usize::from_ne_bytes(bytes[offset..][..8].try_into().unwrap())
+}
+
+impl Sample {
+    fn new() -> Result<Self> {
+        let path = std::env::temp_dir().join(job_name());
+        let store = Store::options().temporary(true).create(&path, 4096)?;
+        let (mut ids, mut handles, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
+        for kind in 0..8 {
+            handles.push(use_object(&store, kind, NAMES[usize::from(kind)], LEN, How::Construct, Deadline::NOW)?);
+            ids.push(store.allocate(100 << kind, 8)?.0);
+        }
+        let _held_though_freed = store.block(ids[0])?;
+        [0, 2, 5].into_iter().try_for_each(|index| store.free(ids[index]))?;
+        let mutex = store.wait_for::<Mutexes<u64>>("mutexes")?.get(1).unwrap();
+        let _guard = mutex.lock()?;
+        store.object("unfinished", || {
+            bytes = fs::read(&path).unwrap();
+            0_u64
+        })?;
+        let next_block = |&at: &usize| Some(at + (word_at(&bytes, at) & !1)).filter(|&next| next < bytes.len());
+        let blocks = std::iter::successors(Some(HEAP), next_block).collect();
+        let used_buckets = (BUCKETS..HEAP).step_by(8).filter(|&at| word_at(&bytes, at) != 0).collect();
+        Ok(Self { bytes, blocks, used_buckets, ids })
+    }
+}
+
+impl Part {
+    fn offset(&self, word: usize) -> usize {
+        let block = |index: u8| *pick(&SAMPLE.blocks, index);
+        let (start, words) = match *self {
+            Self::Header => (0, 7),
+            Self::Directory => (DIRECTORY, 5),
+            Self::Bins => (BINS + 8 * 6, 14),
+            Self::Journal => (JOURNAL, 16),
+            Self::Members => (MEMBERS, 12),
+            Self::UsedBucket => (*pick(&SAMPLE.used_buckets, word), 1),
+            Self::BlockHeader(index) => (block(index), 4),
+            Self::Entry(index) => (block(index) + 32, 28),
+            Self::Data(index) => (word_at(&SAMPLE.bytes, block(index) + ENTRY_DATA), 26),
+            Self::Anywhere => (0, SAMPLE.bytes.len() / 8),
+        };
+        start + 8 * (word % words)
+    }
+}
+
+impl Value {
+    fn write(&self, file: &File, offset: u64) {
+        let mut old = [0; 8];
+        if file.read_exact_at(&mut old, offset).is_err() {
+            return;
+        }
+        let new = match *self {
+            Self::Changed(ref change) => change.of(u64::from_ne_bytes(old)),
+            Self::Block(index) => *pick(&SAMPLE.blocks, index) as u64,
+            Self::Offset(word) => 8 * u64::from(word),
+            Self::Token { place, generation } => u64::from(generation % 8) << 16 | u64::from(place),
+        };
+        file.write_all_at(&new.to_ne_bytes(), offset).unwrap();
+    }
+}
+
+impl Call {
+    fn make(&self, store: &Store, ids: &mut Vec<BlockId>) -> Result<Box<dyn Any>> {
+        Ok(match *self {
+            Self::List => Box::new(store.list()?),
+            Self::FreeBytes => Box::new(store.free_bytes()?),
+            Self::Destroy(name) => Box::new(store.destroy(*pick(&NAMES, name))?),
+            Self::Allocate { len, shift, align } => {
+                let (id, block) = store.allocate(len as usize >> (12 + shift % 21), 1 << (align % 14))?;
+                ids.push(id);
+                Box::new(use_block(block)?)
+            }
+            Self::Block(index) => Box::new(use_block(store.block(*pick(ids, index))?)?),
+            Self::Free(index) => Box::new(store.free(*pick(ids, index))?),
+        })
+    }
+}
+
+fn use_block(block: Block) -> Result<Block> {
+    let mut bytes = vec![0xff; block.len()];
+    block.put(0, &bytes).and(block.get(0, &mut bytes))?;
+    _ = (block.atomic32(4), block.atomic64(block.len() / 16 * 8));
+    Ok(block)
+}
+
+impl How {
+    fn get<H: Named>(self, store: &Store, name: &str, construct: impl FnOnce(&Store) -> Result<H>) -> Result<H> {
+        match self {
+            Self::Find => store.find(name)?.ok_or(Error::WouldBlock),
+            Self::WaitFor => store.wait_for(name),
+            Self::Construct => construct(store),
+            Self::OnlyNew => construct(&store.only_new()),
+        }
+    }
+}
+
+fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Deadline) -> Result<Box<dyn Any>> {
+    Ok(match kind % 8 {
+        0 => {
+            let object: Object<u64> = how.get(store, name, |store| store.object(name, || 1))?;
+            object.set(!object.get()?)?;
+            Box::new(object)
+        }
+        1 => {
+            let array: Array<u32> = how.get(store, name, |store| store.array(name, len, |index| index as u32))?;
+            let mut values = vec![0; array.len()];
+            array.read(0, &mut values).and(array.write(0, &values))?;
+            Box::new(array)
+        }
+        2 => Box::new(use_mutex(how.get(store, name, |store| store.mutex(name, || 1))?, by)?),
+        3 => {
+            let all: Mutexes<u64> = how.get(store, name, |store| store.mutexes(name, len, |_| 1))?;
+            Box::new((0..all.len()).map(|index| use_mutex(all.get(index).unwrap(), by)).collect::<Vec<_>>())
+        }
+        4 => {
+            let condvar: Condvar = how.get(store, name, |store| store.condvar(name))?;
+            let mutex = store.mutex("mutex", || 1_u64)?;
+            _ = condvar.wait_by(mutex.lock_by(by)?, by, |_| {
+                condvar.notify();
+                false
+            });
+            Box::new(condvar)
+        }
+        5 => {
+            let barrier: Barrier = how.get(store, name, |store| store.barrier(name, len))?;
+            if barrier.wait_by(by) == Err(Error::PartyDied) {
+                _ = barrier.reset().and_then(|()| barrier.wait_by(by));
+            }
+            Box::new(barrier)
+        }
+        6 => {
+            let queue: Queue<u64> = how.get(store, name, |store| store.queue(name, len))?;
+            _ = black_box((queue.send_by(1, by), queue.send_by(2, by), queue.recv_by(by)));
+            assert!(queue.len() <= queue.capacity());
+            Box::new(queue)
+        }
+        _ => {
+            // No size bounds this one's capacity.
+            let queue: Queue<()> = how.get(store, name, |store| store.queue(name, len))?;
+            _ = (queue.send_by((), by), queue.recv_by(by));
+            Box::new(queue)
+        }
+    })
+}
+
+fn use_mutex(mutex: Mutex<u64>, by: Deadline) -> Result<Mutex<u64>> {
+    match mutex.lock_by(by) {
+        Ok(mut guard) => *guard = !*guard,
+        Err(LockError::OwnerDied(mut guard)) => guard.mark_repaired(),
+        Err(LockError::Failed(error)) => return Err(error),
+    }
+    Ok(mutex)
+}
