@@ -1,6 +1,7 @@
 //! Loom models of the protocols. The files under test are the ones that ship; only `os` differs.
 
 mod barrier;
+mod locks;
 mod os;
 mod pages;
 mod ring;
@@ -32,6 +33,9 @@ mod segment {
         pub members: Vec<()>,
     }
 }
+
+#[path = "../../src/sync/mod.rs"]
+mod sync;
 
 use std::time::{Duration, Instant};
 
