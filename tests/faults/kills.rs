@@ -129,7 +129,7 @@ fn room(endpoint: &Endpoint) -> String {
 }
 
 /// A timer strikes wherever the process has got to, whereas a killer would need a processor first.
-fn die_after(delay: Duration) {
+pub fn die_after(delay: Duration) {
     // SAFETY: zeros are valid in these structures, and every pointer is to a local.
     unsafe {
         let (mut event, mut when): (libc::sigevent, libc::itimerspec) = std::mem::zeroed();

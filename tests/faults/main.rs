@@ -15,6 +15,8 @@ mod signals;
 mod sleeping;
 mod starting;
 mod stops;
+mod store_kills;
+mod store_work;
 mod traffic;
 mod transfers;
 mod users;
