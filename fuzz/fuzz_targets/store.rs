@@ -68,15 +68,14 @@ enum Value {
     /// These pass the first checks, and make cycles and overlaps.
     Block(u8),
     Offset(u16),
-    Token {
-        place: bool,
-        generation: u8,
-    },
+    /// That of whoever has this place, or had it last.
+    Token(u8),
 }
 
 #[derive(Debug, Arbitrary)]
 enum Call {
     List,
+    Blocks,
     FreeBytes,
     Destroy(u8),
     Allocate { len: u32, shift: u8, align: u8 },
@@ -193,15 +192,19 @@ impl Part {
 
 impl Value {
     fn write(&self, file: &File, offset: u64) {
-        let mut old = [0; 8];
-        if file.read_exact_at(&mut old, offset).is_err() {
-            return;
-        }
+        let read = |offset| {
+            let mut bytes = [0; 8];
+            file.read_exact_at(&mut bytes, offset).map(|()| u64::from_ne_bytes(bytes))
+        };
+        let Ok(old) = read(offset) else { return };
         let new = match *self {
-            Self::Changed(ref change) => change.of(u64::from_ne_bytes(old)),
+            Self::Changed(ref change) => change.of(old),
             Self::Block(index) => *pick(&SAMPLE.blocks, index) as u64,
             Self::Offset(word) => 8 * u64::from(word),
-            Self::Token { place, generation } => u64::from(generation % 8) << 16 | u64::from(place),
+            Self::Token(place) => {
+                let place = u64::from(place % 3);
+                read(MEMBERS as u64 + 32 * place).unwrap_or(0) << 16 | place
+            }
         };
         file.write_all_at(&new.to_ne_bytes(), offset).unwrap();
     }
@@ -211,8 +214,12 @@ impl Call {
     fn make(&self, store: &Store, ids: &mut Vec<BlockId>) -> Result<Box<dyn Any>> {
         Ok(match *self {
             Self::List => Box::new(store.list()?),
+            Self::Blocks => {
+                *ids = [SAMPLE.ids.clone(), store.blocks()?].concat();
+                Box::new(())
+            }
             Self::FreeBytes => Box::new(store.free_bytes()?),
-            Self::Destroy(name) => Box::new(store.destroy(*pick(&NAMES, name))?),
+            Self::Destroy(name) => Box::new(store.destroy(pick::<&str>(&NAMES, name))?),
             Self::Allocate { len, shift, align } => {
                 let (id, block) = store.allocate(len as usize >> (12 + shift % 21), 1 << (align % 14))?;
                 ids.push(id);
@@ -264,7 +271,7 @@ fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Dea
             let condvar: Condvar = how.get(store, name, |store| store.condvar(name))?;
             let mutex = store.mutex("mutex", || 1_u64)?;
             _ = condvar.wait_by(mutex.lock_by(by)?, by, |_| {
-                condvar.notify();
+                _ = condvar.notify();
                 false
             });
             Box::new(condvar)

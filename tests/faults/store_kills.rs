@@ -12,7 +12,6 @@ use std::time::Duration;
 use nix::sys::signal::{SIGALRM, SIGKILL, SigEvent, SigHandler, SigevNotify, raise, signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
-use pshm::store::BlockId;
 use pshm::{Deadline, Error, Store};
 
 use crate::common::{Job, Process};
@@ -29,9 +28,6 @@ const DIRECTORY_HOLDER: u64 = 128;
 const DIRECTORY_INHERITED: u64 = 140;
 const JOURNAL_LEN: u64 = 144;
 const FIRST_MEMBER_PID: u64 = 1548;
-const HEAP: u64 = 42496;
-const ENTRY_DATA: u64 = 88;
-const ENTRY_SERIAL: u64 = 233;
 const BLOCK_OVERHEAD: usize = 256;
 
 #[derive(Debug)]
@@ -85,7 +81,7 @@ fn a_store_outlives_a_random_kill() {
         let (store, file) = (Store::open_by(&path, TIME_LIMIT).unwrap().by(TIME_LIMIT), File::open(&path).unwrap());
         drop(checked(&ledger, mutex(&store).lock_by(Deadline::NOW)));
         let lost_value = check_queue(&store, &ledger);
-        let orphan = empty(&store, &file, &ledger);
+        let orphan = empty(&store, &ledger);
         assert_eq!(store.free_bytes(), Ok(fresh));
         store.allocate(fresh - BLOCK_OVERHEAD, 1).unwrap();
 
@@ -136,9 +132,7 @@ fn check_queue(store: &Store, ledger: &Ledger) -> bool {
 }
 
 /// Destroys and frees everything. Says whether the victim left a block whose id it had not passed on.
-///
-/// The store cannot tell such a block from one whose id is in use, so it stays. Its id is read from the file.
-fn empty(store: &Store, file: &File, ledger: &Ledger) -> bool {
+fn empty(store: &Store, ledger: &Ledger) -> bool {
     store.list().unwrap().iter().for_each(|object| assert_eq!(store.destroy(&object.name), Ok(true)));
     for rank in 0..MAX_RANKS {
         let ids = (0..SLOTS).filter_map(|slot| ledger.id(rank, slot));
@@ -146,11 +140,7 @@ fn empty(store: &Store, file: &File, ledger: &Ledger) -> bool {
         assert!(stale.iter().all(|error| matches!(error, Error::Stale { .. })), "{stale:?}");
         assert!(stale.len() <= ledger.was_doing(rank, Doing::Freeing).into(), "{stale:?}");
     }
-    store.free_bytes().unwrap();
-    let end = file.metadata().unwrap().len();
-    let blocks = std::iter::successors(Some(HEAP), |at| Some(at + (word(file, *at) & !1)).filter(|&next| next < end));
-    let id = |at| bytemuck::cast([word(file, at + ENTRY_DATA), word(file, at + ENTRY_SERIAL)]);
-    let left: Vec<BlockId> = blocks.take(SIZE).filter(|&at| word(file, at) & 1 == 0).map(id).collect();
+    let left = store.blocks().unwrap();
     assert!(left.len() <= ledger.was_doing(VICTIM, Doing::Allocating).into(), "still in use: {left:?}");
     left.iter().for_each(|&id| store.free(id).unwrap());
     !left.is_empty()

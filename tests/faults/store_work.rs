@@ -190,7 +190,7 @@ impl<'a> Worker<'a> {
         self.change();
         let turn = std::mem::take(&mut checked(self.ledger, self.mutex.lock()).turn);
         assert_eq!(turn, self.rank as u64 + 1);
-        self.turn_is_free.notify();
+        self.turn_is_free.notify().unwrap();
         saw_death
     }
 
