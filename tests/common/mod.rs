@@ -48,6 +48,18 @@ pub fn can_run(prefix: &[&str]) -> bool {
     works
 }
 
+/// Makes this rank another user, whose own group has the same id.
+pub fn become_user(user: u32) {
+    nix::unistd::setgid(user.into()).unwrap();
+    nix::unistd::setuid(user.into()).unwrap();
+    // The change has cleared it.
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+    // glibc tells the main thread by a signal, on a stack that Rust unmaps when this thread exits the process.
+    while !inspect::is_asleep("/proc/self".as_ref()) {
+        std::thread::yield_now();
+    }
+}
+
 /// libtest names each test's thread after it.
 fn test_name() -> String {
     let name = std::thread::current().name().filter(|&name| name != "main").map(str::to_owned);

@@ -7,11 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, geteuid, setgroups};
 use pshm::{Endpoint, Error};
 use tempfile::TempDir;
 
-use crate::common::{Job, Process, Program, say, skip};
+use crate::common::{Job, Process, Program, become_user, say, skip};
 use crate::{assert_fails, halt, join_and_work, variable, work};
 
 // None needs an account.
@@ -23,10 +23,7 @@ const TEAM: u32 = 61000;
 fn switch_user() {
     let user = variable("TEST_USER").unwrap();
     setgroups(Option::from(Gid::from_raw(TEAM)).filter(|_| user != OUTSIDER).as_slice()).unwrap();
-    setgid(Gid::from_raw(user)).unwrap();
-    setuid(Uid::from_raw(user)).unwrap();
-    // The change has cleared it.
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+    become_user(user);
 }
 
 fn program(body: impl FnOnce()) -> Program {

@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
 
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, geteuid, setgroups};
 
-use crate::common::inspect::is_asleep;
-use crate::common::skip;
+use crate::common::{become_user, skip};
 use crate::*;
 
 // None needs an account.
@@ -20,14 +18,7 @@ const TEAM: u32 = 61000;
 fn as_user(user: u32, mask: Mode, body: impl FnOnce()) -> Program {
     program(|| {
         setgroups(Option::from(Gid::from_raw(TEAM)).filter(|_| user != OUTSIDER).as_slice()).unwrap();
-        setgid(Gid::from_raw(user)).unwrap();
-        setuid(Uid::from_raw(user)).unwrap();
-        // The change has cleared it.
-        nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
-        // glibc tells the main thread by a signal, on a stack that Rust unmaps when this thread exits the process.
-        while !is_asleep(Path::new("/proc/self")) {
-            std::thread::yield_now();
-        }
+        become_user(user);
         umask(mask);
         body();
     })
