@@ -90,8 +90,8 @@ pub enum Error {
     /// A store or an object already has this name.
     #[error("{name:?} exists already; open or find it, or remove it first")]
     Exists { name: Box<str> },
-    /// No store has this name.
-    #[error("there is no store at {name:?}; create it, or wait for it with a deadline")]
+    /// No store or partition has this name.
+    #[error("{name:?} does not exist; create it, or wait for it with a deadline")]
     NotFound { name: Box<str> },
     /// The name leads to something else than a store. It is left as it is.
     #[error("the file at that name is not a store; choose another name")]
@@ -114,6 +114,9 @@ pub enum Error {
     /// A party of a store's barrier has died, or the barrier was reset during the wait.
     #[error("a party of the barrier died, or it was reset; call reset once a replacement is ready")]
     PartyDied,
+    /// A partition was created with another value of the [`PartitionOptions`](crate::gpu::PartitionOptions) method `what`.
+    #[error("{what} is {ours} here but {theirs} in the partition; give the same, omit it, or choose another name")]
+    Conflict { what: &'static str, ours: Box<str>, theirs: Box<str> },
     /// Memory is short.
     #[error("{needed} bytes are needed but {limit} leaves {free}; raise that limit or ask for less")]
     NoMemory { needed: u64, free: u64, limit: &'static str },

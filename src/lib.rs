@@ -38,6 +38,7 @@ mod deadline;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+pub mod gpu;
 mod job;
 mod net;
 mod os;

@@ -33,10 +33,7 @@ pub fn clear_and_wake_all(word: &AtomicU32, bits: u32) {
 
 /// As `wait`, but `wake_channel` can single this sleeper out from most others.
 pub fn wait_on_channel(word: &AtomicU32, expected: u32, channel: usize, timeout: Duration) {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `now` is valid for writing.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    let end = TimeSpec::from(now) + TimeSpec::from(timeout);
+    let end = TimeSpec::from(super::monotonic_now() + timeout);
     futex(word, libc::FUTEX_WAIT_BITSET, expected, Some(end), 1 << (channel % 32));
 }
 

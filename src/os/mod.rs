@@ -16,6 +16,8 @@ pub mod thread;
 pub mod transparent;
 
 use std::io;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
@@ -29,6 +31,24 @@ pub mod atomic {
 pub fn page_size() -> usize {
     // SAFETY: sysconf takes no pointers, and cannot fail for this name.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// An instant on the monotonic clock, in a form that other processes can compare.
+pub fn monotonic_nanos(instant: Instant) -> u64 {
+    // One reading, so that equal instants give equal numbers.
+    static BASE: LazyLock<(Instant, Duration)> = LazyLock::new(|| (Instant::now(), monotonic_now()));
+    let (base, at) = *BASE;
+    let time = at
+        .saturating_add(instant.saturating_duration_since(base))
+        .saturating_sub(base.saturating_duration_since(instant));
+    time.as_nanos().min(u64::MAX.into()) as u64
+}
+
+fn monotonic_now() -> Duration {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is valid for writing.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
 /// Unlikely to repeat, in any process.

@@ -49,6 +49,11 @@ pub fn allowed_cpus() -> impl Iterator<Item = usize> {
     (0..CpuSet::count()).filter(move |&cpu| allowed.as_ref().map_or(true, |set| set.is_set(cpu) == Ok(true)))
 }
 
+pub fn online_cpus() -> usize {
+    // SAFETY: sysconf takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
+}
+
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: it takes no pointers.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }

@@ -42,6 +42,7 @@ pub use object::{Array, Object};
 pub use open::Options;
 pub use queue::Queue;
 pub use types::{Kind, Listing, Stored};
+pub(crate) use {hold::Hold, naming::Handle, types::Identity};
 
 use crate::os::memory::{Region, Shared};
 use crate::sync::mutex::RawMutex;

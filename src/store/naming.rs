@@ -19,7 +19,7 @@ pub trait Named: Handle {}
 
 impl<H: Handle> Named for H {}
 
-pub(super) trait Handle: Sized {
+pub(crate) trait Handle: Sized {
     fn identity() -> Identity<'static>;
     /// The size of the data for `count` elements, or `None` if there can be no such object.
     fn data_len(count: usize) -> Option<usize>;
@@ -70,7 +70,7 @@ impl Store {
     }
 
     /// Finds the object, or else has `fill` construct it over zeros while others wait.
-    pub(super) fn construct<H: Handle>(&self, name: &str, count: usize, fill: impl FnOnce(&Hold)) -> Result<H> {
+    pub(crate) fn construct<H: Handle>(&self, name: &str, count: usize, fill: impl FnOnce(&Hold)) -> Result<H> {
         let (key, deadline) = (check_name(name)?, self.started_deadline());
         let refused = || {
             Error::setting(

@@ -72,12 +72,13 @@ pub enum Kind {
     Condvar = 6,
     Barrier = 7,
     Queue = 8,
+    Partition = 9,
 }
 
 impl Kind {
     pub(super) fn from_number(number: u32) -> Self {
         use Kind::*;
-        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue]
+        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue, Partition]
             .into_iter()
             .find(|&kind| kind as u32 == number)
             .unwrap_or(Unknown)
@@ -106,7 +107,7 @@ impl fmt::Display for Described<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(Identity { kind, type_name, size, align }, len) = *self;
         write!(formatter, "{kind:?}")?;
-        if !matches!(kind, Kind::Condvar | Kind::Barrier) {
+        if !matches!(kind, Kind::Condvar | Kind::Barrier | Kind::Partition) {
             write!(
                 formatter,
                 "<{}> (size {size}, alignment {align})",

@@ -1,0 +1,278 @@
+//! A partition in a store: locking its table, removing the dead, leases and status.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::engines;
+use super::options::{Mode, PartitionOptions, Settings};
+use super::rules::Rules;
+use super::table::{MAX_REQUESTS, Place, Request, Table, read_text, write_text};
+use crate::os::memory::Shared;
+use crate::store::{Handle, Hold, Identity, Kind};
+use crate::sync::event::Fenced;
+use crate::sync::mutex::RawMutex;
+use crate::{Deadline, Error, Result};
+
+/// Some GPUs, and the tasks that share them. Partitions share nothing with each other.
+#[derive(Clone)]
+pub struct Partition(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    handle: TableHandle,
+    lock: Shared<RawMutex>,
+    pub settings: Settings,
+    pub rules: Rules,
+    pid: u32,
+}
+
+pub(super) struct TableHandle {
+    hold: Hold,
+    pub table: Shared<Table>,
+}
+
+impl Handle for TableHandle {
+    fn identity() -> Identity<'static> {
+        Identity::of::<()>(Kind::Partition)
+    }
+
+    fn data_len(count: usize) -> Option<usize> {
+        (count == 1).then_some(size_of::<Table>())
+    }
+
+    fn wrap(hold: Hold) -> Self {
+        Self { table: hold.data.view(0), hold }
+    }
+}
+
+/// One request, as [`Partition::requests`] gives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RequestStatus {
+    /// Its process, in that process's own PID namespace.
+    pub pid: u32,
+    /// Its task's label.
+    pub label: String,
+    /// What it has or waits for.
+    pub state: RequestState,
+}
+
+/// What a request has or waits for. `gpu` is an index into [`Partition::gpus`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are indices")]
+pub enum RequestState {
+    /// It has a token.
+    Holding { token: usize, gpu: usize },
+    /// It waits in a token's FIFO.
+    Queued { token: usize, gpu: usize },
+    /// It waits in the priority queue.
+    Waiting,
+    /// It has a lease.
+    Leasing { gpu: usize },
+}
+
+impl Partition {
+    /// Starts choosing a partition's settings.
+    pub fn options() -> PartitionOptions {
+        PartitionOptions::default()
+    }
+
+    pub(super) fn new(handle: TableHandle, settings: Settings) -> Self {
+        let (lock, rules) = (handle.table.map(|table| &table.lock), settings.rules());
+        Self(Arc::new(Inner { handle, lock, settings, rules, pid: std::process::id() }))
+    }
+
+    /// The names of its GPUs.
+    pub fn gpus(&self) -> &[String] {
+        &self.0.settings.gpus
+    }
+
+    /// How many tasks may use one GPU at a time.
+    pub fn tokens_per_gpu(&self) -> usize {
+        self.0.settings.tokens_per_gpu
+    }
+
+    /// How its requests wait.
+    pub fn mode(&self) -> Mode {
+        self.0.settings.mode
+    }
+
+    /// Leases the first GPU from `preferred` on that has the fewest leases. Leases never wait for each
+    /// other, and have nothing to do with tokens.
+    pub fn lease(&self, preferred: usize) -> Result<Lease> {
+        Error::at_most("the preferred GPU's index", preferred, self.gpus().len() - 1)?;
+        let locked = self.0.lock(Deadline::NEVER)?;
+        let (request, gpu) = (locked.new_request(&[0; 8])?, self.0.rules.least_leased(locked.table, preferred));
+        request.move_to(Place::Leasing(gpu), 0);
+        let index = locked.table.in_use().iter().position(|other| std::ptr::eq(other, request)).unwrap_or(0);
+        Ok(Lease { partition: self.clone(), index, gpu })
+    }
+
+    /// Its requests: holders and leases first, and then the others in the order of their service.
+    pub fn requests(&self) -> Result<Vec<RequestStatus>> {
+        let (locked, gpus) = (self.0.lock(Deadline::NEVER)?, self.gpus().len());
+        let describe = |request: &Request| {
+            let (order, state) = match request.place() {
+                Place::Free => return None,
+                Place::Holding(token) => ((0, (0, token as u64)), RequestState::Holding { token, gpu: token % gpus }),
+                Place::Leasing(gpu) => ((1, request.rank()), RequestState::Leasing { gpu: gpu % gpus }),
+                Place::Queued(token) => ((2, (0, request.order())), RequestState::Queued { token, gpu: token % gpus }),
+                Place::Waiting => ((3, request.rank()), RequestState::Waiting),
+            };
+            Some((order, RequestStatus { pid: request.pid.load(Relaxed), label: read_text(&request.label), state }))
+        };
+        let mut all: Vec<_> = locked.table.in_use().iter().filter_map(describe).collect();
+        drop(locked);
+        all.sort_by_key(|&(order, _)| order);
+        Ok(all.into_iter().map(|(_, status)| status).collect())
+    }
+
+    /// Makes each [`acquire_unless`](super::Task::acquire_unless) look at its flag. A signal handler may call it.
+    pub fn wake(&self) {
+        self.0.handle.table.granted.notify(Fenced::ByBoth);
+    }
+}
+
+impl Inner {
+    /// Locks the table, in which no request is then a dead process's.
+    #[inline(always)]
+    pub fn lock(&self, mut deadline: Deadline) -> Result<Locked<'_>> {
+        self.handle.hold.member().lock_inner(&self.lock, &mut deadline)?;
+        let mut locked = Locked { inner: self, table: &self.handle.table, granted: false };
+        if self.lock.is_broken() || self.has_deaths_to_reap() {
+            locked.reap();
+        }
+        Ok(locked)
+    }
+
+    /// Waits for a grant, which the granter writes into the request.
+    pub fn wait<T>(&self, mut deadline: Deadline, mut look: impl FnMut() -> Option<T>) -> Result<T> {
+        deadline.remaining();
+        let event = || self.handle.table.map(|table| &table.granted);
+        self.handle.hold.member().wait(event, &mut deadline.clone(), || {
+            if self.has_deaths_to_reap() {
+                self.lock(deadline)?;
+            }
+            Ok(look())
+        })
+    }
+
+    #[inline(always)]
+    fn has_deaths_to_reap(&self) -> bool {
+        self.handle.table.reaped_at.load(Relaxed) != self.handle.hold.member().roll.deaths()
+    }
+}
+
+/// Dropping it unlocks, and wakes the waiters if one has been granted something.
+pub(super) struct Locked<'a> {
+    inner: &'a Inner,
+    pub table: &'a Table,
+    pub granted: bool,
+}
+
+impl<'a> Locked<'a> {
+    /// A request of this process's, not yet placed.
+    #[inline(always)]
+    pub fn new_request(&self, label: &[u64; 8]) -> Result<&'a Request> {
+        let full = || Error::TooLarge {
+            what: "the number of requests in a partition",
+            value: MAX_REQUESTS + 1,
+            limit: MAX_REQUESTS,
+        };
+        let request = self.table.vacancy().ok_or_else(full)?;
+        request.owner.store(self.inner.handle.hold.member().token, Relaxed);
+        request.pid.store(self.inner.pid, Relaxed);
+        request.arrival.store(self.table.tick(), Relaxed);
+        request.claim.store(0, Relaxed);
+        write_text(&request.label, label);
+        Ok(request)
+    }
+
+    /// Ends a request, with any engine locks that it has.
+    #[inline(always)]
+    pub fn release(&mut self, request: &Request) {
+        let had_claim = request.claim.load(Relaxed) != 0;
+        self.granted |= self.inner.rules.release(self.table, request);
+        if had_claim {
+            self.settle_engines();
+        }
+    }
+
+    pub fn settle_engines(&mut self) {
+        self.granted |= engines::settle(self.table, self.inner.settings.engine_order);
+    }
+
+    #[cold]
+    fn reap(&mut self) {
+        let (inner, table, roll) = (self.inner, self.table, &self.inner.handle.hold.member().roll);
+        let deaths = roll.deaths();
+        if inner.lock.is_broken() {
+            inner.rules.repair(table);
+            self.settle_engines();
+            // The dead holder may have granted something without saying so.
+            self.granted = true;
+            inner.lock.set_broken(false);
+        }
+        let is_dead = |request: &&Request| request.place() != Place::Free && roll.is_over(request.owner.load(Relaxed));
+        // Waiters go first, so that none is granted a token only to die with it.
+        let stage =
+            |request: &&Request| (request.place() != Place::Waiting, matches!(request.place(), Place::Holding(_)));
+        while let Some(request) = table.in_use().iter().filter(is_dead).min_by_key(stage) {
+            if let Place::Holding(token) = request.place() {
+                table.orphaned[token / 64].fetch_or(1 << (token % 64), Relaxed);
+            }
+            self.release(request);
+        }
+
+        table.reaped_at.store(deaths, Release);
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.inner.handle.hold.member().unlock(&self.inner.lock);
+        if self.granted {
+            self.table.granted.notify(Fenced::ByBoth);
+        }
+    }
+}
+
+/// A share of one GPU in a partition's pool. It ends when it is dropped, or its process dies.
+pub struct Lease {
+    partition: Partition,
+    index: usize,
+    gpu: usize,
+}
+
+impl Lease {
+    /// An index into [`Partition::gpus`].
+    pub fn gpu(&self) -> usize {
+        self.gpu
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Ok(mut locked) = self.partition.0.lock(Deadline::NEVER) {
+            locked.release(&locked.table.requests[self.index]);
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Lease").field("gpu", &self.gpu).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Partition")
+            .field("gpus", &self.gpus())
+            .field("mode", &self.mode())
+            .finish_non_exhaustive()
+    }
+}

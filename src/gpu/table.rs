@@ -1,0 +1,162 @@
+//! A partition's shared state: a table of requests. `docs/store-format.md` describes it.
+//!
+//! The queues are not stored, but follow from the requests. Each step of the rules changes one word of
+//! one request, so a process that dies half way leaves a state from which the rules just carry on.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::os::memory::overlay;
+use crate::sync::event::Event;
+use crate::sync::mutex::RawMutex;
+
+pub const MAX_GPUS: usize = 64;
+pub const MAX_TOKENS: usize = 256;
+pub const MAX_REQUESTS: usize = 1024;
+
+/// Up to 64 bytes, padded with NUL.
+pub type Text = [AtomicU64; 8];
+
+#[repr(C)]
+pub struct Table {
+    pub lock: RawMutex,
+    /// A request that waited has been granted something.
+    pub granted: Event,
+    /// No request beyond this many is in use.
+    pub used: AtomicU32,
+    /// Gives requests their order.
+    pub clock: AtomicU64,
+    /// The store's count of deaths when the requests of the dead were last removed.
+    pub reaped_at: AtomicU64,
+    /// A bit for each token whose holder died, until the next is told.
+    pub orphaned: [AtomicU64; MAX_TOKENS / 64],
+    /// As `options::Settings` packs them.
+    pub settings: [AtomicU32; 14],
+    pub gpu_names: [Text; MAX_GPUS],
+    pub requests: [Request; MAX_REQUESTS],
+}
+
+#[repr(C)]
+pub struct Request {
+    /// `| order: 48 | state: 8 | token or GPU: 8 |`, written last.
+    place: AtomicU64,
+    /// The member's token in the store.
+    pub owner: AtomicU64,
+    /// Larger is more urgent.
+    pub urgency: AtomicU64,
+    pub arrival: AtomicU64,
+    /// Its claim on engine locks; see `engines`.
+    pub claim: AtomicU64,
+    /// Its expected holding time in microseconds, without and with a move.
+    pub estimates: [AtomicU32; 2],
+    /// One more than the GPU that its task used last, or 0.
+    pub last_gpu: AtomicU32,
+    pub pid: AtomicU32,
+    /// Nonzero if the token's last holder died.
+    pub inherited: AtomicU64,
+    pub label: Text,
+}
+
+// Each of these consists of atomics.
+overlay! {
+    Table: 135296 { lock @ 0, granted @ 16, used @ 20, clock @ 24, reaped_at @ 32, orphaned @ 40, settings @ 72, gpu_names @ 128, requests @ 4224 }
+    Request: 128 { place @ 0, owner @ 8, urgency @ 16, arrival @ 24, claim @ 32, estimates @ 40, last_gpu @ 48, pid @ 52, inherited @ 56, label @ 64 }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Free,
+    /// In the priority queue.
+    Waiting,
+    /// In a token's FIFO, behind its holder.
+    Queued(usize),
+    Holding(usize),
+    Leasing(usize),
+}
+
+impl Table {
+    #[inline]
+    pub fn in_use(&self) -> &[Request] {
+        &self.requests[..MAX_REQUESTS.min(self.used.load(Relaxed) as usize)]
+    }
+
+    #[inline]
+    pub fn tick(&self) -> u64 {
+        let now = self.clock.load(Relaxed).wrapping_add(1);
+        self.clock.store(now, Relaxed);
+        now
+    }
+
+    /// A free request, to be filled and then placed.
+    #[inline]
+    pub fn vacancy(&self) -> Option<&Request> {
+        let used = self.in_use();
+        used.iter()
+            .find(|request| request.place() == Place::Free)
+            .or_else(|| self.requests.get(used.len()).inspect(|_| self.used.store(used.len() as u32 + 1, Relaxed)))
+    }
+
+    #[inline]
+    pub fn vacate(&self, request: &Request) {
+        request.move_to(Place::Free, 0);
+        let used = self.in_use().iter().rposition(|request| request.place() != Place::Free).map_or(0, |last| last + 1);
+        self.used.store(used as u32, Release);
+    }
+}
+
+impl Request {
+    /// Its owner reads it without the lock.
+    #[inline]
+    pub fn place(&self) -> Place {
+        let word = self.place.load(Acquire);
+        let index = usize::from(word as u8);
+        match (word >> 8) as u8 {
+            1 => Place::Waiting,
+            2 => Place::Queued(index),
+            3 => Place::Holding(index),
+            4 => Place::Leasing(index),
+            _ => Place::Free,
+        }
+    }
+
+    /// When it came to its place.
+    pub fn order(&self) -> u64 {
+        self.place.load(Relaxed) >> 16
+    }
+
+    #[inline]
+    pub fn move_to(&self, place: Place, order: u64) {
+        let (state, index) = match place {
+            Place::Free => (0, 0),
+            Place::Waiting => (1, 0),
+            Place::Queued(token) => (2, token),
+            Place::Holding(token) => (3, token),
+            Place::Leasing(gpu) => (4, gpu),
+        };
+        self.place.store(order << 16 | state << 8 | index as u64, Release);
+    }
+
+    /// The most urgent has the least rank, and ties go by arrival.
+    pub fn rank(&self) -> (u64, u64) {
+        (!self.urgency.load(Relaxed), self.arrival.load(Relaxed))
+    }
+}
+
+/// Keeps whole characters.
+pub fn pack_text(text: &str) -> [u64; 8] {
+    let mut words = [0; 8];
+    let len = (0..=text.len().min(size_of::<Text>())).rfind(|&len| text.is_char_boundary(len)).unwrap_or(0);
+    bytemuck::bytes_of_mut(&mut words)[..len].copy_from_slice(&text.as_bytes()[..len]);
+    words
+}
+
+#[inline]
+pub fn write_text(place: &Text, words: &[u64; 8]) {
+    place.iter().zip(words).for_each(|(place, &word)| place.store(word, Relaxed));
+}
+
+pub fn read_text(place: &Text) -> String {
+    let words = place.each_ref().map(|word| word.load(Relaxed));
+    String::from_utf8_lossy(bytemuck::bytes_of(&words)).trim_end_matches('\0').to_owned()
+}

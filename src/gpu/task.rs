@@ -1,0 +1,260 @@
+//! A task, its token and its engine locks.
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
+
+use super::engines::{Claim, LOCKS_PER_GPU, Phase};
+use super::options::CopyEngines;
+use super::partition::{Inner, Partition};
+use super::table::{Place, Request, pack_text};
+use crate::{Deadline, Error, Result};
+
+/// How urgent a task's requests are. Any deadline is more urgent than any level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Larger is more urgent.
+    Level(i32),
+    /// Earlier is more urgent.
+    Deadline(Instant),
+}
+
+/// What an engine lock is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// A kernel.
+    Execute,
+    /// A copy to the GPU.
+    CopyIn,
+    /// A copy from the GPU.
+    CopyOut,
+}
+
+/// Asks for one token at a time, and remembers where and for how long it had the earlier ones.
+#[derive(Debug)]
+pub struct Task {
+    partition: Partition,
+    label: [u64; 8],
+    urgency: u64,
+    history: History,
+}
+
+#[derive(Debug, Default)]
+struct History {
+    last_gpu: Option<usize>,
+    /// Moving averages of its holding times in microseconds, without and with a move.
+    averages: [Option<u32>; 2],
+}
+
+impl Partition {
+    /// A new task of level 0. The first 64 bytes of its label show in [`requests`](Self::requests).
+    pub fn task(&self, label: &str) -> Task {
+        Task { partition: self.clone(), label: pack_text(label), urgency: level(0), history: History::default() }
+    }
+}
+
+fn level(level: i32) -> u64 {
+    level.abs_diff(i32::MIN).into()
+}
+
+impl Task {
+    /// Applies to its later requests, and to their engine locks.
+    pub fn set_priority(&mut self, priority: Priority) {
+        self.urgency = match priority {
+            Priority::Level(value) => level(value),
+            Priority::Deadline(instant) => u64::MAX - crate::os::monotonic_nanos(instant).min(u64::MAX / 2),
+        };
+    }
+
+    /// Waits for a token.
+    #[inline]
+    pub fn acquire(&mut self) -> Result<Token<'_>> {
+        self.acquire_by(Deadline::NEVER)
+    }
+
+    /// As [`acquire`](Self::acquire), with a deadline. A request that times out leaves the queues.
+    #[inline]
+    pub fn acquire_by(&mut self, deadline: impl Into<Deadline>) -> Result<Token<'_>> {
+        self.request(deadline.into(), None)?.ok_or(Error::TimedOut)
+    }
+
+    /// As [`acquire`](Self::acquire), giving `None` once `stop` is set. Call [`Partition::wake`] after setting it.
+    pub fn acquire_unless(&mut self, stop: &AtomicBool) -> Result<Option<Token<'_>>> {
+        self.request(Deadline::NEVER, Some(stop))
+    }
+
+    #[inline(always)]
+    fn request(&mut self, deadline: Deadline, stop: Option<&AtomicBool>) -> Result<Option<Token<'_>>> {
+        let Self { partition: Partition(inner), label, urgency, history } = self;
+        let locked = inner.lock(deadline)?;
+        let request = locked.new_request(label)?;
+        request.urgency.store(*urgency, Relaxed);
+        request.last_gpu.store(history.last_gpu.map_or(0, |gpu| gpu as u32 + 1), Relaxed);
+        let [staying, moving] = history.averages;
+        request.estimates[0].store(staying.or(moving).unwrap_or(0), Relaxed);
+        request.estimates[1].store(moving.or(staying).unwrap_or(0), Relaxed);
+        inner.rules.acquire(locked.table, request);
+        drop(locked);
+
+        let index = match request.place() {
+            Place::Holding(index) => index,
+            _ => match await_token(inner, request, deadline, stop)? {
+                Some(index) => index,
+                None => return Ok(None),
+            },
+        };
+        let gpu = usize::from(index as u8 % inner.rules.gpus as u8);
+        let moved_from = history.last_gpu.replace(gpu).filter(|&last| last != gpu);
+        let since = inner.rules.affinity.then(Instant::now);
+        Ok(Some(Token { inner, request, history, index, gpu, moved_from, since }))
+    }
+}
+
+#[cold]
+fn await_token(
+    inner: &Inner,
+    request: &Request,
+    deadline: Deadline,
+    stop: Option<&AtomicBool>,
+) -> Result<Option<usize>> {
+    let held = || if let Place::Holding(index) = request.place() { Some(index) } else { None };
+    let waited = inner.wait(deadline, || held().map(Some).or(stop.filter(|stop| stop.load(SeqCst)).map(|_| None)));
+    if let Ok(Some(_)) = waited {
+        return waited;
+    }
+    // The grant may have come since.
+    let mut locked = inner.lock(Deadline::NEVER)?;
+    held().map_or_else(
+        || {
+            locked.release(request);
+            waited
+        },
+        |index| Ok(Some(index)),
+    )
+}
+
+/// The right to use a GPU. Dropping it, or dying, hands it to the next request.
+pub struct Token<'a> {
+    inner: &'a Inner,
+    request: &'a Request,
+    history: &'a mut History,
+    index: usize,
+    gpu: usize,
+    moved_from: Option<usize>,
+    since: Option<Instant>,
+}
+
+impl Token<'_> {
+    /// Its GPU, as an index into [`Partition::gpus`].
+    pub fn gpu(&self) -> usize {
+        self.gpu
+    }
+
+    /// Which of the partition's tokens it is.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The GPU of the task's last token, if that was another.
+    pub fn moved_from(&self) -> Option<usize> {
+        self.moved_from
+    }
+
+    /// Whether the last holder died with it, and may have left the GPU in use.
+    pub fn last_holder_died(&self) -> bool {
+        self.request.inherited.load(Relaxed) != 0
+    }
+
+    /// Waits for one of its GPU's engines. Hold the guard until the GPU has finished.
+    pub fn lock(&mut self, engine: Engine) -> Result<EngineGuard<'_>> {
+        self.lock_by(engine, Deadline::NEVER)
+    }
+
+    /// As [`lock`](Self::lock), with a deadline.
+    pub fn lock_by(&mut self, engine: Engine, deadline: impl Into<Deadline>) -> Result<EngineGuard<'_>> {
+        let offset = match (engine, self.inner.settings.copy_engines) {
+            (Engine::Execute, _) => 0,
+            (Engine::CopyOut, CopyEngines::InAndOut) => 2,
+            (Engine::CopyIn | Engine::CopyOut, _) => 1,
+        };
+        self.claim([self.gpu * LOCKS_PER_GPU + offset; 2], deadline.into())
+    }
+
+    /// Waits for the copy engines that a copy from another GPU to this one needs on both.
+    pub fn lock_migration(&mut self, from_gpu: usize) -> Result<EngineGuard<'_>> {
+        self.lock_migration_by(from_gpu, Deadline::NEVER)
+    }
+
+    /// As [`lock_migration`](Self::lock_migration), with a deadline.
+    pub fn lock_migration_by(&mut self, from_gpu: usize, deadline: impl Into<Deadline>) -> Result<EngineGuard<'_>> {
+        Error::at_most("the GPU's index", from_gpu, self.inner.rules.gpus - 1)?;
+        let (out, into) = match self.inner.settings.copy_engines {
+            CopyEngines::One => (1, 1),
+            CopyEngines::InAndOut => (2, 1),
+            CopyEngines::OneForMigration => (2, 2),
+        };
+        self.claim([from_gpu * LOCKS_PER_GPU + out, self.gpu * LOCKS_PER_GPU + into], deadline.into())
+    }
+
+    /// The names of the partition's GPUs.
+    pub fn gpus(&self) -> &[String] {
+        &self.inner.settings.gpus
+    }
+
+    fn claim(&mut self, [one, other]: [usize; 2], deadline: Deadline) -> Result<EngineGuard<'_>> {
+        let Self { inner, request, .. } = *self;
+        let phase = if one == other || inner.settings.group_locks { Phase::WantsBoth } else { Phase::WantsFirst };
+        let mut locked = inner.lock(deadline)?;
+        Claim { locks: [one.min(other) as u8, one.max(other) as u8], phase, order: locked.table.tick() }.store(request);
+        locked.settle_engines();
+        drop(locked);
+        // Dropping it withdraws the claim, if the wait fails.
+        let guard = EngineGuard { inner, request };
+        inner.wait(deadline, || Claim::of(request).filter(|claim| claim.phase == Phase::Holds)).map(|_| guard)
+    }
+}
+
+impl Drop for Token<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(since) = self.since {
+            let held = since.elapsed().as_micros().min(u32::MAX.into()) as u32;
+            let average = &mut self.history.averages[usize::from(self.moved_from.is_some())];
+            *average = Some(average.map_or(held, |average| average - average / 4 + held / 4));
+        }
+        if let Ok(mut locked) = self.inner.lock(Deadline::NEVER) {
+            locked.release(self.request);
+        }
+    }
+}
+
+/// The use of one engine, or of the two that a migration needs. Dropping it unlocks.
+#[must_use = "dropping it unlocks at once"]
+pub struct EngineGuard<'a> {
+    inner: &'a Inner,
+    request: &'a Request,
+}
+
+impl Drop for EngineGuard<'_> {
+    fn drop(&mut self) {
+        if let Ok(mut locked) = self.inner.lock(Deadline::NEVER) {
+            self.request.claim.store(0, Relaxed);
+            locked.settle_engines();
+        }
+    }
+}
+
+impl fmt::Debug for Token<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Token").field("index", &self.index).field("gpu", &self.gpu).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for EngineGuard<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("EngineGuard").finish_non_exhaustive()
+    }
+}
