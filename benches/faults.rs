@@ -1,4 +1,4 @@
-//! What deaths, idleness and many ranks cost: `cargo bench --bench faults [-- death|idle|crowd|poll]`.
+//! What deaths, idleness and many ranks cost: `cargo bench --bench faults [-- death|token|idle|crowd|poll]`.
 //!
 //! The program starts itself as the ranks. Each prints its figures, and then waits for its input to close.
 
@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use std::{env, hint, io, process, thread};
 
 use nix::time::ClockId;
-use pshm::{Endpoint, Error};
+use pshm::gpu::Partition;
+use pshm::{Endpoint, Error, Store};
 
 #[path = "../src/bin/pshm/bench/usage.rs"]
 mod usage;
@@ -20,7 +21,8 @@ fn main() -> pshm::Result<()> {
         return be_a_rank(&role);
     }
     let chosen: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let benchmarks: [(&str, fn()); 4] = [("death", death), ("idle", idle), ("crowd", crowd), ("poll", poll)];
+    let benchmarks: [(&str, fn()); 5] =
+        [("death", death), ("token", token), ("idle", idle), ("crowd", crowd), ("poll", poll)];
     for (name, benchmark) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             benchmark();
@@ -31,14 +33,19 @@ fn main() -> pshm::Result<()> {
 
 fn death() {
     for (ranks, role) in [(2, "wait"), (64, "wait"), (2, "wait-large"), (64, "wait-large")] {
-        let mut slowest: Vec<_> = (0..9).map(|_| time_to_hear_of_a_kill(ranks, role) * 1e3).collect();
-        slowest.sort_by(f64::total_cmp);
         let memory = if role == "wait" { "" } else { " of 2 GiB" };
-        println!(
-            "a kill{memory} reaches all of {ranks} ranks: median {:.2} ms, worst {:.2} ms",
-            slowest[4], slowest[8]
-        );
+        report_kills(&format!("a kill{memory} reaches all of {ranks} ranks"), ranks, role);
     }
+}
+
+fn token() {
+    report_kills("a waiter has a killed holder's GPU token", 2, "token");
+}
+
+fn report_kills(what: &str, ranks: usize, role: &str) {
+    let mut slowest: Vec<_> = (0..9).map(|_| time_to_hear_of_a_kill(ranks, role) * 1e3).collect();
+    slowest.sort_by(f64::total_cmp);
+    println!("{what}: median {:.2} ms, worst {:.2} ms", slowest[4], slowest[8]);
 }
 
 fn time_to_hear_of_a_kill(ranks: usize, role: &str) -> f64 {
@@ -88,6 +95,7 @@ fn be_a_rank(role: &str) -> pshm::Result<()> {
             thread::sleep(Duration::from_millis(50));
             told
         }
+        "token" => inherit_a_token(&endpoint)?,
         "idle" | "trickle" => share_of_a_core(&endpoint, role == "trickle" && is_first)?,
         "poll" => empty_poll(&endpoint)?,
         _ => (usage::page_table_bytes().unwrap_or(0) + usage::segment_bytes().filter(|_| is_first).unwrap_or(0)) as f64,
@@ -95,6 +103,23 @@ fn be_a_rank(role: &str) -> pshm::Result<()> {
     println!("{figure}");
     io::stdin().read_to_end(&mut Vec::new()).expect("input");
     Ok(())
+}
+
+/// Rank 0 holds the token until it is killed.
+fn inherit_a_token(endpoint: &Endpoint) -> pshm::Result<f64> {
+    let name = env::var("PSHM_JOB").expect("a job");
+    let store = Store::options().temporary(true).open_or_create(&name, 1 << 20)?;
+    let mut task = Partition::options().gpus(["0"]).tokens_per_gpu(1).open(&store, "gpus")?.task("bench");
+    let held = (endpoint.rank() == 0).then(|| task.acquire()).transpose()?;
+    endpoint.barrier()?;
+    Store::remove(name)?;
+    println!("0");
+    if held.is_some() {
+        endpoint.wait_until(|| false)?;
+    }
+    drop(held);
+    assert!(task.acquire()?.last_holder_died());
+    Ok(seconds(ClockId::CLOCK_MONOTONIC))
 }
 
 fn share_of_a_core(endpoint: &Endpoint, sends: bool) -> pshm::Result<f64> {

@@ -76,6 +76,7 @@ pub use window::{Atomic32, Atomic64, Window};
 #[doc = include_str!("../docs/jobs.md")]
 #[doc = include_str!("../docs/messages.md")]
 #[doc = include_str!("../docs/store.md")]
+#[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/events.md")]
 #[doc = include_str!("../docs/windows.md")]
 struct Manual;

@@ -10,7 +10,7 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 12] = [
+const WORKS: [&str; 13] = [
     "pingpong",
     "stream",
     "fanin",
@@ -23,6 +23,7 @@ const WORKS: [&str; 12] = [
     "put",
     "lock",
     "queue",
+    "token",
 ];
 
 /// The word `pshm` among the arguments stands for the command's path.
@@ -44,7 +45,7 @@ fn rows(command: &mut Command) -> Vec<Value> {
 }
 
 fn assert_row(row: &Value, work: &str, ranks: usize, bytes: usize) {
-    let bytes = if ["barrier", "lock", "queue"].contains(&work) { 0 } else { bytes };
+    let bytes = if ["barrier", "lock", "queue", "token"].contains(&work) { 0 } else { bytes };
     assert!(row["work"] == work && row["ranks"] == ranks && row["bytes"] == bytes, "{row}");
     let number = |key: &str| row[key].as_f64().unwrap();
     assert!(number("ns_per_op") > 0.0, "{row}");

@@ -12,6 +12,7 @@ mod payloads;
 mod put;
 mod report;
 mod store;
+mod token;
 #[path = "../../../job/units.rs"]
 #[allow(dead_code, reason = "no option is a duration or a switch")]
 mod units;

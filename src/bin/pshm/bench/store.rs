@@ -8,9 +8,9 @@ use super::error::{Error, Result};
 use super::measure::{Trial, as_rank_0_says};
 
 /// A store that has no name once all ranks have it open.
-fn open(endpoint: &Endpoint) -> Result<Store> {
+pub fn open(endpoint: &Endpoint) -> Result<Store> {
     let name = format!("bench-{:016x}", as_rank_0_says(endpoint, RandomState::new().hash_one(std::process::id()))?);
-    let store = Store::options().temporary(true).open_or_create(&name, 64 << 10)?;
+    let store = Store::options().temporary(true).open_or_create(&name, 1 << 20)?;
     endpoint.barrier()?;
     Store::remove(name)?;
     Ok(store)

@@ -10,7 +10,7 @@ use pshm::{Endpoint, MAX_PAYLOAD};
 use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
-use super::{bulk, collectives, messages, put, store};
+use super::{bulk, collectives, messages, put, store, token};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -38,6 +38,8 @@ pub enum Work {
     Lock,
     /// A word through a store's queue and back
     Queue,
+    /// A free GPU token, taken and returned
+    Token,
 }
 
 impl Work {
@@ -49,7 +51,7 @@ impl Work {
     pub fn payloads_per_operation(self, ranks: usize) -> usize {
         let peers = messages::peers(ranks);
         match self {
-            Self::Barrier | Self::Lock | Self::Queue => 0,
+            Self::Barrier | Self::Lock | Self::Queue | Self::Token => 0,
             Self::Pingpong | Self::Stream | Self::Fanin | Self::Bulk | Self::Handover | Self::Put => 1,
             Self::Broadcast => peers,
             Self::Alltoall | Self::Exchange => ranks * peers,
@@ -59,7 +61,7 @@ impl Work {
     /// How many payloads the ranks hold in private memory.
     fn buffers(self, ranks: usize) -> usize {
         match self {
-            Self::Barrier | Self::Lock | Self::Queue => 0,
+            Self::Barrier | Self::Lock | Self::Queue | Self::Token => 0,
             Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall => ranks,
             Self::Broadcast => 2 * ranks,
             Self::Exchange => (1 + ranks) * ranks,
@@ -116,6 +118,7 @@ impl Case {
             Work::Handover => bulk::handover(endpoint, self.bytes)?,
             Work::Lock => store::lock(endpoint)?,
             Work::Queue => store::queue(endpoint)?,
+            Work::Token => token::token(endpoint)?,
             Work::Put => put::put(endpoint, self.bytes)?,
         })
     }
