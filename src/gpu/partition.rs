@@ -146,6 +146,31 @@ impl Inner {
         Ok(locked)
     }
 
+    /// Ends a request, with any engine locks that it has.
+    #[inline]
+    pub fn release(&self, request: &Request) {
+        match self.try_lock_whole() {
+            Some(mut locked) => locked.release(request),
+            None => self.release_waiting(request),
+        }
+    }
+
+    #[cold]
+    fn release_waiting(&self, request: &Request) {
+        if let Ok(mut locked) = self.lock(Deadline::NEVER) {
+            locked.release(request);
+        }
+    }
+
+    /// The common case of `lock`: it is free, and nobody has died.
+    #[inline(always)]
+    pub fn try_lock_whole(&self) -> Option<Locked<'_>> {
+        let member = self.handle.hold.member();
+        // A lock that needed repair was left by a death, and stays held until the repair is over.
+        let is_locked = !self.has_deaths_to_reap() && member.origin.is_here() && self.lock.try_lock(member.token);
+        is_locked.then(|| Locked { inner: self, table: &self.handle.table, granted: false })
+    }
+
     /// Waits for a grant, which the granter writes into the request.
     pub fn wait<T>(&self, mut deadline: Deadline, mut look: impl FnMut() -> Option<T>) -> Result<T> {
         deadline.remaining();
@@ -180,7 +205,7 @@ impl<'a> Locked<'a> {
             value: MAX_REQUESTS + 1,
             limit: MAX_REQUESTS,
         };
-        let request = self.table.vacancy().ok_or_else(full)?;
+        let Some(request) = self.table.vacancy() else { return Err(full()) };
         request.owner.store(self.inner.handle.hold.member().token, Relaxed);
         request.pid.store(self.inner.pid, Relaxed);
         request.arrival.store(self.table.tick(), Relaxed);
@@ -255,9 +280,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Ok(mut locked) = self.partition.0.lock(Deadline::NEVER) {
-            locked.release(&locked.table.requests[self.index]);
-        }
+        self.partition.0.release(&self.partition.0.handle.table.requests[self.index]);
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::engines::{Claim, LOCKS_PER_GPU, Phase};
 use super::options::CopyEngines;
-use super::partition::{Inner, Partition};
+use super::partition::{Inner, Locked, Partition};
 use super::table::{Place, Request, pack_text};
 use crate::{Deadline, Error, Result};
 
@@ -78,38 +78,44 @@ impl Task {
     /// As [`acquire`](Self::acquire), with a deadline. A request that times out leaves the queues.
     #[inline]
     pub fn acquire_by(&mut self, deadline: impl Into<Deadline>) -> Result<Token<'_>> {
-        self.request(deadline.into(), None)?.ok_or(Error::TimedOut)
+        let (inner, deadline) = (&*self.partition.0, deadline.into());
+        let request = self.place_request(inner, deadline)?;
+        let index = match request.place() {
+            Place::Holding(index) => index,
+            _ => await_token(inner, request, deadline, None)?.ok_or(Error::TimedOut)?,
+        };
+        Ok(Token::new(inner, request, &mut self.history, index))
     }
 
     /// As [`acquire`](Self::acquire), giving `None` once `stop` is set. Call [`Partition::wake`] after setting it.
     pub fn acquire_unless(&mut self, stop: &AtomicBool) -> Result<Option<Token<'_>>> {
-        self.request(Deadline::NEVER, Some(stop))
+        let inner = &*self.partition.0;
+        let request = self.place_request(inner, Deadline::NEVER)?;
+        let index = await_token(inner, request, Deadline::NEVER, Some(stop))?;
+        Ok(index.map(|index| Token::new(inner, request, &mut self.history, index)))
     }
 
     #[inline(always)]
-    fn request(&mut self, deadline: Deadline, stop: Option<&AtomicBool>) -> Result<Option<Token<'_>>> {
-        let Self { partition: Partition(inner), label, urgency, history } = self;
-        let locked = inner.lock(deadline)?;
-        let request = locked.new_request(label)?;
-        request.urgency.store(*urgency, Relaxed);
-        request.last_gpu.store(history.last_gpu.map_or(0, |gpu| gpu as u32 + 1), Relaxed);
-        let [staying, moving] = history.averages;
-        request.estimates[0].store(staying.or(moving).unwrap_or(0), Relaxed);
-        request.estimates[1].store(moving.or(staying).unwrap_or(0), Relaxed);
-        inner.rules.acquire(locked.table, request);
-        drop(locked);
+    fn place_request<'a>(&self, inner: &'a Inner, deadline: Deadline) -> Result<&'a Request> {
+        // Two copies, so that the common case keeps its guard in registers.
+        match inner.try_lock_whole() {
+            Some(locked) => self.place_under(inner, &locked),
+            None => self.place_under(inner, &inner.lock(deadline)?),
+        }
+    }
 
-        let index = match request.place() {
-            Place::Holding(index) => index,
-            _ => match await_token(inner, request, deadline, stop)? {
-                Some(index) => index,
-                None => return Ok(None),
-            },
-        };
-        let gpu = usize::from(index as u8 % inner.rules.gpus as u8);
-        let moved_from = history.last_gpu.replace(gpu).filter(|&last| last != gpu);
-        let since = inner.rules.affinity.then(Instant::now);
-        Ok(Some(Token { inner, request, history, index, gpu, moved_from, since }))
+    #[inline(always)]
+    fn place_under<'a>(&self, inner: &'a Inner, locked: &Locked<'a>) -> Result<&'a Request> {
+        let request = locked.new_request(&self.label)?;
+        request.urgency.store(self.urgency, Relaxed);
+        if inner.rules.affinity {
+            let History { last_gpu, averages: [staying, moving] } = self.history;
+            request.last_gpu.store(last_gpu.map_or(0, |gpu| gpu as u32 + 1), Relaxed);
+            request.estimates[0].store(staying.or(moving).unwrap_or(0), Relaxed);
+            request.estimates[1].store(moving.or(staying).unwrap_or(0), Relaxed);
+        }
+        inner.rules.acquire(locked.table, request);
+        Ok(request)
     }
 }
 
@@ -147,7 +153,14 @@ pub struct Token<'a> {
     since: Option<Instant>,
 }
 
-impl Token<'_> {
+impl<'a> Token<'a> {
+    #[inline(always)]
+    fn new(inner: &'a Inner, request: &'a Request, history: &'a mut History, index: usize) -> Self {
+        let gpu = if index < inner.rules.gpus { index } else { index % inner.rules.gpus };
+        let moved_from = history.last_gpu.replace(gpu).filter(|&last| last != gpu);
+        Self { inner, request, history, index, gpu, moved_from, since: inner.rules.affinity.then(Instant::now) }
+    }
+
     /// Its GPU, as an index into [`Partition::gpus`].
     pub fn gpu(&self) -> usize {
         self.gpu
@@ -225,9 +238,7 @@ impl Drop for Token<'_> {
             let average = &mut self.history.averages[usize::from(self.moved_from.is_some())];
             *average = Some(average.map_or(held, |average| average - average / 4 + held / 4));
         }
-        if let Ok(mut locked) = self.inner.lock(Deadline::NEVER) {
-            locked.release(self.request);
-        }
+        self.inner.release(self.request);
     }
 }
 
