@@ -30,6 +30,7 @@ impl Deadline {
     }
 
     /// The time left, if there is a limit. The first call starts a duration's clock.
+    #[inline]
     pub(crate) fn remaining(&mut self) -> Option<Duration> {
         match self.0 {
             When::Now => Some(Duration::ZERO),

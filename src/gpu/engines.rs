@@ -63,8 +63,9 @@ pub fn claims(table: &Table) -> impl Iterator<Item = (&Request, Claim)> {
     holders.filter_map(|request| Some((request, Claim::of(request)?)))
 }
 
-/// Grants every claim whose locks are free and wanted by nobody ahead of it. Returns whether any was.
-pub fn settle(table: &Table, order: EngineOrder) -> bool {
+/// Grants every claim whose locks are free and wanted by nobody ahead of it. Returns whether a
+/// request other than `caller` now has all its locks.
+pub fn settle(table: &Table, order: EngineOrder, caller: Option<&Request>) -> bool {
     // The clock's 40 bits wrap, so claims are compared by their age.
     let age = |claim: Claim| table.clock.load(Acquire).wrapping_sub(claim.order) << 24;
     let rank = |request: &Request, claim: Claim| {
@@ -81,7 +82,7 @@ pub fn settle(table: &Table, order: EngineOrder) -> bool {
     while let Some((request, claim)) = claims(table).find(may_go) {
         let phase = if claim.phase == Phase::WantsFirst { Phase::WantsSecond } else { Phase::Holds };
         Claim { phase, order: table.tick(), ..claim }.store(request);
-        granted = true;
+        granted |= phase == Phase::Holds && caller.is_none_or(|caller| !std::ptr::eq(caller, request));
     }
     granted
 }

@@ -101,8 +101,13 @@ impl Partition {
     /// Leases the first GPU from `preferred` on that has the fewest leases. Leases never wait for each
     /// other, and have nothing to do with tokens.
     pub fn lease(&self, preferred: usize) -> Result<Lease> {
+        self.lease_by(preferred, Deadline::NEVER)
+    }
+
+    /// As [`lease`](Self::lease), with a deadline in case a process is stopped inside the partition's mutex.
+    pub fn lease_by(&self, preferred: usize, deadline: impl Into<Deadline>) -> Result<Lease> {
         Error::at_most("the preferred GPU's index", preferred, self.gpus().len() - 1)?;
-        let locked = self.0.lock(Deadline::NEVER)?;
+        let locked = self.0.lock(deadline.into())?;
         let (request, gpu) = (locked.new_request(&[0; 8])?, self.0.rules.least_leased(locked.table, preferred));
         request.move_to(Place::Leasing(gpu), 0);
         let index = locked.table.in_use().iter().position(|other| std::ptr::eq(other, request)).unwrap_or(0);
@@ -111,7 +116,12 @@ impl Partition {
 
     /// Its requests: holders and leases first, and then the others in the order of their service.
     pub fn requests(&self) -> Result<Vec<RequestStatus>> {
-        let (locked, gpus) = (self.0.lock(Deadline::NEVER)?, self.gpus().len());
+        self.requests_by(Deadline::NEVER)
+    }
+
+    /// As [`requests`](Self::requests), with a deadline like [`lease_by`](Self::lease_by).
+    pub fn requests_by(&self, deadline: impl Into<Deadline>) -> Result<Vec<RequestStatus>> {
+        let (locked, gpus) = (self.0.lock(deadline.into())?, self.gpus().len());
         let describe = |request: &Request| {
             let (order, state) = match request.place() {
                 Place::Free => return None,
@@ -189,7 +199,7 @@ impl Inner {
     }
 }
 
-/// Dropping it unlocks, and wakes the waiters if one has been granted something.
+/// Dropping it wakes the waiters if one has been granted something, and unlocks.
 pub(super) struct Locked<'a> {
     inner: &'a Inner,
     pub table: &'a Table,
@@ -220,12 +230,13 @@ impl<'a> Locked<'a> {
         let had_claim = request.claim.load(Relaxed) != 0;
         self.granted |= self.inner.rules.release(self.table, request);
         if had_claim {
-            self.settle_engines();
+            self.settle_engines(None);
         }
     }
 
-    pub fn settle_engines(&mut self) {
-        self.granted |= engines::settle(self.table, self.inner.settings.engine_order);
+    /// A grant to `caller` needs no wake-up.
+    pub fn settle_engines(&mut self, caller: Option<&Request>) {
+        self.granted |= engines::settle(self.table, self.inner.settings.engine_order, caller);
     }
 
     #[cold]
@@ -234,7 +245,7 @@ impl<'a> Locked<'a> {
         let deaths = roll.deaths();
         if inner.lock.is_broken() {
             inner.rules.repair(table);
-            self.settle_engines();
+            self.settle_engines(None);
             // The dead holder may have granted something without saying so.
             self.granted = true;
             inner.lock.set_broken(false);
@@ -257,14 +268,16 @@ impl<'a> Locked<'a> {
 impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.inner.handle.hold.member().unlock(&self.inner.lock);
+        // First, so that a process stopped just after unlocking holds up nobody.
         if self.granted {
             self.table.granted.notify(Fenced::ByBoth);
         }
+        self.inner.handle.hold.member().unlock(&self.inner.lock);
     }
 }
 
 /// A share of one GPU in a partition's pool. It ends when it is dropped, or its process dies.
+#[must_use = "dropping it ends the lease at once"]
 pub struct Lease {
     partition: Partition,
     index: usize,

@@ -33,7 +33,7 @@ impl Rules {
         let place = request.place();
         table.vacate(request);
         match place {
-            Place::Queued(token) | Place::Holding(token) if !table.in_use().is_empty() => {
+            Place::Queued(token) | Place::Holding(token) if !table.in_use().is_empty() && token < self.tokens => {
                 let promoted = self.promote(table, token);
                 promoted | self.admit(table).unwrap_or_else(|| self.steal(table, token))
             }

@@ -78,7 +78,9 @@ impl Task {
     /// As [`acquire`](Self::acquire), with a deadline. A request that times out leaves the queues.
     #[inline]
     pub fn acquire_by(&mut self, deadline: impl Into<Deadline>) -> Result<Token<'_>> {
-        let (inner, deadline) = (&*self.partition.0, deadline.into());
+        let (inner, mut deadline) = (&*self.partition.0, deadline.into());
+        // Both waits share one clock.
+        deadline.remaining();
         let request = self.place_request(inner, deadline)?;
         let index = match request.place() {
             Place::Holding(index) => index,
@@ -89,6 +91,9 @@ impl Task {
 
     /// As [`acquire`](Self::acquire), giving `None` once `stop` is set. Call [`Partition::wake`] after setting it.
     pub fn acquire_unless(&mut self, stop: &AtomicBool) -> Result<Option<Token<'_>>> {
+        if stop.load(SeqCst) {
+            return Ok(None);
+        }
         let inner = &*self.partition.0;
         let request = self.place_request(inner, Deadline::NEVER)?;
         let index = await_token(inner, request, Deadline::NEVER, Some(stop))?;
@@ -143,6 +148,7 @@ fn await_token(
 }
 
 /// The right to use a GPU. Dropping it, or dying, hands it to the next request.
+#[must_use = "dropping it releases the token at once"]
 pub struct Token<'a> {
     inner: &'a Inner,
     request: &'a Request,
@@ -217,15 +223,16 @@ impl<'a> Token<'a> {
         &self.inner.settings.gpus
     }
 
-    fn claim(&mut self, [one, other]: [usize; 2], deadline: Deadline) -> Result<EngineGuard<'_>> {
-        let Self { inner, request, .. } = *self;
+    fn claim(&mut self, [one, other]: [usize; 2], mut deadline: Deadline) -> Result<EngineGuard<'_>> {
+        let Self { inner, request, gpu, .. } = *self;
+        deadline.remaining();
         let phase = if one == other || inner.settings.group_locks { Phase::WantsBoth } else { Phase::WantsFirst };
         let mut locked = inner.lock(deadline)?;
         Claim { locks: [one.min(other) as u8, one.max(other) as u8], phase, order: locked.table.tick() }.store(request);
-        locked.settle_engines();
+        locked.settle_engines(Some(request));
         drop(locked);
         // Dropping it withdraws the claim, if the wait fails.
-        let guard = EngineGuard { inner, request };
+        let guard = EngineGuard { inner, request, gpu };
         inner.wait(deadline, || Claim::of(request).filter(|claim| claim.phase == Phase::Holds)).map(|_| guard)
     }
 }
@@ -247,13 +254,21 @@ impl Drop for Token<'_> {
 pub struct EngineGuard<'a> {
     inner: &'a Inner,
     request: &'a Request,
+    gpu: usize,
+}
+
+impl EngineGuard<'_> {
+    /// Its token's GPU.
+    pub fn gpu(&self) -> usize {
+        self.gpu
+    }
 }
 
 impl Drop for EngineGuard<'_> {
     fn drop(&mut self) {
         if let Ok(mut locked) = self.inner.lock(Deadline::NEVER) {
             self.request.claim.store(0, Relaxed);
-            locked.settle_engines();
+            locked.settle_engines(None);
         }
     }
 }

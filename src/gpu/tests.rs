@@ -160,7 +160,7 @@ proptest! {
                 None => Claim { locks: [a.min(b), a.max(b)], phase, order: table.tick() }.store(holders[who]),
             }
             let before: Vec<_> = engines::claims(&table).collect();
-            engines::settle(&table, order);
+            engines::settle(&table, order, None);
             let after: Vec<_> = engines::claims(&table).map(|(_, claim)| claim).collect();
             prop_assert!(after.is_empty() || after.iter().any(|claim| claim.phase == Phase::Holds), "deadlock");
             for lock in 0..4 {
