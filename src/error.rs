@@ -117,6 +117,15 @@ pub enum Error {
     /// A partition was created with another value of the [`PartitionOptions`](crate::gpu::PartitionOptions) method `what`.
     #[error("{what} is {ours} here but {theirs} in the partition; give the same, omit it, or choose another name")]
     Conflict { what: &'static str, ours: Box<str>, theirs: Box<str> },
+    /// There is no CUDA in this build, no driver, no GPU, or none of that name.
+    #[error("no GPU: {0}")]
+    NoGpu(Box<str>),
+    /// A GPU or its driver refused a call.
+    #[error("{0}")]
+    Gpu(Box<str>),
+    /// A range does not lie inside a device buffer.
+    #[error("{len} bytes at offset {offset} lie outside the device buffer, which has {size}")]
+    OutsideBuffer { offset: usize, len: usize, size: usize },
     /// Memory is short.
     #[error("{needed} bytes are needed but {limit} leaves {free}; raise that limit or ask for less")]
     NoMemory { needed: u64, free: u64, limit: &'static str },

@@ -16,6 +16,7 @@
 //! # Ok::<(), pshm::Error>(())
 //! ```
 
+mod device;
 mod engines;
 mod options;
 mod partition;
@@ -25,6 +26,8 @@ mod task;
 #[cfg(test)]
 mod tests;
 
+pub use device::buffer::{DeviceBuffer, IpcHandle};
+pub use device::{Device, Devices};
 pub use options::{CopyEngines, EngineOrder, Mode, PartitionOptions};
 pub use partition::{Lease, Partition, RequestState, RequestStatus};
 pub use task::{Engine, EngineGuard, Priority, Task, Token};
