@@ -78,5 +78,6 @@ pub use window::{Atomic32, Atomic64, Window};
 #[doc = include_str!("../docs/store.md")]
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/events.md")]
+#[doc = include_str!("../docs/devices.md")]
 #[doc = include_str!("../docs/windows.md")]
 struct Manual;

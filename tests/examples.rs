@@ -21,6 +21,9 @@ fn every_example_passes_at_every_size() {
         for ranks in ["1", "2", "3", "8"] {
             let mut command = Command::new(env!("CARGO_BIN_EXE_pshm"));
             command.args(["run", "-n", ranks, &executable]);
+            if example == "frames" {
+                command.args(["--simulate", "2"]);
+            }
             let mut job = Process::spawn(format!("{example} with {ranks} ranks"), command);
             job.expect_exit(0);
             assert!(!job.output().is_empty(), "{example} printed no result");

@@ -16,8 +16,11 @@
 //! # Ok::<(), pshm::Error>(())
 //! ```
 
+mod buffers;
+mod copies;
 mod device;
 mod engines;
+mod migration;
 mod options;
 mod partition;
 mod rules;
@@ -26,8 +29,12 @@ mod task;
 #[cfg(test)]
 mod tests;
 
+pub use buffers::{BufferPair, HostBuffer, HostOptions};
+pub use copies::Copier;
 pub use device::buffer::{DeviceBuffer, IpcHandle};
+pub use device::pinned::{Pinnable, Pinned};
 pub use device::{Device, Devices};
+pub use migration::{Migration, TaskState};
 pub use options::{CopyEngines, EngineOrder, Mode, PartitionOptions};
 pub use partition::{Lease, Partition, RequestState, RequestStatus};
 pub use task::{Engine, EngineGuard, Priority, Task, Token};

@@ -68,7 +68,7 @@ fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> 
 }
 
 /// Says what a failed system call was meant to do.
-trait Context<T> {
+pub trait Context<T> {
     fn to(self, action: &'static str) -> Result<T>;
 }
 

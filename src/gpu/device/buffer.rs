@@ -40,7 +40,11 @@ impl Device {
     }
 
     /// Opens a buffer that another process has [exported](DeviceBuffer::export). Both then see the same bytes.
-    pub fn import(&self, handle: &IpcHandle) -> Result<DeviceBuffer> {
+    ///
+    /// # Safety
+    /// The handle is one that `export` gave, and its owner keeps that buffer until this one is dropped.
+    /// CUDA leaves anything else undefined.
+    pub unsafe fn import(&self, handle: &IpcHandle) -> Result<DeviceBuffer> {
         let len = handle.len as usize;
         let memory = (len > 0).then(|| self.0.gpu.import(&handle.raw, len)).transpose()?;
         Ok(DeviceBuffer { memory, len, device: self.clone() })
@@ -85,9 +89,7 @@ impl DeviceBuffer {
     /// Moves to new memory, keeping the bytes that fit and zeroing the rest. After a failure it is as it was.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         if len != self.len {
-            let mut resized = self.device.alloc(len)?;
-            resized.copy_from(self, 0..len.min(self.len))?;
-            *self = resized;
+            *self = self.resized(len)?;
         }
         Ok(())
     }
@@ -96,6 +98,12 @@ impl DeviceBuffer {
     pub fn export(&self) -> Result<IpcHandle> {
         let raw = self.memory.as_ref().map_or(Ok(RawHandle::zeroed()), |memory| memory.export())?;
         Ok(IpcHandle { raw, len: self.len as u64 })
+    }
+
+    pub(crate) fn resized(&self, len: usize) -> Result<Self> {
+        let mut resized = self.device.alloc(len)?;
+        resized.copy_from(self, 0..len.min(self.len))?;
+        Ok(resized)
     }
 
     pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {

@@ -1,7 +1,27 @@
 //! One small interface to a GPU, with CUDA or a simulation behind it.
 
 pub mod buffer;
+#[cfg(feature = "cuda")]
+mod cuda;
+pub mod pinned;
 mod simulated;
+
+#[cfg(not(feature = "cuda"))]
+mod cuda {
+    use crate::{Error, Result};
+
+    fn missing() -> Error {
+        Error::NoGpu("pshm was built without CUDA; build it with `--features cuda`".into())
+    }
+
+    pub fn names() -> Result<Vec<String>> {
+        Err(missing())
+    }
+
+    pub(super) fn open(_: usize) -> Result<Box<dyn super::Gpu>> {
+        Err(missing())
+    }
+}
 
 use std::any::Any;
 use std::fmt;
@@ -20,8 +40,10 @@ trait Gpu: Any + Send + Sync {
     /// Zeroed memory. `len` is not 0.
     fn alloc(&self, len: usize, wait: Wait) -> Result<Box<dyn Memory>>;
     fn import(&self, handle: &RawHandle, len: usize) -> Result<Box<dyn Memory>>;
-    /// Whether it can copy from another GPU without the host's help.
-    fn reaches(&self, peer: &dyn Gpu) -> Result<bool>;
+    fn enable_peer_access(&self, peer: &dyn Gpu) -> Result<bool>;
+    /// `len` is not 0.
+    fn pin(&self, start: *mut u8, len: usize) -> Result<()>;
+    fn unpin(&self, start: *mut u8) -> Result<()>;
     fn run_kernel(&self, time: Duration, wait: Wait) -> Result<Duration>;
 }
 
@@ -52,7 +74,7 @@ pub struct Devices {
 impl Devices {
     /// The GPUs that NVIDIA's driver shows to this process, or [`Error::NoGpu`].
     pub fn cuda() -> Result<Self> {
-        Err(Error::NoGpu("pshm was built without CUDA; build it with `--features cuda`".into()))
+        Ok(Self { names: cuda::names()?, is_simulated: false })
     }
 
     /// From 1 to 64 simulated GPUs, which keep their bytes in host memory and take time over copies and kernels.
@@ -81,7 +103,7 @@ impl Devices {
         let Some(ordinal) = by_name.or(name.parse().ok().filter(|&ordinal| ordinal < self.names.len())) else {
             return Err(Error::NoGpu(format!("none is called {name:?}; choose from {}", self.names.join(", ")).into()));
         };
-        let gpu = Box::new(simulated::Simulated { ordinal });
+        let gpu = if self.is_simulated { Box::new(simulated::Simulated { ordinal }) } else { cuda::open(ordinal)? };
         let name = self.names[ordinal].clone();
         Ok(Device(Arc::new(Open { gpu, ordinal, name, spins: AtomicBool::new(false) })))
     }
@@ -114,9 +136,9 @@ impl Device {
         self.0.spins.store(spins, Relaxed);
     }
 
-    /// Whether it can copy from `peer` without passing through host memory.
-    pub fn has_peer_access(&self, peer: &Device) -> Result<bool> {
-        Ok(self == peer || self.0.gpu.reaches(&*peer.0.gpu)?)
+    /// Lets it copy from `peer` without passing through host memory. Returns `false` if the two cannot.
+    pub fn enable_peer_access(&self, peer: &Device) -> Result<bool> {
+        Ok(self == peer || self.0.gpu.enable_peer_access(&*peer.0.gpu)?)
     }
 
     /// Keeps the GPU busy for `time`, and returns how long that took.

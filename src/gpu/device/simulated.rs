@@ -6,11 +6,14 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::{Gpu, MIXED, Memory, RawHandle, Wait};
+use crate::os::Context;
+use crate::os::limits::{check_file_size, check_memory};
 use crate::{Error, Result};
 
 /// About what PCIe 3.0 x8 carries.
@@ -18,6 +21,9 @@ const BYTES_PER_NANOSECOND: usize = 8;
 const LARGEST_BUFFER: usize = 4 << 30;
 /// A copy between two buffers passes through this much of the heap.
 const STAGE: usize = 256 << 10;
+
+/// Pinning locks no page here, but is refused where CUDA would refuse it.
+static PINNED: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
 
 pub struct Simulated {
     pub ordinal: usize,
@@ -28,9 +34,10 @@ impl Gpu for Simulated {
         if len > LARGEST_BUFFER {
             return Err(Error::NoMemory { needed: len as u64, free: LARGEST_BUFFER as u64, limit: "a simulated GPU" });
         }
-        let file = memfd_create("pshm-simulated-gpu", MFdFlags::MFD_CLOEXEC).map(File::from).map_err(io::Error::from);
-        let file = file.and_then(|file| file.set_len(len as u64).map(|()| file));
-        Ok(Box::new(Allocation(file.map_err(failed("allocate on a simulated GPU"))?)))
+        check_file_size(len).and(check_memory(len))?;
+        let file = File::from(memfd_create("pshm-simulated-gpu", MFdFlags::MFD_CLOEXEC).to("make a simulated buffer")?);
+        file.set_len(len as u64).to("size a simulated buffer")?;
+        Ok(Box::new(Allocation(file)))
     }
 
     fn import(&self, handle: &RawHandle, len: usize) -> Result<Box<dyn Memory>> {
@@ -39,8 +46,7 @@ impl Gpu for Simulated {
         // The descriptor may have been reused, before or while it is opened.
         let is_lent = |found: fs::Metadata| (found.dev(), found.ino(), found.len()) == (device, inode, len as u64);
         if fs::metadata(&path).is_ok_and(is_lent) {
-            let file =
-                File::options().read(true).write(true).open(path).map_err(failed("import a simulated buffer"))?;
+            let file = File::options().read(true).write(true).open(path).to("import a simulated buffer")?;
             if file.metadata().is_ok_and(is_lent) {
                 return Ok(Box::new(Allocation(file)));
             }
@@ -48,8 +54,22 @@ impl Gpu for Simulated {
         Err(Error::Gpu("the handle names no simulated buffer; its owner must keep it, and be this user's".into()))
     }
 
-    fn reaches(&self, peer: &dyn Gpu) -> Result<bool> {
+    fn enable_peer_access(&self, peer: &dyn Gpu) -> Result<bool> {
         Ok((peer as &dyn Any).downcast_ref::<Self>().is_some_and(|peer| peer.ordinal / 2 == self.ordinal / 2))
+    }
+
+    fn pin(&self, start: *mut u8, len: usize) -> Result<()> {
+        let (mut pinned, start) = (PINNED.lock().unwrap_or_else(PoisonError::into_inner), start.addr());
+        if pinned.iter().any(|range| range.start < start + len && start < range.end) {
+            return Err(Error::Gpu("a part of the region is pinned already for a simulated GPU; pin it once".into()));
+        }
+        pinned.push(start..start + len);
+        Ok(())
+    }
+
+    fn unpin(&self, start: *mut u8) -> Result<()> {
+        PINNED.lock().unwrap_or_else(PoisonError::into_inner).retain(|range| range.start != start.addr());
+        Ok(())
     }
 
     fn run_kernel(&self, time: Duration, wait: Wait) -> Result<Duration> {
@@ -83,7 +103,7 @@ impl Memory for Allocation {
     }
 
     fn export(&self) -> Result<RawHandle> {
-        let file = self.0.metadata().map_err(failed("export a simulated buffer"))?;
+        let file = self.0.metadata().to("export a simulated buffer")?;
         Ok(bytemuck::cast([std::process::id().into(), self.0.as_raw_fd() as u64, file.dev(), file.ino(), 0, 0, 0, 0]))
     }
 }
@@ -91,7 +111,7 @@ impl Memory for Allocation {
 /// Copies, no faster than the simulated bus.
 fn transfer(len: usize, wait: Wait, copy: impl FnOnce() -> io::Result<()>) -> Result<()> {
     let start = Instant::now();
-    copy().map_err(failed("copy on a simulated GPU"))?;
+    copy().to("copy on a simulated GPU")?;
     pass(start, Duration::from_nanos((len / BYTES_PER_NANOSECOND) as u64), wait);
     Ok(())
 }
@@ -103,8 +123,4 @@ fn pass(start: Instant, time: Duration, wait: Wait) {
             Wait::Spin => std::hint::spin_loop(),
         }
     }
-}
-
-fn failed(action: &'static str) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Os { action, errno: error.raw_os_error().unwrap_or(libc::EIO) }
 }

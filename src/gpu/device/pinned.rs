@@ -1,0 +1,92 @@
+//! Host memory that GPUs copy to and from without a stop on the way.
+
+use std::ops::{Deref, DerefMut};
+
+use super::Device;
+use crate::gpu::HostBuffer;
+use crate::store::Block;
+use crate::{Error, Result, SharedBuffer, Window};
+
+/// What [`Device::pin`] takes: a [`HostBuffer`], [`SharedBuffer`], [`Window`] or [`Block`], or a reference to one.
+pub trait Pinnable: sealed::Mapped {}
+
+mod sealed {
+    pub trait Mapped {
+        /// A start and a length, which stay mapped while `self` lives, wherever it is moved.
+        fn range(&self) -> (*mut u8, usize);
+    }
+}
+
+macro_rules! pinnable {
+    ($($type:ty),*) => {$(
+        impl Pinnable for $type {}
+        impl sealed::Mapped for $type {
+            fn range(&self) -> (*mut u8, usize) {
+                (self.as_ptr() as *mut u8, self.len())
+            }
+        }
+    )*};
+}
+pinnable!(HostBuffer<'_>, SharedBuffer, Window, Block);
+
+impl<R: Pinnable> Pinnable for &R {}
+impl<R: Pinnable> sealed::Mapped for &R {
+    fn range(&self) -> (*mut u8, usize) {
+        R::range(self)
+    }
+}
+
+/// A region that is pinned, for all of this process's GPUs, until this is dropped.
+#[derive(Debug)]
+pub struct Pinned<R> {
+    /// Declared first, so that it ends before the region is unmapped.
+    _registration: Option<Registration>,
+    region: R,
+}
+
+#[derive(Debug)]
+struct Registration {
+    device: Device,
+    start: usize,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        _ = self.device.0.gpu.unpin(self.start as *mut u8).inspect_err(Error::trace);
+    }
+}
+
+impl Device {
+    /// Pins a region, which takes time for every page. It fails if a part of it is pinned already.
+    ///
+    /// A failure drops `region`; pass a reference to keep it.
+    pub fn pin<R: Pinnable>(&self, region: R) -> Result<Pinned<R>> {
+        let (start, len) = region.range();
+        let pinned = (len > 0).then(|| self.0.gpu.pin(start, len)).transpose()?;
+        let registration = pinned.map(|()| Registration { device: self.clone(), start: start as usize });
+        Ok(Pinned { _registration: registration, region })
+    }
+}
+
+impl<R> Pinned<R> {
+    /// Gives the region back, to be resized or sent.
+    pub fn unpin(self) -> R {
+        self.region
+    }
+
+    /// Its bytes. The region itself cannot be changed while it is pinned.
+    pub fn bytes_mut(&mut self) -> &mut [u8]
+    where
+        R: DerefMut<Target = [u8]>,
+    {
+        &mut self.region
+    }
+}
+
+impl<R> Deref for Pinned<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.region
+    }
+}

@@ -1,0 +1,67 @@
+//! Devices, buffers, copies and migration. Most tests run on the simulated GPU, and again on CUDA.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+use std::io::Write;
+
+use common::*;
+use pshm::gpu::*;
+use pshm::{Endpoint, Error};
+
+/// Makes two tests of a body, which runs in each rank of a job and needs this many GPUs.
+macro_rules! on_each_kind {
+    ($(fn $name:ident(ranks: $ranks:literal, gpus: $gpus:literal) $body:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            const BODY: fn(&Endpoint, &[Device]) = $body;
+
+            #[test]
+            fn simulated() {
+                run($ranks, &Devices::simulated(3).unwrap(), BODY);
+            }
+
+            #[test]
+            fn cuda() {
+                if let Some(devices) = cuda_with($gpus) {
+                    run($ranks, &devices, BODY);
+                }
+            }
+        }
+    )*};
+}
+
+mod buffers;
+mod copies;
+mod opening;
+
+fn run(ranks: usize, devices: &Devices, body: fn(&Endpoint, &[Device])) {
+    Job::new(ranks).run(|endpoint| {
+        body(endpoint, &Vec::from_iter(devices.names().iter().take(3).map(|name| devices.open(name).unwrap())));
+    });
+}
+
+/// Unlike `skip`, this lets CI pass, which has no GPU.
+fn cuda_with(gpus: usize) -> Option<Devices> {
+    let reason = match Devices::cuda() {
+        Ok(devices) if devices.names().len() >= gpus => return Some(devices),
+        Ok(_) => format!("it needs {gpus} GPUs"),
+        Err(error @ Error::NoGpu(_)) => error.to_string(),
+        Err(error) => panic!("{error}"),
+    };
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap());
+    None
+}
+
+fn contents(buffer: &DeviceBuffer) -> Vec<u8> {
+    let mut bytes = vec![0xff; buffer.len()];
+    buffer.read(0, &mut bytes).unwrap();
+    bytes
+}
+
+fn holding(device: &Device, bytes: &[u8]) -> DeviceBuffer {
+    let mut buffer = device.alloc(bytes.len()).unwrap();
+    buffer.write(0, bytes).unwrap();
+    buffer
+}
