@@ -30,3 +30,13 @@ fn every_example_passes_at_every_size() {
         }
     }
 }
+
+#[test]
+fn frames_simulates_only_when_asked() {
+    let mut command = Command::new("sh");
+    command.args(["-c", "exec \"$0\" 2>&1", &build_example("frames")]).env("CUDA_VISIBLE_DEVICES", "-1");
+    let mut frames = Process::spawn("frames", command);
+    frames.expect_exit(1);
+    let complaint = frames.output().concat();
+    assert!(complaint.contains("no GPU") && complaint.contains("--simulate"), "{complaint}");
+}

@@ -37,7 +37,7 @@ impl<'e> HostOptions<'e> {
         Self { placement: Placement::IntoPage(offset), ..self }
     }
 
-    /// Puts it in a [`SharedBuffer`] of this endpoint's.
+    /// Puts it in a [`SharedBuffer`] of this endpoint's. An alignment above a page holds in this process only.
     pub fn shared(self, endpoint: &'e Endpoint) -> Self {
         Self { endpoint: Some(endpoint), ..self }
     }

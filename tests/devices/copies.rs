@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use pshm::{Deadline, Store};
+use pshm::Deadline;
 
 use crate::*;
 
@@ -22,10 +22,8 @@ fn watched_copier() -> (Copier, impl Fn() -> Vec<String>) {
 }
 
 fn partition(gpus: &[Device]) -> Partition {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::create(folder.path().join("store"), 1 << 20).unwrap();
     let options = Partition::options().gpus(gpus.iter().map(Device::name)).mode(Mode::KFmlp);
-    options.tokens_per_gpu(2).copy_engines(CopyEngines::InAndOut).open(&store, "test").unwrap()
+    options.tokens_per_gpu(2).copy_engines(CopyEngines::InAndOut).open(&scratch_store(), "test").unwrap()
 }
 
 on_each_kind! {

@@ -7,7 +7,7 @@ use std::io::Write;
 
 use common::*;
 use pshm::gpu::*;
-use pshm::{Endpoint, Error};
+use pshm::{Endpoint, Error, Store};
 
 /// Makes two tests of a body, which runs in each rank of a job and needs this many GPUs.
 macro_rules! on_each_kind {
@@ -52,6 +52,11 @@ fn cuda_with(gpus: usize) -> Option<Devices> {
     };
     _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap());
     None
+}
+
+/// Its file is gone already.
+fn scratch_store() -> Store {
+    Store::create(tempfile::tempdir().unwrap().path().join("store"), 1 << 20).unwrap()
 }
 
 fn contents(buffer: &DeviceBuffer) -> Vec<u8> {
