@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::{DeviceBuffer, Engine, Token};
+use super::{Device, DeviceBuffer, Engine, Token};
 use crate::{Deadline, Error, Result};
 
 type Report = Box<dyn FnMut(&str, Instant, Instant)>;
@@ -49,12 +49,14 @@ impl Copier {
     /// Copies `from` to the start of `to`.
     pub fn copy_in(&mut self, token: Option<&mut Token>, to: &mut DeviceBuffer, from: &[u8]) -> Result<()> {
         to.check(0, from.len())?;
+        check_token(token.as_deref(), to.device())?;
         self.in_chunks(token, Route::In, from.len(), |chunk| to.write(chunk.start, &from[chunk]))
     }
 
     /// Fills `to` from the start of `from`.
     pub fn copy_out(&mut self, token: Option<&mut Token>, from: &DeviceBuffer, to: &mut [u8]) -> Result<()> {
         from.check(0, to.len())?;
+        check_token(token.as_deref(), from.device())?;
         self.in_chunks(token, Route::Out, to.len(), |chunk| from.read(chunk.start, &mut to[chunk]))
     }
 
@@ -95,6 +97,16 @@ impl Copier {
             }
         }
         Ok(())
+    }
+}
+
+/// Another GPU's token would lock the wrong engine.
+pub(super) fn check_token(token: Option<&Token>, device: &Device) -> Result<()> {
+    match token.map(|token| &token.gpus()[token.gpu()]) {
+        Some(name) if name != device.name() && name.parse() != Ok(device.ordinal()) => {
+            Err(Error::Misuse("the token is for another GPU; name the partition's GPUs as `Devices::names` does"))
+        }
+        _ => Ok(()),
     }
 }
 

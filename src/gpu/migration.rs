@@ -49,6 +49,7 @@ impl TaskState {
     ///
     /// After a failure the state is whole, and where it was.
     pub fn bring_to(&mut self, device: &Device, token: Option<&mut Token>, copier: &mut Copier) -> Result<bool> {
+        super::copies::check_token(token.as_deref(), device)?;
         let gpu = token.as_deref().map(Token::gpu);
         if self.current.as_ref().is_some_and(|current| current.device() == device) {
             self.gpu = gpu.or(self.gpu);

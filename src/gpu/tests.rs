@@ -25,7 +25,7 @@ fn rules(mode: usize, gpus: usize, per_gpu: usize, cpus: usize) -> Rules {
 }
 
 /// `history` is the GPU used last plus one, and the estimates without and with a move.
-fn arrive<'a>(table: &'a Table, rules: Rules, urgency: u64, history: [u32; 3]) -> &'a Request {
+fn arrive(table: &Table, rules: Rules, urgency: u64, history: [u32; 3]) -> &Request {
     let request = table.vacancy().unwrap();
     request.urgency.store(urgency, Relaxed);
     request.arrival.store(table.tick(), Relaxed);

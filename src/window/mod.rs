@@ -22,7 +22,7 @@ use crate::{Error, Result};
 /// So safe code copies in and out, or uses atomics.
 /// A copy that races with a write sees a mix of old and new bytes.
 pub struct Window {
-    region: Region,
+    pub(crate) region: Region,
     origin: Origin,
     pages: Pages,
     owners: Shared<[Member]>,

@@ -58,7 +58,7 @@ on_each_kind! {
         let pinned = gpus[0].pin(window).unwrap();
         assert_fails!(gpus[0].pin(window).map(drop), Error::Gpu(_));
         drop(pinned);
-        gpus[0].pin(window).unwrap();
+        drop(gpus[0].pin(window).unwrap());
         let (_, block) = scratch_store().allocate(LEN, 4096).unwrap();
         assert_eq!(gpus[0].pin(block).unwrap().len(), LEN);
         assert!(gpus[0].pin(HostBuffer::options().zeroed(0).unwrap()).unwrap().is_empty());

@@ -67,6 +67,12 @@ impl DeviceBuffer {
         &self.device
     }
 
+    /// Its address in the GPU's primary context, for the program's own kernels. `None` if it is simulated
+    /// or empty. It changes with a resize.
+    pub fn address(&self) -> Option<u64> {
+        self.memory.as_ref()?.address()
+    }
+
     /// Copies from the host.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.part(offset, bytes.len())?.map_or(Ok(()), |memory| memory.write(offset, bytes, self.device.wait()))

@@ -53,6 +53,7 @@ trait Memory: Any + Send + Sync {
     fn read(&self, offset: usize, bytes: &mut [u8], wait: Wait) -> Result<()>;
     fn copy_from(&self, source: &dyn Memory, range: Range<usize>, wait: Wait) -> Result<()>;
     fn export(&self) -> Result<RawHandle>;
+    fn address(&self) -> Option<u64>;
 }
 
 /// How a thread waits for the GPU.

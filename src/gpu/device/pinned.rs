@@ -7,13 +7,18 @@ use crate::gpu::HostBuffer;
 use crate::store::Block;
 use crate::{Error, Result, SharedBuffer, Window};
 
-/// What [`Device::pin`] takes: a [`HostBuffer`], [`SharedBuffer`], [`Window`] or [`Block`], or a reference to one.
+/// What [`Device::pin`] takes: a [`HostBuffer`], a [`SharedBuffer`], a [`Block`], or a reference to a [`Window`].
 pub trait Pinnable: sealed::Mapped {}
 
 mod sealed {
     pub trait Mapped {
         /// A start and a length, which stay mapped while `self` lives, wherever it is moved.
         fn range(&self) -> (*mut u8, usize);
+
+        /// What keeps a borrowed region mapped, so that a pin that is forgotten never covers other memory.
+        fn anchor(&self) -> Option<Box<dyn Send + Sync>> {
+            None
+        }
     }
 }
 
@@ -27,27 +32,38 @@ macro_rules! pinnable {
         }
     )*};
 }
-pinnable!(HostBuffer<'_>, SharedBuffer, Window, Block);
+pinnable!(HostBuffer<'_>, SharedBuffer, Block);
 
-impl<R: Pinnable> Pinnable for &R {}
-impl<R: Pinnable> sealed::Mapped for &R {
+impl Pinnable for &Window {}
+impl sealed::Mapped for &Window {
     fn range(&self) -> (*mut u8, usize) {
-        R::range(self)
+        (self.as_ptr(), self.len())
+    }
+
+    fn anchor(&self) -> Option<Box<dyn Send + Sync>> {
+        Some(Box::new(self.region.clone()))
     }
 }
 
 /// A region that is pinned, for all of this process's GPUs, until this is dropped.
 #[derive(Debug)]
+#[must_use = "dropping it unpins at once"]
 pub struct Pinned<R> {
     /// Declared first, so that it ends before the region is unmapped.
     _registration: Option<Registration>,
     region: R,
 }
 
-#[derive(Debug)]
 struct Registration {
     device: Device,
     start: usize,
+    _anchor: Option<Box<dyn Send + Sync>>,
+}
+
+impl std::fmt::Debug for Registration {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.device.fmt(formatter)
+    }
 }
 
 impl Drop for Registration {
@@ -59,11 +75,12 @@ impl Drop for Registration {
 impl Device {
     /// Pins a region, which takes time for every page. It fails if a part of it is pinned already.
     ///
-    /// A failure drops `region`; pass a reference to keep it.
+    /// A failure drops `region`.
     pub fn pin<R: Pinnable>(&self, region: R) -> Result<Pinned<R>> {
         let (start, len) = region.range();
         let pinned = (len > 0).then(|| self.0.gpu.pin(start, len)).transpose()?;
-        let registration = pinned.map(|()| Registration { device: self.clone(), start: start as usize });
+        let registration =
+            pinned.map(|()| Registration { device: self.clone(), start: start as usize, _anchor: region.anchor() });
         Ok(Pinned { _registration: registration, region })
     }
 }

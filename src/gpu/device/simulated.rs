@@ -102,6 +102,10 @@ impl Memory for Allocation {
         })
     }
 
+    fn address(&self) -> Option<u64> {
+        None
+    }
+
     fn export(&self) -> Result<RawHandle> {
         let file = self.0.metadata().to("export a simulated buffer")?;
         Ok(bytemuck::cast([std::process::id().into(), self.0.as_raw_fd() as u64, file.dev(), file.ino(), 0, 0, 0, 0]))

@@ -46,6 +46,10 @@ impl Allocation {
 }
 
 impl Memory for Allocation {
+    fn address(&self) -> Option<u64> {
+        Some(self.at(0))
+    }
+
     fn write(&self, offset: usize, bytes: &[u8], wait: Wait) -> Result<()> {
         // SAFETY: `DeviceBuffer` has checked the range, and `run` outlasts the copy.
         self.context.run(wait, |driver, stream| unsafe {
