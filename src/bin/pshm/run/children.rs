@@ -16,7 +16,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::error::{Error, cannot};
-use super::signals::Received;
+use super::signals::{Received, TYPED};
 
 /// How a rank ended.
 #[derive(Clone, Copy)]
@@ -31,12 +31,15 @@ pub struct Children {
     /// Children from before the launch, such as the `tee` of `pshm run … > >(tee log)`. They are not ours to end.
     bystanders: BTreeSet<Pid>,
     asked_to_end: BTreeSet<Pid>,
+    /// The process group that the ranks start in.
+    group: Pid,
 }
 
 impl Children {
     pub fn adopt_orphans() -> Result<Self, Error> {
         prctl::set_child_subreaper(true).map_err(cannot("become a subreaper"))?;
-        Ok(Self { ranks: BTreeMap::new(), bystanders: all_children().collect(), asked_to_end: BTreeSet::new() })
+        let bystanders = all_children().collect();
+        Ok(Self { ranks: BTreeMap::new(), bystanders, asked_to_end: BTreeSet::new(), group: getpgrp() })
     }
 
     pub fn add_rank(&mut self, rank: usize, child: &Child) {
@@ -72,10 +75,13 @@ impl Children {
 
     pub fn forward(&self, signal: &Received) {
         for (&pid, &rank) in &self.ranks {
-            if rank >= signal.ranks_reached || getpgid(Some(pid)) != Ok(getpgrp()) {
+            if rank >= signal.ranks_reached {
                 // nix's `kill` cannot send real-time signals.
                 // SAFETY: the call takes no pointers.
                 unsafe { libc::kill(pid.as_raw(), signal.number) };
+            } else if getpgid(Some(pid)) != Ok(self.group) {
+                // SAFETY: the value is a number, which nobody follows as a pointer.
+                unsafe { libc::sigqueue(pid.as_raw(), signal.number, libc::sigval { sival_ptr: TYPED as *mut _ }) };
             }
             if signal.asks_to_end() {
                 let _ = kill(pid, Signal::SIGCONT);

@@ -12,8 +12,8 @@ pub enum Error {
     NotFound(OsString),
     #[error("cannot execute {}: {cause}; check that it is a program and that you may execute it", program.display())]
     NotExecutable { program: OsString, cause: io::Error },
-    #[error("cannot start rank {rank}: {cause}; start fewer ranks, or raise `ulimit -u` or `ulimit -n`")]
-    Exhausted { rank: usize, cause: io::Error },
+    #[error("cannot start {what}: {cause}; start fewer processes, or raise `ulimit -u` or `ulimit -n`")]
+    Exhausted { what: String, cause: io::Error },
     #[error("--tag needs {needed} open files, but the hard limit is {limit}; raise `ulimit -Hn`, or drop --tag")]
     FileLimit { needed: libc::rlim_t, limit: libc::rlim_t },
     #[error("cannot {action}: {cause}")]

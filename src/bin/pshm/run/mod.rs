@@ -15,13 +15,13 @@ mod verdict;
 
 use std::process::ExitCode;
 
-pub use error::Error;
+pub use children::Children;
+pub use error::{Error, cannot};
 pub use options::{Options, accept_np, parse_ranks};
-pub use spawn::allowed_cpus;
+pub use signals::{GRACE, Signals};
+pub use spawn::{allowed_cpus, spawn_tied};
 
-use children::Children;
 use output::Output;
-use signals::Signals;
 use spawn::Spawner;
 
 /// Runs a job, and returns the status to exit with once all of its processes have gone.

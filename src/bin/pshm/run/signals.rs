@@ -19,6 +19,9 @@ const LEFT_ALONE: [Signal; 7] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGWINCH, S
 /// How long processes get to end, and output gets to drain, once asked to.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// The value queued with a signal that came from the terminal, so that a launcher further down knows it for one.
+pub const TYPED: usize = 0x7073_686d;
+
 /// A signal to pass on to the ranks.
 pub struct Received {
     pub number: i32,
@@ -29,6 +32,15 @@ pub struct Received {
 impl Received {
     pub fn asks_to_end(&self) -> bool {
         matches!(self.number, libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT)
+    }
+
+    /// Whether this process was started with the signal ignored, as by `nohup`. Being blocked, it arrives anyway.
+    pub fn is_ignored(&self) -> bool {
+        // SAFETY: zeros are a valid `sigaction`, and the call only fills it in.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(self.number, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        }
     }
 }
 
@@ -56,7 +68,9 @@ impl Signals {
     pub fn collect(&mut self, ranks_started: usize) -> Result<(), Error> {
         while let Some(info) = self.source.read_signal().map_err(cannot("read a signal"))? {
             let number = info.ssi_signo as i32;
-            let typed = info.ssi_code == libc::SI_KERNEL && matches!(number, libc::SIGINT | libc::SIGQUIT);
+            let passed_on = info.ssi_code == libc::SI_QUEUE && info.ssi_ptr == TYPED as u64;
+            let typed =
+                (info.ssi_code == libc::SI_KERNEL || passed_on) && matches!(number, libc::SIGINT | libc::SIGQUIT);
             let received = Received { number, ranks_reached: if typed { ranks_started } else { 0 } };
             if received.asks_to_end() {
                 self.last_request_to_end = Some(Instant::now());

@@ -46,7 +46,7 @@ impl<'a> Spawner<'a> {
         Ok(Self { options, job, cpus, file_limits })
     }
 
-    /// The kernel kills the rank when the calling *thread* ends, so that thread must be the one that waits for it.
+    /// The rank is tied to the calling thread, as by [`spawn_tied`].
     pub fn spawn(&self, rank: usize) -> Result<Child, Error> {
         let (program, arguments) = self.options.command.split_first().ok_or(Error::NoCommand)?;
         let mut command = Command::new(program);
@@ -62,30 +62,43 @@ impl<'a> Spawner<'a> {
             command.stdout(Stdio::piped()).stderr(Stdio::piped());
         }
 
-        let launcher = getpid();
         let cpu = rank.checked_rem(self.cpus.len()).map(|index| self.cpus[index]);
         let (soft, hard) = self.file_limits;
         let prepare = move || -> io::Result<()> {
-            prctl::set_pdeathsig(Signal::SIGKILL)?;
-            // A launcher that died before that call sends no signal.
-            if getppid() != launcher {
-                return Err(Errno::ESRCH.into());
-            }
             if let Some(cpu) = &cpu {
                 sched_setaffinity(THIS_THREAD, cpu)?;
             }
-            setrlimit(RLIMIT_NOFILE, soft, hard)?;
-            Ok(SigSet::empty().thread_set_mask()?)
+            Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)
         };
         // SAFETY: `prepare` only makes system calls. It neither allocates nor locks, so it may run after a fork.
         unsafe { command.pre_exec(prepare) };
-
-        command.spawn().map_err(|cause| match cause.raw_os_error() {
-            Some(libc::ENOENT) => Error::NotFound(program.clone()),
-            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => Error::Exhausted { rank, cause },
-            _ => Error::NotExecutable { program: program.clone(), cause },
-        })
+        spawn_tied(command, &format!("rank {rank}"))
     }
+}
+
+/// Starts a process with no signal blocked. The kernel kills it when the calling *thread* ends, so that thread must
+/// be the one that waits for it.
+pub fn spawn_tied(mut command: Command, what: &str) -> Result<Child, Error> {
+    let launcher = getpid();
+    let prepare = move || -> io::Result<()> {
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // A launcher that died before that call sends no signal.
+        if getppid() != launcher {
+            return Err(Errno::ESRCH.into());
+        }
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` only makes system calls. It neither allocates nor locks, so it may run after a fork.
+    unsafe { command.pre_exec(prepare) };
+
+    let program = command.get_program().to_owned();
+    command.spawn().map_err(|cause| match cause.raw_os_error() {
+        Some(libc::ENOENT) => Error::NotFound(program),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => {
+            Error::Exhausted { what: what.into(), cause }
+        }
+        _ => Error::NotExecutable { program, cause },
+    })
 }
 
 impl Drop for Spawner<'_> {

@@ -40,8 +40,13 @@ impl Verdict {
     }
 
     pub fn status(&self) -> u8 {
-        let Some(Exit { status, .. }) = self.first_failure else { return 0 };
-        status.signal().map(|number| 128 + number).or(status.code()).unwrap_or(1) as u8
+        self.first_failure.map_or(0, Exit::shell_status)
+    }
+}
+
+impl Exit {
+    pub fn shell_status(self) -> u8 {
+        self.status.signal().map(|number| 128 + number).or(self.status.code()).unwrap_or(1) as u8
     }
 }
 
