@@ -1,6 +1,7 @@
 //! The `pshm` command.
 
 mod bench;
+mod gpu;
 mod rm;
 mod run;
 
@@ -31,6 +32,9 @@ enum Command {
     Bench(bench::Options),
     /// Remove stores
     Rm(rm::Options),
+    /// Share GPUs between commands
+    #[command(subcommand)]
+    Gpu(gpu::Command),
 }
 
 fn main() -> ExitCode {
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
         }
         Command::Bench(options) => bench::run(&options),
         Command::Rm(options) => rm::run(&options),
+        Command::Gpu(command) => gpu::run(&command),
     }
 }
 

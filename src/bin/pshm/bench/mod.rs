@@ -14,8 +14,8 @@ mod report;
 mod store;
 mod token;
 #[path = "../../../job/units.rs"]
-#[allow(dead_code, reason = "no option is a duration or a switch")]
-mod units;
+#[allow(dead_code, reason = "no option is a switch")]
+pub mod units;
 mod usage;
 mod work;
 

@@ -1,0 +1,78 @@
+//! A pool: a temporary store with one partition.
+
+use std::collections::BTreeSet;
+
+use clap::builder::NonEmptyStringValueParser;
+use nix::unistd::geteuid;
+use pshm::gpu::{Devices, Mode, Partition};
+use pshm::{Deadline, Store};
+
+use super::error::Error;
+
+const SIZE: usize = 1 << 20;
+const PARTITION: &str = "gpu run";
+
+#[derive(Debug, clap::Args)]
+pub struct Pool {
+    /// The pool's name, or its path
+    #[arg(long = "pool", value_name = "NAME", default_value = "default", value_parser = NonEmptyStringValueParser::new())]
+    pub name: String,
+}
+
+impl Pool {
+    /// The calls of the store that it returns have the deadline too.
+    pub fn open_or_create(&self, deadline: Deadline) -> pshm::Result<Store> {
+        Ok(Store::options().temporary(true).by(deadline).open_or_create(self.store_name(), SIZE)?.by(deadline))
+    }
+
+    /// `None` if nobody uses the pool.
+    pub fn find(&self) -> pshm::Result<Option<Partition>> {
+        if_found(Store::open(self.store_name()).and_then(|store| open_partition(&store)))
+    }
+
+    fn store_name(&self) -> String {
+        if self.name.contains('/') { self.name.clone() } else { format!("gpu.{}.{}", geteuid(), self.name) }
+    }
+}
+
+/// Finds or creates the pool's partition, and checks the flags that were given against it.
+pub fn join(store: &Store, gpus: Option<&[String]>, tokens: Option<usize>) -> Result<Partition, Error> {
+    let partition = match if_found(open_partition(store))? {
+        Some(partition) => partition,
+        None => create_partition(store, gpus, tokens.unwrap_or(1))?,
+    };
+    if let Some(gpus) = gpus.filter(|&gpus| BTreeSet::from_iter(gpus) != BTreeSet::from_iter(partition.gpus())) {
+        return Err(Error::Differs { flag: "--gpus", ours: gpus.join(","), theirs: partition.gpus().join(",") });
+    }
+    if let Some(tokens) = tokens.filter(|&tokens| tokens != partition.tokens_per_gpu()) {
+        let (ours, theirs) = (tokens.to_string(), partition.tokens_per_gpu().to_string());
+        return Err(Error::Differs { flag: "--tokens", ours, theirs });
+    }
+    Ok(partition)
+}
+
+fn open_partition(store: &Store) -> pshm::Result<Partition> {
+    Partition::options().open(store, PARTITION)
+}
+
+fn create_partition(store: &Store, gpus: Option<&[String]>, tokens: usize) -> Result<Partition, Error> {
+    let gpus = match gpus {
+        Some(gpus) => gpus.to_vec(),
+        None => Devices::cuda().map_err(Error::NoGpus)?.names().to_vec(),
+    };
+    match Partition::options().gpus(gpus).tokens_per_gpu(tokens).mode(Mode::Rgem).open(store, PARTITION) {
+        // Another wrapper was first, and its values replace the defaults.
+        Err(pshm::Error::Conflict { .. }) => Ok(open_partition(store)?),
+        Err(cause @ pshm::Error::Setting { name, .. }) => {
+            Err(Error::Refused { flag: if name == "gpus" { "--gpus" } else { "--tokens" }, cause })
+        }
+        other => Ok(other?),
+    }
+}
+
+fn if_found<T>(result: pshm::Result<T>) -> pshm::Result<Option<T>> {
+    match result {
+        Err(pshm::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
