@@ -19,6 +19,7 @@
 mod example;
 pub mod inspect;
 mod job;
+pub mod kills;
 mod payload;
 mod process;
 

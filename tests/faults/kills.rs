@@ -2,14 +2,14 @@
 //!
 //! `KILLS` is how many, and `KILL_SEED` the first one's seed. A seed fixes the job, the messages and
 //! the delay, but not the scheduling.
-#![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::time::Duration;
-use std::{fs, ptr, thread};
+use std::{fs, thread};
 
 use pshm::{Endpoint, Error, MAX_PAYLOAD, Status};
 
+use crate::common::kills::die_after;
 use crate::common::{Job, Process, Program, hear, say};
 use crate::leftovers::{assert_holds_nothing, assert_name_is_free};
 use crate::traffic::Traffic;
@@ -126,17 +126,4 @@ fn take_part() {
 /// What fits in the pool. The shorter payloads show a smaller loss.
 fn room(endpoint: &Endpoint) -> String {
     format!("{:?}", [MAX_PAYLOAD, 16 << 10].map(|len| capacity(endpoint, len)))
-}
-
-/// A timer strikes wherever the process has got to, whereas a killer would need a processor first.
-pub fn die_after(delay: Duration) {
-    // SAFETY: zeros are valid in these structures, and every pointer is to a local.
-    unsafe {
-        let (mut event, mut when): (libc::sigevent, libc::itimerspec) = std::mem::zeroed();
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGKILL);
-        (when.it_value.tv_sec, when.it_value.tv_nsec) = (delay.as_secs() as _, delay.subsec_nanos().into());
-        let mut timer = ptr::null_mut();
-        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
-        assert_eq!(libc::timer_settime(timer, 0, &when, ptr::null_mut()), 0);
-    }
 }

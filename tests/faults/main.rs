@@ -22,11 +22,9 @@ mod transfers;
 mod users;
 
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::str::FromStr;
-use std::time::{Duration, Instant};
 
 use common::inspect::descriptors;
+use common::kills::{await_that, draw, variable};
 use common::{Process, Program, can_run, check, hear, payload, say};
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD};
 
@@ -89,27 +87,6 @@ fn send_until_full(endpoint: &Endpoint, to: usize, len: usize) -> usize {
     let (sent, error) = (0..).find_map(refusal).unwrap();
     assert_eq!(error, Error::WouldBlock);
     sent
-}
-
-/// Waits for memory to come back, which it does a little after a death is known. Nothing tells when.
-#[track_caller]
-fn await_that(what: &str, mut holds: impl FnMut() -> bool) {
-    let limit = Instant::now() + Duration::from_secs(20);
-    while !holds() {
-        assert!(Instant::now() < limit, "waited in vain until {what}");
-        std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
-/// A number below `limit` that follows from `key`.
-fn draw(key: impl Hash, limit: usize) -> usize {
-    let mut hasher = DefaultHasher::new();
-    key.hash(&mut hasher);
-    hasher.finish() as usize % limit
-}
-
-fn variable<T: FromStr>(name: &str) -> Option<T> {
-    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} cannot be {value:?}")))
 }
 
 /// Opens the segment that a process holds. A member that closes it loses its lock.

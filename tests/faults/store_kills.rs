@@ -14,8 +14,8 @@ use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 use pshm::{Deadline, Error, Store};
 
+use crate::common::kills::die_after;
 use crate::common::{Job, Process};
-use crate::kills::die_after;
 use crate::store_work::{Doing, Ledger, MAX_RANKS, SLOTS, VICTIM, Worker, checked, mutex, queue};
 use crate::{draw, halt, variable};
 
