@@ -2,6 +2,7 @@
 
 mod bench;
 mod gpu;
+mod gpuspin;
 mod rm;
 mod run;
 
@@ -30,6 +31,8 @@ enum Command {
     Run(run::Options),
     /// Measure latency, message rate and bandwidth
     Bench(bench::Options),
+    /// Run a periodic task that shares GPUs with others
+    Gpuspin(Box<gpuspin::Options>),
     /// Remove stores
     Rm(rm::Options),
     /// Share GPUs between commands
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
             run::launch(&options).unwrap_or_else(|error| fail(format_args!("pshm run: {error}"), error.status()))
         }
         Command::Bench(options) => bench::run(&options),
+        Command::Gpuspin(options) => gpuspin::run(&options),
         Command::Rm(options) => rm::run(&options),
         Command::Gpu(command) => gpu::run(&command),
     }
