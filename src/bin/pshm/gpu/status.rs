@@ -9,6 +9,9 @@ use super::error::Error;
 use super::options::Status;
 use crate::run::cannot;
 
+/// A process may be stopped inside the pool's mutex.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub fn print(options: &Status) -> Result<(), Error> {
     let lines = match options.pool.find()? {
         Some(partition) if options.json => objects(&partition)?,
@@ -27,7 +30,7 @@ fn objects(partition: &Partition) -> pshm::Result<Vec<String>> {
         let (state, gpu) = describe(partition, request);
         json!({ "state": state, "gpu": gpu, "pid": request.pid, "command": harmless(&request.label) }).to_string()
     };
-    Ok(partition.requests()?.iter().map(object).collect())
+    Ok(partition.requests_by(PATIENCE)?.iter().map(object).collect())
 }
 
 fn table(partition: &Partition) -> pshm::Result<Vec<String>> {
@@ -38,7 +41,7 @@ fn table(partition: &Partition) -> pshm::Result<Vec<String>> {
         format!("GPUs: {}; tokens for each: {}", harmless(&partition.gpus().join(",")), partition.tokens_per_gpu()),
         row("STATE", "GPU", "PID", "COMMAND"),
     ];
-    for request in partition.requests()? {
+    for request in partition.requests_by(PATIENCE)? {
         let (state, gpu) = describe(partition, &request);
         lines.push(row(state, gpu.as_deref().unwrap_or("-"), &request.pid.to_string(), &harmless(&request.label)));
     }
