@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::engines;
-use super::options::{Mode, PartitionOptions, Settings};
+use super::options::{CopyEngines, Mode, PartitionOptions, Settings};
 use super::rules::Rules;
 use super::table::{MAX_REQUESTS, Place, Request, Table, read_text, write_text};
 use crate::os::memory::Shared;
@@ -96,6 +96,11 @@ impl Partition {
     /// How its requests wait.
     pub fn mode(&self) -> Mode {
         self.0.settings.mode
+    }
+
+    /// How its copies share the copy engines.
+    pub fn copy_engines(&self) -> CopyEngines {
+        self.0.settings.copy_engines
     }
 
     /// Leases the first GPU from `preferred` on that has the fewest leases. Leases never wait for each

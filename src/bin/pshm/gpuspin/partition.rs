@@ -27,7 +27,8 @@ pub fn open(store: &Store, devices: &Devices, number: usize, options: &Options) 
             found => found.map_err(explain),
         },
     }?;
-    Ok((partition, Partition::options().copy_engines(CopyEngines::One).open(store, &name).is_ok()))
+    let has_one_copy_engine = partition.copy_engines() == CopyEngines::One;
+    Ok((partition, has_one_copy_engine))
 }
 
 fn protocol(options: &Options) -> PartitionOptions {
