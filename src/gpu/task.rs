@@ -138,13 +138,11 @@ fn await_token(
     }
     // The grant may have come since.
     let mut locked = inner.lock(Deadline::NEVER)?;
-    held().map_or_else(
-        || {
-            locked.release(request);
-            waited
-        },
-        |index| Ok(Some(index)),
-    )
+    if let Some(index) = held() {
+        return Ok(Some(index));
+    }
+    locked.release(request);
+    waited
 }
 
 /// The right to use a GPU. Dropping it, or dying, hands it to the next request.
@@ -219,7 +217,7 @@ impl<'a> Token<'a> {
     }
 
     /// The names of the partition's GPUs.
-    pub fn gpus(&self) -> &[String] {
+    pub(super) fn gpus(&self) -> &[String] {
         &self.inner.settings.gpus
     }
 

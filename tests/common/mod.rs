@@ -17,6 +17,7 @@
 
 #[cfg(feature = "cli")]
 mod example;
+mod fork;
 pub mod inspect;
 mod job;
 pub mod kills;
@@ -28,6 +29,7 @@ use std::process::Command;
 
 #[cfg(feature = "cli")]
 pub use example::build_example;
+pub use fork::is_child;
 pub use job::{Job, Launch, Program};
 pub use payload::{check, fill, payload};
 pub use process::{Process, hear, say};

@@ -1,26 +1,15 @@
 //! A member forks, or calls `exec`.
-#![allow(unsafe_code)]
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork};
 use pshm::{Deadline, Error, MAX_PAYLOAD, Status};
 
 use crate::common::inspect::descriptors;
-use crate::common::{Job, Process, check, fill, payload, say};
+use crate::common::{Job, Process, check, fill, is_child, payload, say};
 use crate::leftovers::{assert_holds_nothing, assert_name_is_free};
 use crate::{PING, assert_fails, halt, join, join_and_work, start, work};
-
-/// Returns in the child. The parent waits for it, and returns `false`.
-fn is_child() -> bool {
-    // SAFETY: the other threads are libtest's and pshm's, which are idle and hold no lock.
-    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else { return true };
-    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
-    false
-}
 
 #[test]
 fn a_childs_calls_fail() {
