@@ -61,6 +61,7 @@ pub use job::outgoing::Outgoing;
 pub use job::plain::{Message, Reserved};
 pub use job::progress::Progress;
 pub use job::queries::{Counters, Limits, Way};
+pub use job::waiter::Waiter;
 pub use net::buffer::SharedBuffer;
 pub use net::wait::Peers;
 pub use segment::extent::Pages;

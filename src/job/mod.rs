@@ -18,6 +18,7 @@ pub mod progress;
 pub mod queries;
 pub mod settings;
 mod units;
+pub mod waiter;
 mod windows;
 
 use std::fmt;

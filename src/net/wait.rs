@@ -130,7 +130,7 @@ impl Net {
             if idle.deadline.is_now() {
                 return self.segment().origin.check().and(Err(Error::WouldBlock));
             }
-            self.serve_or_pause(idle, serve)?;
+            self.serve_or_pause(idle, serve, None)?;
             if idle.deadline.has_passed() {
                 failure = Some(Error::TimedOut);
             }
@@ -167,7 +167,7 @@ impl Net {
     }
 
     #[inline(always)]
-    fn serve_or_pause(&self, idle: &mut Idle, serve: &impl Serve) -> Result<()> {
+    pub fn serve_or_pause(&self, idle: &mut Idle, serve: &impl Serve, longest_sleep: Option<Duration>) -> Result<()> {
         // A ring that was empty just now has one message, and looking for a second costs a line transfer.
         if serve.serve(if idle.spins == 0 { BATCH } else { 1 })? != 0 {
             idle.reset();
@@ -175,13 +175,13 @@ impl Net {
             spin(idle);
         } else {
             self.segment().origin.check()?;
-            self.yield_or_sleep(idle);
+            self.yield_or_sleep(idle, longest_sleep);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn yield_or_sleep(&self, idle: &mut Idle) {
+    fn yield_or_sleep(&self, idle: &mut Idle, longest_sleep: Option<Duration>) {
         local::end_streak();
         if idle.yields == LEAST_YIELDS {
             idle.yielding_since = Some(Instant::now());
@@ -191,7 +191,7 @@ impl Net {
             return std::thread::yield_now();
         }
         if let Some(ticket) = idle.ticket.take() {
-            self.doorbell().sleep(ticket, idle.deadline.remaining());
+            self.doorbell().sleep(ticket, longest_sleep.or_else(|| idle.deadline.remaining()));
         } else {
             idle.ticket = Some(self.doorbell().prepare_to_sleep());
             self.fences.insist();
