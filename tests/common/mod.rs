@@ -15,7 +15,6 @@
 //! making files or spawning single ranks, and give ranks what varies through their environment.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
-#[cfg(feature = "cli")]
 mod example;
 mod fork;
 pub mod inspect;
@@ -27,7 +26,6 @@ mod process;
 use std::io::Write;
 use std::process::Command;
 
-#[cfg(feature = "cli")]
 pub use example::build_example;
 pub use fork::is_child;
 pub use job::{Job, Launch, Program};

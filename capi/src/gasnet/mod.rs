@@ -1,0 +1,1 @@
+//! The functions behind `gasnet.h`.

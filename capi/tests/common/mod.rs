@@ -1,0 +1,52 @@
+//! Installs the libraries, and builds C programs against them as a user would.
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+#[path = "../../../tests/common/mod.rs"]
+mod processes;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+pub use processes::*;
+use tempfile::TempDir;
+
+/// A fresh prefix, which also holds the programs that are built against it.
+pub struct Installed(TempDir);
+
+impl Installed {
+    pub fn new() -> Self {
+        static BUILT: Once = Once::new();
+        // `cargo test` builds neither a C library nor another package's command.
+        BUILT.call_once(|| {
+            let mut cargo = Command::new(env!("CARGO"));
+            let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+            cargo.args(["build", "--offline", "--workspace", "--lib", "--bins", "--profile", profile]);
+            // With a test among the targets, the dependencies have the features that they were built with.
+            cargo.args(["--test", env!("CARGO_CRATE_NAME")]);
+            assert!(cargo.status().unwrap().success());
+        });
+        let built = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+        let prefix = TempDir::new().unwrap();
+        let mut install = Command::new(source("install"));
+        install.arg(built).env("PREFIX", prefix.path()).env_remove("DESTDIR");
+        Process::spawn("install", install).expect_exit(0);
+        Self(prefix)
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    /// `pshm run -n RANKS PROGRAM`
+    pub fn ranks(&self, ranks: usize, program: &Path) -> Command {
+        let mut command = Command::new(self.path("bin/pshm"));
+        command.args(["run", "-n", &ranks.to_string()]).arg(program);
+        command
+    }
+}
+
+/// A file under `capi/`.
+pub fn source(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
