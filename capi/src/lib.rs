@@ -2,4 +2,5 @@
 #![allow(unsafe_code)]
 
 mod gasnet;
+mod logging;
 mod native;

@@ -38,6 +38,25 @@ impl Installed {
         self.0.path().join(relative)
     }
 
+    /// `cc` for C99, or `c++` for C++17, with warnings as errors. It finds the installed headers and `check.h`.
+    pub fn compiler(&self, is_cpp: bool) -> Command {
+        let mut command = Command::new(if is_cpp { "c++" } else { "cc" });
+        command.arg(if is_cpp { "-std=c++17" } else { "-std=c99" });
+        command.args(["-Wall", "-Wextra", "-pedantic", "-Werror", "-pthread"]);
+        command.arg("-I").arg(self.path("include")).arg("-I").arg(source("tests/common"));
+        command
+    }
+
+    /// Builds a `.c` or `.cpp` file under `capi/` against the shared library. For C++, ask [`has_tool`] first.
+    pub fn compile(&self, relative: &str) -> PathBuf {
+        let program = self.path(&relative.replace(['/', '.'], "-"));
+        let mut command = self.compiler(relative.ends_with(".cpp"));
+        command.arg(source(relative)).arg("-o").arg(&program).arg("-L").arg(self.path("lib")).arg("-lpshm");
+        command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(self.path("lib"));
+        Process::spawn(relative, command).expect_exit(0);
+        program
+    }
+
     /// `pshm run -n RANKS PROGRAM`
     pub fn ranks(&self, ranks: usize, program: &Path) -> Command {
         let mut command = Command::new(self.path("bin/pshm"));
@@ -49,4 +68,13 @@ impl Installed {
 /// A file under `capi/`.
 pub fn source(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
+
+/// Whether this machine has a tool such as `c++`. If not, the test is skipped.
+pub fn has_tool(tool: &str) -> bool {
+    let works = Command::new(tool).arg("--version").output().is_ok_and(|run| run.status.success());
+    if !works {
+        skip(&format!("`{tool}` is missing"));
+    }
+    works
 }

@@ -1,0 +1,8 @@
+// pshm for C++17: owning types over pshm.h, which throw pshm::error. The manual is docs/c.md.
+#ifndef PSHM_HPP
+#define PSHM_HPP
+
+#include "pshm/base.hpp"
+#include "pshm/job.hpp"
+
+#endif

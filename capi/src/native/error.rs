@@ -1,0 +1,121 @@
+//! Failures, and each thread's last one.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_int};
+
+use pshm::Error;
+
+use super::numbers::*;
+
+/// In place of a rank: none, or any.
+pub const PSHM_NO_RANK: c_int = -1;
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+pub(crate) enum Failure {
+    Pshm(Error),
+    /// The argument of this name is NULL.
+    Null(&'static str),
+    Argument {
+        name: &'static str,
+        expected: &'static str,
+    },
+    Panic(Box<dyn Any + Send>),
+}
+
+impl From<Error> for Failure {
+    #[inline(always)]
+    fn from(error: Error) -> Self {
+        Self::Pshm(error)
+    }
+}
+
+/// The message is written when it is asked for, so that a call which would block allocates nothing.
+struct Last {
+    failure: Failure,
+    message: Option<CString>,
+}
+
+thread_local!(static LAST: RefCell<Option<Last>> = const { RefCell::new(None) });
+
+/// `None` before the first failure, and in a destructor that runs after the thread's own.
+fn with_last<T>(read: impl FnOnce(&mut Last) -> Option<T>) -> Option<T> {
+    LAST.try_with(|last| last.borrow_mut().as_mut().and_then(read)).ok()?
+}
+
+impl Failure {
+    /// Makes it the thread's last, and returns its number.
+    #[cold]
+    pub(super) fn record(self) -> c_int {
+        let number = match &self {
+            Self::Pshm(error) => number_of(error),
+            Self::Null(_) => PSHM_ERR_NULL,
+            Self::Argument { .. } => PSHM_ERR_ARGUMENT,
+            Self::Panic(_) => PSHM_ERR_PANIC,
+        };
+        let errno = if let Self::Pshm(Error::Os { errno, .. }) = self { Some(errno) } else { None };
+        _ = LAST.try_with(|last| last.replace(Some(Last { failure: self, message: None })));
+        if let Some(errno) = errno {
+            // SAFETY: the location is this thread's, and always valid.
+            unsafe { *libc::__errno_location() = errno };
+        }
+        number
+    }
+
+    fn message(&self) -> String {
+        match self {
+            Self::Pshm(Error::InHandler) => "a handler may not wait or poll; reply, or use PSHM_NOW".to_owned(),
+            Self::Pshm(error) => error.to_string(),
+            Self::Null(name) => format!("{name} is NULL; pass a valid pointer"),
+            Self::Argument { name, expected } => format!("{name} is not valid; expected {expected}"),
+            Self::Panic(panic) => {
+                let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                format!("pshm has a bug ({}); please report it", said.unwrap_or("a panic"))
+            }
+        }
+    }
+}
+
+/// What an error number means, in a few words. The text is never NULL and is never freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_strerror(error: c_int) -> *const c_char {
+    meaning_of(error).as_ptr()
+}
+
+/// The cause and remedy of this thread's last failure, or "". The text lasts until its next failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_last_error() -> *const c_char {
+    let written = with_last(|Last { failure, message }| {
+        let write = || CString::new(failure.message().replace('\0', "\\0")).unwrap_or_default();
+        Some(message.get_or_insert_with(write).as_ptr())
+    });
+    written.unwrap_or(c"".as_ptr())
+}
+
+/// The rank that this thread's last failure names, such as the one that died; or PSHM_NO_RANK.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_last_error_rank() -> c_int {
+    let rank = with_last(|last| match &last.failure {
+        Failure::Pshm(error) => rank_in(error)?.try_into().ok(),
+        _ => None,
+    });
+    rank.unwrap_or(PSHM_NO_RANK)
+}
+
+fn rank_in(error: &Error) -> Option<usize> {
+    match error {
+        Error::Died { rank }
+        | Error::Left { rank }
+        | Error::RankTaken { rank, .. }
+        | Error::PeerFailed { rank }
+        | Error::NoSuchRank { rank, .. }
+        | Error::TooLong { rank, .. }
+        | Error::NoWindow { rank }
+        | Error::NoHandler { rank, .. }
+        | Error::Abandoned { rank } => Some(*rank),
+        Error::JoinTimedOut { missing } => missing.first().copied(),
+        Error::Handler(inner) => rank_in(inner),
+        _ => None,
+    }
+}
