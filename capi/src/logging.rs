@@ -5,7 +5,7 @@ use std::sync::Once;
 use tracing_subscriber::EnvFilter;
 
 /// Sends the events that `PSHM_LOG` selects to standard error. Without it, nothing is printed.
-pub fn start() {
+pub(crate) fn init() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         if let Some(filter) = std::env::var("PSHM_LOG").ok().filter(|filter| !filter.is_empty()) {

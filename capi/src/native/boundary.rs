@@ -25,7 +25,7 @@ pub(crate) fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
         PREPARED.call_once(|| {
             // Standard error belongs to the program. The hook is this library's own.
             std::panic::set_hook(Box::new(|panic| tracing::error!(%panic)));
-            crate::logging::start();
+            crate::logging::init();
         });
         body().map_or_else(Failure::record, |()| PSHM_OK)
     }));
