@@ -8,7 +8,7 @@ use pshm::Error;
 
 use super::numbers::*;
 
-/// In place of a rank: none, or any.
+/// In place of a rank: none.
 pub const PSHM_NO_RANK: c_int = -1;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
@@ -48,12 +48,7 @@ impl Failure {
     /// Makes it the thread's last, and returns its number.
     #[cold]
     pub(super) fn record(self) -> c_int {
-        let number = match &self {
-            Self::Pshm(error) => number_of(error),
-            Self::Null(_) => PSHM_ERR_NULL,
-            Self::Argument { .. } => PSHM_ERR_ARGUMENT,
-            Self::Panic(_) => PSHM_ERR_PANIC,
-        };
+        let number = self.number();
         let errno = if let Self::Pshm(Error::Os { errno, .. }) = self { Some(errno) } else { None };
         _ = LAST.try_with(|last| last.replace(Some(Last { failure: self, message: None })));
         if let Some(errno) = errno {
@@ -61,6 +56,15 @@ impl Failure {
             unsafe { *libc::__errno_location() = errno };
         }
         number
+    }
+
+    fn number(&self) -> c_int {
+        match self {
+            Self::Pshm(error) => number_of(error),
+            Self::Null(_) => PSHM_ERR_NULL,
+            Self::Argument { .. } => PSHM_ERR_ARGUMENT,
+            Self::Panic(_) => PSHM_ERR_PANIC,
+        }
     }
 
     fn message(&self) -> String {
@@ -75,6 +79,17 @@ impl Failure {
             }
         }
     }
+}
+
+/// The error that a handler means by returning `number`: the thread's last, if it passes that on.
+#[cold]
+pub(super) fn returned_by_handler(number: c_int) -> Error {
+    let passed_on = with_last(|last| match &last.failure {
+        _ if last.failure.number() != number => None,
+        Failure::Pshm(error) if *error != Error::InHandler => Some(error.clone()),
+        _ => meaning_of(number).to_str().ok().map(Error::Misuse),
+    });
+    passed_on.unwrap_or(Error::Misuse("it did not return PSHM_OK"))
 }
 
 /// What an error number means, in a few words. The text is never NULL and is never freed.

@@ -7,4 +7,5 @@
 
 mod boundary;
 mod error;
+mod job;
 mod numbers;

@@ -1,0 +1,102 @@
+//! Joining and leaving, and who is in the job.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use pshm::{Deadline, Endpoint, Error, Peers, Status};
+
+use super::options::{builder_from, pshm_job_options};
+use super::ranks::one_rank;
+use crate::native::boundary::{boundary, create, given};
+use crate::native::error::{PSHM_NO_RANK, Result};
+
+/// A rank's status: it is a member, though it may be stopped or slow.
+pub const PSHM_RANK_ALIVE: c_int = 0;
+/// A rank's status: it called `pshm_leave`.
+pub const PSHM_RANK_LEFT: c_int = 1;
+/// A rank's status: its process ended, or called `exec`, without leaving.
+pub const PSHM_RANK_DIED: c_int = 2;
+
+/// One rank of a job. Any number of threads may use it at once.
+pub struct pshm_endpoint {
+    pub(super) shared: Arc<Endpoint>,
+    /// Waits that call a condition, which must not free the endpoint under them.
+    pub(super) waits: AtomicUsize,
+}
+
+impl From<Endpoint> for pshm_endpoint {
+    fn from(endpoint: Endpoint) -> Self {
+        Self { shared: Arc::new(endpoint), waits: 0.into() }
+    }
+}
+
+#[inline(always)]
+pub(super) fn endpoint_of(handle: Option<&pshm_endpoint>) -> Result<&Arc<Endpoint>> {
+    given(handle, "endpoint").map(|handle| &handle.shared)
+}
+
+pub(super) fn status_number(status: Status) -> c_int {
+    match status {
+        Status::Alive => PSHM_RANK_ALIVE,
+        Status::Left => PSHM_RANK_LEFT,
+        _ => PSHM_RANK_DIED,
+    }
+}
+
+/// Joins a job, and returns when all its ranks have. `options` may be NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_join(
+    options: Option<&pshm_job_options>,
+    endpoint: Option<&mut MaybeUninit<*mut pshm_endpoint>>,
+) -> c_int {
+    boundary(|| create(endpoint, "endpoint", || Ok(builder_from(options).join()?.into())))
+}
+
+/// Frees an endpoint that no other thread is using, or does nothing for NULL.
+/// The rank leaves once its messages and event descriptors have been released too.
+/// It fails, and frees nothing, inside a handler or a wait's condition.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_leave(endpoint: *mut pshm_endpoint) -> c_int {
+    boundary(|| {
+        // SAFETY: the header asks for a valid handle.
+        let Some(handle) = (unsafe { endpoint.as_ref() }) else { return Ok(()) };
+        if handle.waits.load(Relaxed) != 0 || is_in_handler(&handle.shared) {
+            return Err(Error::Misuse("a handler or a wait is running; leave after it has returned").into());
+        }
+        // SAFETY: `create` made the box, and no call is using it.
+        drop(unsafe { Box::from_raw(endpoint) });
+        Ok(())
+    })
+}
+
+/// A handler is refused even a wait that is already over.
+fn is_in_handler(endpoint: &Endpoint) -> bool {
+    endpoint.wait_by(Peers::All, Deadline::NEVER, || true) == Err(Error::InHandler)
+}
+
+/// This endpoint's rank, from 0; or PSHM_NO_RANK for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_rank(endpoint: Option<&pshm_endpoint>) -> c_int {
+    endpoint.map_or(PSHM_NO_RANK, |endpoint| endpoint.shared.rank() as c_int)
+}
+
+/// The number of ranks in the job; or 0 for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_size(endpoint: Option<&pshm_endpoint>) -> c_int {
+    endpoint.map_or(0, |endpoint| endpoint.shared.size() as c_int)
+}
+
+/// Says what has become of a rank: one of PSHM_RANK_*.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_rank_status(
+    endpoint: Option<&pshm_endpoint>,
+    rank: c_int,
+    status: Option<&mut MaybeUninit<c_int>>,
+) -> c_int {
+    boundary(|| {
+        given(status, "status")?.write(status_number(endpoint_of(endpoint)?.status(one_rank(rank, "rank")?)?));
+        Ok(())
+    })
+}
