@@ -1,12 +1,14 @@
-# make install [PREFIX=DIR] [DESTDIR=DIR] [FEATURES=cuda]
+# make [FEATURES=cuda]
+# make install [PREFIX=DIR] [DESTDIR=DIR]
 PREFIX ?= /usr/local
 CARGO ?= cargo
-export PREFIX DESTDIR
+export PREFIX DESTDIR CARGO FEATURES
 
 .PHONY: all install
 
 all:
-	$(CARGO) build --release --locked --workspace --features "$(FEATURES)"
+	@capi/build
 
-install: all
-	capi/install "$${CARGO_TARGET_DIR:-target}/release"
+install: $(filter all,$(MAKECMDGOALS))
+	@capi/build --if-stale
+	@capi/install "$${CARGO_TARGET_DIR:-target}/release"

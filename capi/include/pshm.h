@@ -19,8 +19,93 @@
 // A timeout: wait for as long as it takes.
 #define PSHM_FOREVER -1
 
-// In place of a rank: none, or any.
+// In place of a rank: none.
 #define PSHM_NO_RANK -1
+
+// The most arguments of an active message.
+#define PSHM_MAX_ARGS 16
+
+// The longest Medium payload.
+#define PSHM_MAX_PAYLOAD 65536
+
+// In place of a barrier's id: none, which matches any.
+#define PSHM_NO_BARRIER_ID -1
+
+// A rank's status: it is a member, though it may be stopped or slow.
+#define PSHM_RANK_ALIVE 0
+
+// A rank's status: it called `pshm_leave`.
+#define PSHM_RANK_LEFT 1
+
+// A rank's status: its process ended, or called `exec`, without leaving.
+#define PSHM_RANK_DIED 2
+
+// Handler ids are below this. Requests and replies each have their own.
+#define PSHM_MAX_HANDLERS 1024
+
+// In place of a handler's id: the highest that is free.
+#define PSHM_ANY_HANDLER -1
+
+// The settings of a job, for `pshm_job_options_set`. docs/jobs.md gives their meanings and defaults.
+#define PSHM_JOB_RANK 1
+
+#define PSHM_JOB_SIZE 2
+
+#define PSHM_JOB_QUEUE_DEPTH 3
+
+#define PSHM_JOB_QUEUE_MEMORY 4
+
+#define PSHM_JOB_RECEIVE_LIMIT 5
+
+#define PSHM_JOB_DIRECT_THRESHOLD 6
+
+#define PSHM_JOB_COMMON_LEN 7
+
+// 0 or 1.
+#define PSHM_JOB_HUGE_PAGES 8
+
+// Nanoseconds, or PSHM_FOREVER.
+#define PSHM_JOB_JOIN_TIMEOUT 9
+
+// The id of a Unix group whose users may join.
+#define PSHM_JOB_GROUP 10
+
+// The most ranks that `pshm_join_through` puts in one job.
+#define PSHM_JOB_MAX_LOCAL_SIZE 11
+
+// For `pshm_limit` only: the longest payload that travels in a queue itself.
+#define PSHM_JOB_LONGEST_INLINE 12
+
+// The most ranks in a job.
+#define PSHM_MAX_RANKS 1024
+
+// In place of a rank: whichever.
+#define PSHM_ANY_RANK -2
+
+// In place of a window's owner: the job's common region.
+#define PSHM_COMMON -3
+
+// A flag of `pshm_window_create`: pages get memory as they are touched, and a shortage kills a process.
+#define PSHM_WINDOW_SPARSE 1
+
+// The operations of `pshm_atomic32` and `pshm_atomic64`. This one ignores its operand.
+#define PSHM_ATOMIC_LOAD 0
+
+#define PSHM_ATOMIC_SWAP 1
+
+#define PSHM_ATOMIC_ADD 2
+
+#define PSHM_ATOMIC_SUB 3
+
+#define PSHM_ATOMIC_AND 4
+
+#define PSHM_ATOMIC_OR 5
+
+#define PSHM_ATOMIC_XOR 6
+
+#define PSHM_ATOMIC_MIN 7
+
+#define PSHM_ATOMIC_MAX 8
 
 // Success. Each error number is positive; `pshm_strerror` says what it means.
 #define PSHM_OK 0
@@ -121,6 +206,57 @@
 // A system call failed, and `errno` is set.
 #define PSHM_ERR_OS 46
 
+// One rank of a job. Any number of threads may use it at once.
+typedef struct pshm_endpoint pshm_endpoint;
+
+// A descriptor that becomes readable on a message, on room after a refused send, when a rank goes, and on `pshm_wake`.
+typedef struct pshm_events pshm_events;
+
+// Settings for any number of joins. What is not set comes from the environment.
+typedef struct pshm_job_options pshm_job_options;
+
+// Page-aligned bytes that one rank owns at a time.
+typedef struct pshm_shared_buffer pshm_shared_buffer;
+
+// A request or a reply, valid until its handler returns. Later releases may add fields.
+typedef struct pshm_active_message {
+  // The rank that sent it.
+  int source;
+  // Whether the payload has landed in this rank's window, where it stays.
+  bool is_long;
+  const uint32_t *args;
+  size_t arg_count;
+  // Unless it is Long, aligned to 8.
+  const void *payload;
+  size_t len;
+  // Where in the window a Long payload starts.
+  size_t offset;
+} pshm_active_message;
+
+// A received plain message, whose bytes are lent until `pshm_message_release`. Release only one copy of it.
+typedef struct pshm_message {
+  // The rank that sent it.
+  int source;
+  // Aligned to 8. NULL if it holds no message.
+  const void *payload;
+  size_t len;
+  // pshm's own.
+  uint64_t opaque[13];
+} pshm_message;
+
+// Returns PSHM_OK, or anything else to make the call that ran it fail with PSHM_ERR_HANDLER.
+// It must not wait, poll, throw or `longjmp`.
+typedef int (*pshm_handler)(const struct pshm_active_message *message, void *context);
+
+// As `pshm_handler`, for a rank whose status has become PSHM_RANK_LEFT or PSHM_RANK_DIED.
+typedef int (*pshm_departure_handler)(int rank, int status, void *context);
+
+// Puts every global rank's `len` bytes in `all`, in the order of their ranks, and returns 0.
+typedef int (*pshm_all_gather)(const void *mine, void *all, size_t len, void *context);
+
+// Says whether a wait is over. It must not throw or `longjmp`.
+typedef bool (*pshm_wait_condition)(void *context);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -133,6 +269,249 @@ const char *pshm_last_error(void);
 
 // The rank that this thread's last failure names, such as the one that died; or PSHM_NO_RANK.
 int pshm_last_error_rank(void);
+
+// Sends a Short or Medium request for rank `to`'s handler `id`, running handlers while it waits for room.
+int pshm_request(const struct pshm_endpoint *endpoint,
+                 int to,
+                 int id,
+                 const uint32_t *args,
+                 size_t arg_count,
+                 const void *payload,
+                 size_t len,
+                 int64_t timeout);
+
+// As `pshm_request`, with a payload of any length that lands at `offset` in the target's window.
+int pshm_request_long(const struct pshm_endpoint *endpoint,
+                      int to,
+                      int id,
+                      const uint32_t *args,
+                      size_t arg_count,
+                      const void *payload,
+                      size_t len,
+                      size_t offset,
+                      int64_t timeout);
+
+// Answers a request, once and inside its handler. It never waits. If the source has gone, the reply is dropped.
+int pshm_reply(const struct pshm_active_message *request,
+               int id,
+               const uint32_t *args,
+               size_t arg_count,
+               const void *payload,
+               size_t len);
+
+// As `pshm_reply`, with a payload of any length that lands at `offset` in the source's window.
+int pshm_reply_long(const struct pshm_active_message *request,
+                    int id,
+                    const uint32_t *args,
+                    size_t arg_count,
+                    const void *payload,
+                    size_t len,
+                    size_t offset);
+
+// Creates `len` zeroed bytes that can be sent without a copy.
+int pshm_shared_buffer_create(const struct pshm_endpoint *endpoint, size_t len, struct pshm_shared_buffer **buffer);
+
+// Its bytes, until it is sent or freed; or NULL for NULL.
+void *pshm_shared_buffer_data(struct pshm_shared_buffer *buffer);
+
+// Its length; or 0 for NULL.
+size_t pshm_shared_buffer_len(const struct pshm_shared_buffer *buffer);
+
+// Frees a buffer, or does nothing for NULL.
+void pshm_shared_buffer_free(struct pshm_shared_buffer *buffer);
+
+// Sends `*buffer` as a plain message, and sets it to NULL. After a failure it is still the caller's.
+int pshm_send_shared_buffer(const struct pshm_endpoint *endpoint,
+                            int to,
+                            struct pshm_shared_buffer **buffer,
+                            int64_t timeout);
+
+// Takes the shared buffer that a message is, and empties the message. For any other message, it gives NULL.
+int pshm_message_take_buffer(struct pshm_message *message, struct pshm_shared_buffer **buffer);
+
+// Waits until every rank has called it. After a time-out or a handler's failure, calling again goes on waiting.
+int pshm_job_barrier(const struct pshm_endpoint *endpoint, int64_t timeout);
+
+// Arrives at a barrier without waiting. `id` is PSHM_NO_BARRIER_ID, or 32 bits that the other ranks' must match.
+int pshm_job_barrier_notify(const struct pshm_endpoint *endpoint, int64_t id);
+
+// Waits for the barrier that `pshm_job_barrier_notify` opened. `id` gets its id, and may be NULL.
+int pshm_job_barrier_wait(const struct pshm_endpoint *endpoint, int64_t timeout, int64_t *id);
+
+// Copies `root`'s `data` to every other rank's. A time-out ends the job's collectives.
+int pshm_job_broadcast(const struct pshm_endpoint *endpoint, int root, void *data, size_t len, int64_t timeout);
+
+// Gathers every rank's `len` bytes into `all`, which has room for them and may contain `mine`.
+// A time-out ends the job's collectives.
+int pshm_job_exchange(const struct pshm_endpoint *endpoint, const void *mine, void *all, size_t len, int64_t timeout);
+
+// Joins a job, and returns when all its ranks have. `options` may be NULL.
+int pshm_join(const struct pshm_job_options *options, struct pshm_endpoint **endpoint);
+
+// Frees an endpoint that no other thread is using, or does nothing for NULL.
+// The rank leaves once its messages and event descriptors have been released too.
+// It fails, and frees nothing, inside a handler or a wait's condition.
+int pshm_leave(struct pshm_endpoint *endpoint);
+
+// This endpoint's rank, from 0; or PSHM_NO_RANK for NULL.
+int pshm_rank(const struct pshm_endpoint *endpoint);
+
+// The number of ranks in the job; or 0 for NULL.
+int pshm_size(const struct pshm_endpoint *endpoint);
+
+// Says what has become of a rank: one of PSHM_RANK_*.
+int pshm_rank_status(const struct pshm_endpoint *endpoint, int rank, int *status);
+
+// Makes a descriptor for `poll` or `epoll`. It owns a thread, and keeps the rank in the job.
+int pshm_events_open(const struct pshm_endpoint *endpoint, struct pshm_events **events);
+
+// The descriptor, to watch but not to read or close; or -1 for NULL.
+int pshm_events_fd(const struct pshm_events *events);
+
+// Call it first whenever the descriptor is readable. Then poll, and receive and send with PSHM_NOW.
+int pshm_events_clear(const struct pshm_events *events);
+
+// Closes the descriptor, or does nothing for NULL.
+void pshm_events_close(struct pshm_events *events);
+
+// Registers a handler for requests under `id` or PSHM_ANY_HANDLER. `assigned` gets the id, and may be NULL.
+// Handlers run on whichever threads poll or wait, so register them before the first such call.
+int pshm_on_request(const struct pshm_endpoint *endpoint, int id, pshm_handler handler, void *context, int *assigned);
+
+// As `pshm_on_request`, for replies.
+int pshm_on_reply(const struct pshm_endpoint *endpoint, int id, pshm_handler handler, void *context, int *assigned);
+
+// Registers the one handler that is told, once for each, when another rank has died or left.
+int pshm_on_departure(const struct pshm_endpoint *endpoint, pshm_departure_handler handler, void *context);
+
+// Joins a new job with those of a runtime's `global_size` ranks that can share memory with this one.
+// Every rank of the runtime calls it, and if one fails, all do. `options` may be NULL.
+int pshm_join_through(const struct pshm_job_options *options,
+                      int global_size,
+                      pshm_all_gather all_gather,
+                      void *context,
+                      struct pshm_endpoint **endpoint);
+
+// The global rank of one of this job's ranks, or PSHM_NO_RANK.
+int pshm_global_rank(const struct pshm_endpoint *endpoint, int local);
+
+// The rank that a global rank has in this job, or PSHM_NO_RANK if it is far.
+int pshm_local_rank(const struct pshm_endpoint *endpoint, int global);
+
+// Makes options with nothing set.
+int pshm_job_options_new(struct pshm_job_options **options);
+
+// Frees options, or does nothing for NULL.
+void pshm_job_options_free(struct pshm_job_options *options);
+
+// Sets the job's name or, with a `/`, the path of its socket.
+int pshm_job_options_set_name(struct pshm_job_options *options, const char *name);
+
+// Sets one of PSHM_JOB_*.
+int pshm_job_options_set(struct pshm_job_options *options, int setting, int64_t value);
+
+// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _DIRECT_THRESHOLD or _LONGEST_INLINE in force.
+int pshm_limit(const struct pshm_endpoint *endpoint, int setting, size_t *value);
+
+// Sends a copy of `payload`, running handlers while it waits for room.
+// Past PSHM_MAX_PAYLOAD bytes it waits until the other rank has received the message.
+int pshm_send(const struct pshm_endpoint *endpoint, int to, const void *payload, size_t len, int64_t timeout);
+
+// Receives from a rank or PSHM_ANY_RANK, running handlers while it waits. A failure leaves `message` empty.
+int pshm_recv(const struct pshm_endpoint *endpoint, int from, int64_t timeout, struct pshm_message *message);
+
+// As `pshm_recv`, from one of `count` ranks. The others' deaths do not end it.
+int pshm_recv_among(const struct pshm_endpoint *endpoint,
+                    const int *ranks,
+                    size_t count,
+                    int64_t timeout,
+                    struct pshm_message *message);
+
+// Gives a message's room back to its sender, and empties it. It does nothing for an empty one or NULL.
+void pshm_message_release(struct pshm_message *message);
+
+// Receives a rank's next message into `buffer`. `len` may be NULL.
+// With PSHM_ERR_TOO_LONG the message stays queued, and `len` gives its length too.
+int pshm_recv_into(const struct pshm_endpoint *endpoint,
+                   int from,
+                   void *buffer,
+                   size_t capacity,
+                   int64_t timeout,
+                   size_t *len);
+
+// Drops a rank's next plain message unread, and says whether there was one. `dropped` may be NULL.
+int pshm_discard(const struct pshm_endpoint *endpoint, int from, bool *dropped);
+
+// Runs the handlers of some messages that have arrived, and never waits. `handled` counts them, and may be NULL.
+int pshm_poll(const struct pshm_endpoint *endpoint, size_t *handled);
+
+// Runs handlers until `is_done` holds, testing it after each message and after `pshm_wake`.
+// It fails if another rank has died or all have left.
+int pshm_wait_until(const struct pshm_endpoint *endpoint, pshm_wait_condition is_done, void *context, int64_t timeout);
+
+// As `pshm_wait_until`, depending only on `count` ranks. With none, no departure ends it.
+int pshm_wait_among(const struct pshm_endpoint *endpoint,
+                    const int *ranks,
+                    size_t count,
+                    pshm_wait_condition is_done,
+                    void *context,
+                    int64_t timeout);
+
+// Makes this endpoint's waiting threads test their conditions. Call it after changing one outside a handler.
+int pshm_wake(const struct pshm_endpoint *endpoint);
+
+// Waits until a rank, or with PSHM_ANY_RANK every rank, has handled or released all that was sent to it.
+int pshm_flush(const struct pshm_endpoint *endpoint, int to, int64_t timeout);
+
+// Gives this rank its one window, of `len` zeroed bytes. Pass a barrier before peers use it.
+int pshm_window_create(const struct pshm_endpoint *endpoint, size_t len, uint32_t flags);
+
+// Gives a window's address in this process, valid until `pshm_leave`, and its length. Either may be NULL.
+int pshm_window_address(const struct pshm_endpoint *endpoint, int owner, void **address, size_t *len);
+
+// Makes the owner's waits test their conditions, after a put or an atomic. For PSHM_COMMON, every rank's.
+int pshm_window_wake(const struct pshm_endpoint *endpoint, int owner);
+
+// Copies `data` into a window, and has finished when it returns.
+int pshm_put(const struct pshm_endpoint *endpoint, int owner, size_t offset, const void *data, size_t len);
+
+// Fills `data` from a window.
+int pshm_get(const struct pshm_endpoint *endpoint, int owner, size_t offset, void *data, size_t len);
+
+// Makes this thread's earlier puts, gets and atomics take effect before its later ones.
+int pshm_fence(const struct pshm_endpoint *endpoint);
+
+// Applies one of PSHM_ATOMIC_* to the aligned word at `offset`. `old` gets its former value, and may be NULL.
+int pshm_atomic32(const struct pshm_endpoint *endpoint,
+                  int owner,
+                  size_t offset,
+                  int operation,
+                  uint32_t operand,
+                  uint32_t *old);
+
+// As `pshm_atomic32`, for 64 bits.
+int pshm_atomic64(const struct pshm_endpoint *endpoint,
+                  int owner,
+                  size_t offset,
+                  int operation,
+                  uint64_t operand,
+                  uint64_t *old);
+
+// Writes `desired` if it finds `expected` at `offset`. `old` gets what it found.
+int pshm_compare_exchange32(const struct pshm_endpoint *endpoint,
+                            int owner,
+                            size_t offset,
+                            uint32_t expected,
+                            uint32_t desired,
+                            uint32_t *old);
+
+// As `pshm_compare_exchange32`, for 64 bits.
+int pshm_compare_exchange64(const struct pshm_endpoint *endpoint,
+                            int owner,
+                            size_t offset,
+                            uint64_t expected,
+                            uint64_t desired,
+                            uint64_t *old);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -16,20 +16,9 @@ pub struct Installed(TempDir);
 
 impl Installed {
     pub fn new() -> Self {
-        static BUILT: Once = Once::new();
-        // `cargo test` builds neither a C library nor another package's command.
-        BUILT.call_once(|| {
-            let mut cargo = Command::new(env!("CARGO"));
-            let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-            cargo.args(["build", "--offline", "--workspace", "--lib", "--bins", "--profile", profile]);
-            // With a test among the targets, the dependencies have the features that they were built with.
-            cargo.args(["--test", env!("CARGO_CRATE_NAME")]);
-            assert!(cargo.status().unwrap().success());
-        });
-        let built = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let prefix = TempDir::new().unwrap();
         let mut install = Command::new(source("install"));
-        install.arg(built).env("PREFIX", prefix.path()).env_remove("DESTDIR");
+        install.arg(built()).env("PREFIX", prefix.path()).env_remove("DESTDIR");
         Process::spawn("install", install).expect_exit(0);
         Self(prefix)
     }
@@ -63,6 +52,21 @@ impl Installed {
         command.args(["run", "-n", &ranks.to_string()]).arg(program);
         command
     }
+}
+
+/// The folder with the libraries and the command.
+pub fn built() -> PathBuf {
+    static BUILT: Once = Once::new();
+    // `cargo test` builds neither a C library nor another package's command.
+    BUILT.call_once(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+        cargo.args(["build", "--offline", "--workspace", "--lib", "--bins", "--profile", profile]);
+        // With a test among the targets, the dependencies have the features that they were built with.
+        cargo.args(["--test", env!("CARGO_CRATE_NAME")]);
+        assert!(cargo.status().unwrap().success());
+    });
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
 }
 
 /// A file under `capi/`.

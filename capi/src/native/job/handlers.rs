@@ -37,10 +37,12 @@ pub struct pshm_active_message {
 
 /// Returns PSHM_OK, or anything else to make the call that ran it fail with PSHM_ERR_HANDLER.
 /// It must not wait, poll, throw or `longjmp`.
-pub type pshm_handler = Option<unsafe extern "C" fn(message: *const pshm_active_message, context: *mut c_void) -> c_int>;
+pub type pshm_handler =
+    Option<unsafe extern "C" fn(message: *const pshm_active_message, context: *mut c_void) -> c_int>;
 
 /// As `pshm_handler`, for a rank whose status has become PSHM_RANK_LEFT or PSHM_RANK_DIED.
-pub type pshm_departure_handler = Option<unsafe extern "C" fn(rank: c_int, status: c_int, context: *mut c_void) -> c_int>;
+pub type pshm_departure_handler =
+    Option<unsafe extern "C" fn(rank: c_int, status: c_int, context: *mut c_void) -> c_int>;
 
 /// The program's pointer, which pshm only hands back.
 #[derive(Clone, Copy)]

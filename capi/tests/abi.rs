@@ -1,0 +1,80 @@
+//! The installed headers and library agree, and what programs were compiled against stays as it is.
+
+mod common;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use common::{Installed, Process, has_tool, source};
+
+/// Each has the number of its place, from 1. A new one goes at the end.
+const ERRORS: &str = "NULL ARGUMENT PANIC OTHER DIED LEFT TIMED_OUT WOULD_BLOCK JOIN_TIMED_OUT RANK_TAKEN DIFFERS \
+    PEER_FAILED ALL_GATHER SETTING DENIED NO_SUCH_RANK TOO_LARGE TOO_LONG PURGED NO_WINDOW OUTSIDE_WINDOW MISALIGNED \
+    HANDLER_TAKEN NO_HANDLER HANDLER IN_HANDLER MISUSE MISMATCH ABANDONED EXISTS NOT_FOUND NOT_A_STORE STORE_VERSION \
+    WRONG_TYPE STALE OUTSIDE_BLOCK OWNER_DIED PARTY_DIED CONFLICT NO_GPU GPU OUTSIDE_BUFFER NO_MEMORY DAMAGED FORKED OS";
+
+fn output_of(command: Command) -> Vec<String> {
+    let mut process = Process::spawn(command.get_program().to_string_lossy().into_owned(), command);
+    process.expect_exit(0);
+    process.output().to_vec()
+}
+
+/// The names that a bracket follows, outside line comments.
+fn functions_in(header: &Path) -> BTreeSet<String> {
+    let text = fs::read_to_string(header).unwrap();
+    let code = text.lines().filter_map(|line| line.split("//").next());
+    let before_brackets = code.flat_map(|line| line.split_inclusive('(')).filter_map(|part| part.strip_suffix('('));
+    let names = before_brackets.filter_map(|part| part.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next());
+    names.filter(|name| name.starts_with("pshm_")).map(str::to_owned).collect()
+}
+
+#[test]
+fn error_numbers_never_change() {
+    let header = fs::read_to_string(source("include/pshm.h")).unwrap();
+    let defined: Vec<_> = header.lines().filter_map(|line| line.strip_prefix("#define PSHM_ERR_")).collect();
+    let pinned: Vec<_> = ERRORS.split(' ').zip(1..).map(|(name, number)| format!("{name} {number}")).collect();
+    assert_eq!(defined, pinned);
+}
+
+#[test]
+fn each_error_number_has_its_own_meaning() {
+    let (installed, count) = (Installed::new(), ERRORS.split(' ').count());
+    let mut command = Command::new(installed.compile("tests/job/meanings.c"));
+    command.arg(count.to_string());
+    let meanings = output_of(command);
+    // Success and an unknown number are among them.
+    assert_eq!(meanings.iter().collect::<BTreeSet<_>>().len(), count + 2, "{meanings:?}");
+}
+
+#[test]
+fn each_header_compiles_alone() {
+    let installed = Installed::new();
+    let compile = |is_cpp, header: &str| {
+        let mut command = installed.compiler(is_cpp);
+        command.args(["-fsyntax-only", "-Wshadow", "-include", header, "-x", if is_cpp { "c++" } else { "c" }]);
+        command.arg("/dev/null");
+        output_of(command);
+    };
+    compile(false, "pshm.h");
+    if has_tool("c++") {
+        compile(true, "pshm.h");
+        compile(true, "pshm.hpp");
+    }
+}
+
+#[test]
+fn the_library_exports_what_the_header_declares() {
+    if !has_tool("nm") {
+        return;
+    }
+    let installed = Installed::new();
+    let mut nm = Command::new("nm");
+    nm.args(["--dynamic", "--defined-only"]).arg(installed.path("lib/libpshm.so"));
+    let symbols = output_of(nm);
+    let names = symbols.iter().filter_map(|line| line.rsplit(' ').next());
+    let exported: BTreeSet<_> = names.filter(|name| !name.contains("gasnet")).map(str::to_owned).collect();
+    assert!(exported.contains("pshm_join"));
+    assert_eq!(exported, functions_in(&installed.path("include/pshm.h")));
+}
