@@ -49,7 +49,7 @@ fn each_error_number_has_its_own_meaning() {
 }
 
 #[test]
-fn each_header_compiles_alone() {
+fn the_headers_are_c99_and_cpp17() {
     let installed = Installed::new();
     let compile = |is_cpp, header: &str| {
         let mut command = installed.compiler(is_cpp);

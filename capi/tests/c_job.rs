@@ -2,9 +2,10 @@
 
 mod common;
 
+use std::fs;
 use std::process::Command;
 
-use common::{Installed, Job, Process, has_tool};
+use common::{Installed, Job, Process, has_tool, source};
 
 /// The library prints nothing, and nor do these programs unless a check fails.
 fn passes_silently(command: Command) {
@@ -13,9 +14,9 @@ fn passes_silently(command: Command) {
     assert_eq!(process.output(), [""; 0]);
 }
 
-fn passes_at(sizes: &[usize], source: &str) {
+fn passes_at(sizes: &[usize], file: &str) {
     let installed = Installed::new();
-    let program = installed.compile(source);
+    let program = installed.compile(file);
     sizes.iter().for_each(|&ranks| passes_silently(installed.ranks(ranks, &program)));
 }
 
@@ -82,4 +83,16 @@ fn the_example_runs_and_logs_only_when_asked() {
     let mut logged = Process::spawn("ping with a log", command);
     logged.expect_exit(0);
     assert!(logged.output().iter().any(|line| line.contains("INFO") && line.contains("joined")));
+}
+
+#[test]
+fn the_manuals_program_runs() {
+    if !has_tool("c++") {
+        return;
+    }
+    let (installed, manual) = (Installed::new(), fs::read_to_string(source("../docs/c.md")).unwrap());
+    let (code, _) = manual.split_once("```cpp\n").and_then(|(_, rest)| rest.split_once("```")).unwrap();
+    let file = installed.path("manual.cpp");
+    fs::write(&file, code).unwrap();
+    passes_silently(installed.ranks(2, &installed.compile(file.to_str().unwrap())));
 }

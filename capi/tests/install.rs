@@ -67,7 +67,7 @@ fn programs_link_both_libraries_from_an_awkward_prefix() {
         make install PREFIX="./$prefix/"
         export PKG_CONFIG_PATH="$PWD/$prefix/lib/pkgconfig"
         eval "cc capi/examples/ping.c $(pkg-config --cflags --libs pshm) -o shared"
-        eval "cc capi/examples/ping.c -static $(pkg-config --static --cflags --libs pshm) -o static" 2>warnings
+        eval "cc capi/examples/ping.c -static $(pkg-config --static --cflags --libs pshm) -o static" 2>log || cat log
         rm "$prefix/lib/libpshm.so"
         "$prefix/bin/pshm" run -n 1 ./shared
         rm "$prefix/lib/libpshm.so.0"

@@ -158,7 +158,7 @@ static void numbers_out_of_range(void) {
     FAILS(PSHM_ERR_TOO_LARGE, pshm_on_request(endpoint, PSHM_MAX_HANDLERS, handler, NULL, NULL));
     FAILS(PSHM_ERR_TOO_LARGE, pshm_request(endpoint, 0, PSHM_MAX_HANDLERS, NULL, 0, NULL, 0, PSHM_NOW));
     FAILS(PSHM_ERR_TOO_LARGE, pshm_request(endpoint, 0, 0, args, PSHM_MAX_ARGS + 1, NULL, 0, PSHM_NOW));
-    FAILS(PSHM_ERR_NO_MEMORY, pshm_shared_buffer_create(endpoint, SIZE_MAX, &buffer));
+    FAILS(PSHM_ERR_TOO_LARGE, pshm_shared_buffer_create(endpoint, SIZE_MAX, &buffer));
 }
 
 static void a_forked_child_is_refused(void) {
