@@ -36,6 +36,12 @@ fn collectives_and_windows() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")]
+fn small_messages_allocate_nothing() {
+    passes_at(&[1], "tests/job/thin.c");
+}
+
+#[test]
 fn cpp_owns_handles_and_carries_exceptions() {
     if has_tool("c++") {
         passes_at(&[3], "tests/job/owners.cpp");

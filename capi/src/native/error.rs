@@ -134,3 +134,19 @@ fn rank_in(error: &Error) -> Option<usize> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+    use crate::native::boundary::boundary;
+
+    #[test]
+    fn a_panic_becomes_an_error_number() {
+        assert_eq!(boundary(|| panic!("on purpose")), PSHM_ERR_PANIC);
+        // SAFETY: the text lasts until the next failure.
+        let message = unsafe { CStr::from_ptr(pshm_last_error()) };
+        assert_eq!(message, c"pshm has a bug (on purpose); please report it");
+    }
+}
