@@ -66,6 +66,12 @@ impl Endpoint {
         }
     }
 
+    /// Whether the ranks outnumber the processors that they could use when they joined. A loop that
+    /// polls should then yield.
+    pub fn is_crowded(&self) -> bool {
+        self.net.segment().is_crowded()
+    }
+
     /// The way that a plain message of `len` bytes from another rank would take to this one.
     pub fn way_from(&self, rank: usize, len: usize) -> Result<Way> {
         self.net.check_rank(rank)?;

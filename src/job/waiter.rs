@@ -42,6 +42,12 @@ impl Waiter<'_> {
         self.endpoint.held_error.report()?;
         self.endpoint.net.serve_or_pause(&mut self.idle, self.endpoint, longest_sleep)
     }
+
+    /// Whether the next step sleeps, unless there is news. From now on, a wake-up is not missed.
+    #[inline]
+    pub fn is_drowsy(&self) -> bool {
+        self.idle.is_drowsy()
+    }
 }
 
 impl fmt::Debug for Waiter<'_> {

@@ -1,0 +1,87 @@
+//! GASNet's error numbers, and the failures that end the job.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pshm::Error;
+
+use super::start::{NODE, NODES};
+use super::{exit, handlers};
+
+/// As in `gasnet_core.h`.
+pub const OK: c_int = 0;
+pub const NOT_INIT: c_int = 10001;
+pub const RESOURCE: c_int = 10002;
+pub const BAD_ARG: c_int = 10003;
+pub const NOT_READY: c_int = 10004;
+pub const BARRIER_MISMATCH: c_int = 10005;
+
+/// Prints in one write, so that the lines of several nodes do not mix.
+pub fn say(message: impl Display) {
+    let line = match NODES.load(Relaxed) {
+        0 => format!("gasnet: {message}\n"),
+        _ => format!("gasnet: node {}: {message}\n", NODE.load(Relaxed)),
+    };
+    _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Prints as well, since many clients ignore what a call returns.
+#[cold]
+pub fn refuse(number: c_int, message: impl Display) -> c_int {
+    say(message);
+    number
+}
+
+#[cold]
+pub fn fatal(message: impl Display) -> ! {
+    exit::flush_console();
+    say(format_args!("fatal: {message}"));
+    std::process::abort()
+}
+
+/// For a call that cannot return an error.
+#[cold]
+pub fn give_up(error: Error) -> ! {
+    match error {
+        Error::Died { .. } | Error::Left { .. } => exit::await_end(),
+        Error::NoHandler { rank, kind, id } => {
+            let index = handlers::index_of(id);
+            fatal(format_args!("node {rank} sent a {kind} to handler {index}, which gasnet_attach was not given"))
+        }
+        Error::InHandler => fatal("a handler may not send a request, poll or wait"),
+        Error::Forked => fatal("a process that was forked after gasnet_init is not a node"),
+        error => fatal(error),
+    }
+}
+
+/// # Safety
+/// `message` is a string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pshm_gasnet_fatal(message: *const c_char) -> ! {
+    // SAFETY: by the caller's promise.
+    fatal(unsafe { CStr::from_ptr(message) }.to_string_lossy())
+}
+
+fn describe(number: c_int) -> (&'static CStr, &'static CStr) {
+    match number {
+        OK => (c"GASNET_OK", c"the call succeeded"),
+        NOT_INIT => (c"GASNET_ERR_NOT_INIT", c"call gasnet_init and then gasnet_attach, once each, before other calls"),
+        RESOURCE => (c"GASNET_ERR_RESOURCE", c"the machine is short of memory or of another resource"),
+        BAD_ARG => (c"GASNET_ERR_BAD_ARG", c"an argument is not valid"),
+        NOT_READY => (c"GASNET_ERR_NOT_READY", c"the operation has not finished; try again"),
+        BARRIER_MISMATCH => (c"GASNET_ERR_BARRIER_MISMATCH", c"the barrier's ids differ, or a node forced a mismatch"),
+        _ => (c"unknown", c"this is not one of GASNet's error numbers"),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pshm_gasnet_error_name(number: c_int) -> *const c_char {
+    describe(number).0.as_ptr()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pshm_gasnet_error_description(number: c_int) -> *const c_char {
+    describe(number).1.as_ptr()
+}

@@ -1,0 +1,119 @@
+//! `gasnet_init`: making the nodes, and joining.
+
+use std::ffi::{CStr, OsString, c_char, c_int};
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use pshm::{Endpoint, MAX_RANKS};
+
+use super::environment::{parse_fraction, parse_integer, setting};
+use super::failure::{NOT_INIT, OK, fatal, refuse, say};
+use super::tools::{page_size, pshm_gasnet_physical_memory};
+use super::{collectives, exit, supervisor, wait};
+
+#[unsafe(export_name = "pshm_gasnet_node")]
+pub static NODE: AtomicU32 = AtomicU32::new(0);
+/// 0 before `gasnet_init`.
+#[unsafe(export_name = "pshm_gasnet_nodes")]
+pub static NODES: AtomicU32 = AtomicU32::new(0);
+
+pub static JOB: OnceLock<Job> = OnceLock::new();
+
+pub struct Job {
+    /// Carries the client's messages, barriers and segments.
+    pub endpoint: Endpoint,
+    /// A second job of the same nodes. It has no handlers, so waiting on it runs none of the client's code.
+    pub control: Endpoint,
+    local_maximum: usize,
+    global_maximum: usize,
+}
+
+/// # Safety
+/// `configuration` is a string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pshm_gasnet_init(configuration: *const c_char) -> c_int {
+    if JOB.get().is_some() {
+        return refuse(NOT_INIT, "gasnet_init may be called only once");
+    }
+    if let Err(error) = start() {
+        say(format_args!("cannot start: {error}"));
+        exit::flush_and_end(1);
+    }
+    // SAFETY: by the caller's promise.
+    tracing::debug!(configuration = ?unsafe { CStr::from_ptr(configuration) }, "gasnet_init");
+    OK
+}
+
+fn start() -> Result<(), Box<dyn std::error::Error>> {
+    let grace = setting("GASNET_EXITTIMEOUT", "seconds, from 0.01 to 1000000", |text| {
+        let seconds = parse_fraction(text.trim_end_matches(['s', 'S']))?;
+        (0.01..=1e6).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
+    })?;
+    let grace = grace.unwrap_or(Duration::from_secs(1));
+    let chosen_maximum = setting("GASNET_MAX_SEGSIZE", "bytes, or a size such as 512MB", |text| {
+        usize::try_from(parse_integer(text, 1)?).ok()
+    })?;
+
+    let mut builder = Endpoint::builder().common_len(wait::COMMON_LEN + collectives::COMMON_LEN);
+    let mut place = std::env::var_os("PSHM_JOB");
+    if !pshm::was_started_as_rank() {
+        let nodes = setting("GASNET_PSHM_NODES", "a number from 1 to 1024", |text| {
+            usize::try_from(parse_integer(text, 0)?).ok().filter(|nodes| (1..=MAX_RANKS).contains(nodes))
+        })?;
+        builder = match nodes {
+            None | Some(1) => builder.size(1).rank(0),
+            Some(nodes) => builder.job(job_name(random())).size(nodes).rank(supervisor::fork(nodes, grace)?),
+        };
+        place = None;
+    }
+    crate::logging::init();
+    let endpoint = builder.join()?;
+    NODE.store(endpoint.rank() as u32, Relaxed);
+    NODES.store(endpoint.size() as u32, Relaxed);
+
+    let control = join_control(&endpoint, place)?;
+    let local_maximum = chosen_maximum.unwrap_or_else(|| room_for_segments() / endpoint.size());
+    let local_maximum = local_maximum - local_maximum % page_size();
+    let global_maximum = control.exchange(&local_maximum)?.into_iter().fold(local_maximum, usize::min);
+    let job = JOB.get_or_init(|| Job { endpoint, control, local_maximum, global_maximum });
+    exit::watch(&job.control, grace)
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+fn job_name(id: u64) -> OsString {
+    format!("gasnet-{id:016x}").into()
+}
+
+/// `place` is the first job's name. If that is a path, the nodes may share nothing but its folder.
+fn join_control(first: &Endpoint, place: Option<OsString>) -> pshm::Result<Endpoint> {
+    let name = match place.filter(|place| place.as_encoded_bytes().contains(&b'/')) {
+        Some(folder) if Path::new(&folder).is_dir() => Path::new(&folder).join("control").into(),
+        Some(socket) => [socket, ".control".into()].into_iter().collect(),
+        None => job_name(first.exchange(&random())?[0]),
+    };
+    let builder = Endpoint::builder().job(name).rank(first.rank()).size(first.size());
+    builder.queue_depth(4).queue_memory(1 << 20).huge_pages(false).common_len(exit::COMMON_LEN).join()
+}
+
+/// For all nodes together: they lie in one file, and each node maps them all.
+fn room_for_segments() -> usize {
+    let half_of = |resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: the call only fills in the structure.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur / 2
+    };
+    (pshm_gasnet_physical_memory() / 4 * 3).min(half_of(libc::RLIMIT_AS)).min(half_of(libc::RLIMIT_FSIZE)) as usize
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pshm_gasnet_largest_segment(is_global: c_int) -> usize {
+    let Some(job) = JOB.get() else { fatal("call gasnet_init before asking for the largest segment") };
+    if is_global != 0 { job.global_maximum } else { job.local_maximum }
+}
