@@ -111,9 +111,9 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let (mut members, mut handles, mut ids) = ([None, None], Vec::new(), SAMPLE.ids.clone());
     let open = |member: &mut Option<Store>, by| {
         if member.is_none() {
-            *member = Store::open_by(&path, by).ok();
+            *member = Store::options().open_by(&path, by).ok();
         }
-        member.as_ref().map(|store| store.by(by))
+        member.clone()
     };
     for step in &input.steps {
         match *step {
@@ -123,8 +123,9 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
                 }
             }
             Step::Call { member, patience, keep, ref call } => {
-                let Some(store) = open(&mut members[usize::from(member)], deadline(patience)) else { continue };
-                handles.extend(call.make(&store, &mut ids).ok().filter(|_| keep));
+                let by = deadline(patience);
+                let Some(store) = open(&mut members[usize::from(member)], by) else { continue };
+                handles.extend(call.make(&store, &mut ids, by).ok().filter(|_| keep));
             }
             Step::Use { kind, other_name, len, how, member, patience, keep } => {
                 let by = deadline(patience);
@@ -211,22 +212,22 @@ impl Value {
 }
 
 impl Call {
-    fn make(&self, store: &Store, ids: &mut Vec<BlockId>) -> Result<Box<dyn Any>> {
+    fn make(&self, store: &Store, ids: &mut Vec<BlockId>, by: Deadline) -> Result<Box<dyn Any>> {
         Ok(match *self {
-            Self::List => Box::new(store.list()?),
+            Self::List => Box::new(store.list_by(by)?),
             Self::Blocks => {
-                *ids = [SAMPLE.ids.clone(), store.blocks()?].concat();
+                *ids = [SAMPLE.ids.clone(), store.blocks_by(by)?].concat();
                 Box::new(())
             }
-            Self::FreeBytes => Box::new(store.free_bytes()?),
-            Self::Destroy(name) => Box::new(store.destroy(pick::<&str>(&NAMES, name))?),
+            Self::FreeBytes => Box::new(store.free_bytes_by(by)?),
+            Self::Destroy(name) => Box::new(store.destroy_by(pick::<&str>(&NAMES, name), by)?),
             Self::Allocate { len, shift, align } => {
-                let (id, block) = store.allocate(len as usize >> (12 + shift % 21), 1 << (align % 14))?;
+                let (id, block) = store.allocate_by(len as usize >> (12 + shift % 21), 1 << (align % 14), by)?;
                 ids.push(id);
                 Box::new(use_block(block)?)
             }
-            Self::Block(index) => Box::new(use_block(store.block(*pick(ids, index))?)?),
-            Self::Free(index) => Box::new(store.free(*pick(ids, index))?),
+            Self::Block(index) => Box::new(use_block(store.block_by(*pick(ids, index), by)?)?),
+            Self::Free(index) => Box::new(store.free_by(*pick(ids, index), by)?),
         })
     }
 }
@@ -239,10 +240,10 @@ fn use_block(block: Block) -> Result<Block> {
 }
 
 impl How {
-    fn get<H: Named>(self, store: &Store, name: &str, construct: impl FnOnce(&Store) -> Result<H>) -> Result<H> {
+    fn get<H: Named>(self, store: &Store, name: &str, by: Deadline, construct: impl FnOnce(&Store) -> Result<H>) -> Result<H> {
         match self {
-            Self::Find => store.find(name)?.ok_or(Error::WouldBlock),
-            Self::WaitFor => store.wait_for(name),
+            Self::Find => store.find_by(name, by)?.ok_or(Error::WouldBlock),
+            Self::WaitFor => store.wait_for_by(name, by),
             Self::Construct => construct(store),
             Self::OnlyNew => construct(&store.only_new()),
         }
@@ -252,24 +253,24 @@ impl How {
 fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Deadline) -> Result<Box<dyn Any>> {
     Ok(match kind % 8 {
         0 => {
-            let object: Object<u64> = how.get(store, name, |store| store.object(name, || 1))?;
+            let object: Object<u64> = how.get(store, name, by, |store| store.object_by(name, by, || 1))?;
             object.set(!object.get()?)?;
             Box::new(object)
         }
         1 => {
-            let array: Array<u32> = how.get(store, name, |store| store.array(name, len, |index| index as u32))?;
+            let array: Array<u32> = how.get(store, name, by, |store| store.array_by(name, len, by, |index| index as u32))?;
             let mut values = vec![0; array.len()];
             array.read(0, &mut values).and(array.write(0, &values))?;
             Box::new(array)
         }
-        2 => Box::new(use_mutex(how.get(store, name, |store| store.mutex(name, || 1))?, by)?),
+        2 => Box::new(use_mutex(how.get(store, name, by, |store| store.mutex_by(name, by, || 1))?, by)?),
         3 => {
-            let all: Mutexes<u64> = how.get(store, name, |store| store.mutexes(name, len, |_| 1))?;
+            let all: Mutexes<u64> = how.get(store, name, by, |store| store.mutexes_by(name, len, by, |_| 1))?;
             Box::new((0..all.len()).map(|index| use_mutex(all.get(index).unwrap(), by)).collect::<Vec<_>>())
         }
         4 => {
-            let condvar: Condvar = how.get(store, name, |store| store.condvar(name))?;
-            let mutex = store.mutex("mutex", || 1_u64)?;
+            let condvar: Condvar = how.get(store, name, by, |store| store.condvar_by(name, by))?;
+            let mutex = store.mutex_by("mutex", by, || 1_u64)?;
             _ = condvar.wait_by(mutex.lock_by(by)?, by, |_| {
                 _ = condvar.notify();
                 false
@@ -277,21 +278,21 @@ fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Dea
             Box::new(condvar)
         }
         5 => {
-            let barrier: Barrier = how.get(store, name, |store| store.barrier(name, len))?;
+            let barrier: Barrier = how.get(store, name, by, |store| store.barrier_by(name, len, by))?;
             if barrier.wait_by(by) == Err(Error::PartyDied) {
                 _ = barrier.reset().and_then(|()| barrier.wait_by(by));
             }
             Box::new(barrier)
         }
         6 => {
-            let queue: Queue<u64> = how.get(store, name, |store| store.queue(name, len))?;
+            let queue: Queue<u64> = how.get(store, name, by, |store| store.queue_by(name, len, by))?;
             _ = black_box((queue.send_by(1, by), queue.send_by(2, by), queue.recv_by(by)));
             assert!(queue.len() <= queue.capacity());
             Box::new(queue)
         }
         _ => {
             // No size bounds this one's capacity.
-            let queue: Queue<()> = how.get(store, name, |store| store.queue(name, len))?;
+            let queue: Queue<()> = how.get(store, name, by, |store| store.queue_by(name, len, by))?;
             _ = (queue.send_by((), by), queue.recv_by(by));
             Box::new(queue)
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::partition::{Partition, TableHandle};
 use super::rules::Rules;
 use super::table::{MAX_GPUS, MAX_TOKENS, Table, Text, pack_text, read_text, write_text};
-use crate::{Error, Result, Store};
+use crate::{Deadline, Error, Result, Store};
 
 /// How many requests may wait in the tokens' FIFOs, with k tokens and m CPUs. The rest wait by priority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,6 +119,12 @@ impl PartitionOptions {
 
     /// Finds the partition of this name, or creates it if its GPUs are given.
     pub fn open(self, store: &Store, name: &str) -> Result<Partition> {
+        self.open_by(store, name, Deadline::NEVER)
+    }
+
+    /// As [`open`](Self::open), with a deadline.
+    pub fn open_by(self, store: &Store, name: &str, deadline: impl Into<Deadline>) -> Result<Partition> {
+        let store = store.by(deadline);
         let handle = match (store.find::<TableHandle>(name)?, &self.gpus) {
             (Some(handle), _) => handle,
             (None, None) => return Err(Error::NotFound { name: name.into() }),

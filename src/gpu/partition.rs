@@ -1,5 +1,6 @@
 //! A partition in a store: locking its table, removing the dead, leases and status.
 
+use std::alloc::Layout;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -9,7 +10,7 @@ use super::options::{CopyEngines, Mode, PartitionOptions, Settings};
 use super::rules::Rules;
 use super::table::{MAX_REQUESTS, Place, Request, Table, read_text, write_text};
 use crate::os::memory::Shared;
-use crate::store::{Handle, Hold, Identity, Kind};
+use crate::store::{Handle, Hold, Kind};
 use crate::sync::event::Fenced;
 use crate::sync::mutex::RawMutex;
 use crate::{Deadline, Error, Result};
@@ -32,15 +33,14 @@ pub(super) struct TableHandle {
 }
 
 impl Handle for TableHandle {
-    fn identity() -> Identity<'static> {
-        Identity::of::<()>(Kind::Partition)
-    }
+    type Value = ();
+    const KIND: Kind = Kind::Partition;
 
-    fn data_len(count: usize) -> Option<usize> {
+    fn data_len(_: Layout, count: usize) -> Option<usize> {
         (count == 1).then_some(size_of::<Table>())
     }
 
-    fn wrap(hold: Hold) -> Self {
+    fn wrap(hold: Hold, _: Layout) -> Self {
         Self { table: hold.data.view(0), hold }
     }
 }

@@ -1,12 +1,13 @@
 //! A barrier for any parties, which breaks when one of them dies.
 
+use std::alloc::Layout;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::format::BarrierState;
 use super::hold::Hold;
 use super::naming::Handle;
-use super::types::{Identity, Kind};
+use super::types::Kind;
 use super::{Store, opaque_debug};
 use crate::os::memory::Shared;
 use crate::sync::event::Fenced;
@@ -116,15 +117,14 @@ impl Barrier {
 }
 
 impl Handle for Barrier {
-    fn identity() -> Identity<'static> {
-        Identity::of::<()>(Kind::Barrier)
-    }
+    type Value = ();
+    const KIND: Kind = Kind::Barrier;
 
-    fn data_len(count: usize) -> Option<usize> {
+    fn data_len(_: Layout, count: usize) -> Option<usize> {
         (1..=ARRIVALS as usize).contains(&count).then_some(size_of::<BarrierState>())
     }
 
-    fn wrap(mut hold: Hold) -> Self {
+    fn wrap(mut hold: Hold, _: Layout) -> Self {
         let state: Shared<BarrierState> = hold.data.view(0);
         hold.seat = Some(state.map(|state| &state.parties[hold.member().place]));
         Self { hold, state, whole_at: 0.into() }

@@ -9,7 +9,7 @@ use super::entries::{Found, Request};
 use super::format::MAX_NAME;
 use super::hold::Hold;
 use super::journal::Directory;
-use super::types::{Identity, Kind, Stored};
+use super::types::{Identity, Kind, Stored, Type};
 use super::{Store, opaque_debug};
 use crate::os::memory::Overlay;
 use crate::{Atomic32, Atomic64, Error, Result};
@@ -60,11 +60,11 @@ impl Store {
         }
         let directory = self.inner.directory(self.deadline)?;
         let serial = directory.state.serial.fetch_add(1, Relaxed).wrapping_add(1);
-        let identity = Identity { align, ..Identity::of::<u8>(Kind::Block) };
+        let identity = Identity { align, ..Type::of::<u8>().identity(Kind::Block) };
         let construction =
             self.begin(&directory, Request { name: &key(serial), identity, count: len, data_len: len })?;
         drop(directory);
-        let hold = construction.finish(|_| {});
+        let hold = construction.finish(|_| Ok::<_, Error>(()))?;
         Ok((BlockId { offset: hold.entry().data.load(Relaxed), serial }, Block(hold)))
     }
 

@@ -1,11 +1,12 @@
 //! A condition variable that keeps no list of waiters, so that none can leave it damaged.
 
+use std::alloc::Layout;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::format::CondvarState;
 use super::hold::Hold;
 use super::naming::Handle;
-use super::types::{Identity, Kind, Stored};
+use super::types::Kind;
 use super::{LockError, LockResult, MutexGuard, Store, opaque_debug};
 use crate::os::memory::Shared;
 use crate::sync::event::Fenced;
@@ -31,7 +32,7 @@ impl Condvar {
     ///
     /// It is tested at once, after each notification, and after the death of any of the store's users,
     /// who may have changed the value without notifying.
-    pub fn wait_until<'a, T: Stored>(
+    pub fn wait_until<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
         is_done: impl FnMut(&mut T) -> bool,
@@ -41,7 +42,7 @@ impl Condvar {
 
     /// As [`wait_until`](Self::wait_until), with a deadline. After a time-out the lock is not held,
     /// since taking it might wait for longer.
-    pub fn wait_by<'a, T: Stored>(
+    pub fn wait_by<'a, T>(
         &self,
         mut guard: MutexGuard<'a, T>,
         deadline: impl Into<Deadline>,
@@ -77,15 +78,14 @@ impl Condvar {
 }
 
 impl Handle for Condvar {
-    fn identity() -> Identity<'static> {
-        Identity::of::<()>(Kind::Condvar)
-    }
+    type Value = ();
+    const KIND: Kind = Kind::Condvar;
 
-    fn data_len(count: usize) -> Option<usize> {
+    fn data_len(_: Layout, count: usize) -> Option<usize> {
         (count == 1).then_some(size_of::<CondvarState>())
     }
 
-    fn wrap(hold: Hold) -> Self {
+    fn wrap(hold: Hold, _: Layout) -> Self {
         Self { state: hold.data.view(0), hold }
     }
 }

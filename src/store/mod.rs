@@ -15,6 +15,7 @@
 mod barrier;
 mod block;
 mod condvar;
+mod deadlines;
 mod entries;
 mod format;
 mod heap;
@@ -24,6 +25,7 @@ mod members;
 mod mutex;
 mod naming;
 mod object;
+mod opaque;
 mod open;
 mod queue;
 mod types;
@@ -39,10 +41,11 @@ pub use condvar::Condvar;
 pub use mutex::{LockError, LockResult, Mutex, MutexGuard, Mutexes};
 pub use naming::Named;
 pub use object::{Array, Object};
+pub use opaque::{OfType, Opaque};
 pub use open::Options;
 pub use queue::Queue;
 pub use types::{Kind, Listing, Stored};
-pub(crate) use {hold::Hold, naming::Handle, types::Identity};
+pub(crate) use {hold::Hold, naming::Handle};
 
 use crate::os::memory::{Region, Shared};
 use crate::sync::mutex::RawMutex;
@@ -81,11 +84,6 @@ impl Store {
         Self::options().open(name)
     }
 
-    /// [`Options::open_by`], for a store of this user's.
-    pub fn open_by(name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Self> {
-        Self::options().open_by(name, deadline)
-    }
-
     /// [`Options::open_or_create`], with the defaults of [`create`](Self::create).
     pub fn open_or_create(name: impl AsRef<OsStr>, size: usize) -> Result<Self> {
         Self::options().open_or_create(name, size)
@@ -101,11 +99,7 @@ impl Store {
     }
 
     /// The same store, with a deadline on each of its own calls.
-    ///
-    /// They can wait for a name, for another's constructor, or for a process that is stopped inside
-    /// the directory. Handles have deadlines of their own.
-    #[must_use]
-    pub fn by(&self, deadline: impl Into<Deadline>) -> Self {
+    pub(crate) fn by(&self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: deadline.into(), ..self.clone() }
     }
 

@@ -1,6 +1,7 @@
 //! A value behind a lock that outlives its holder.
 #![allow(unsafe_code)]
 
+use std::alloc::Layout;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::{fmt, thread};
 use super::format::BLOCK_ALIGN;
 use super::hold::Hold;
 use super::naming::Handle;
-use super::types::{Identity, Kind, Stored};
+use super::types::{Kind, Stored};
 use super::{Store, opaque_debug};
 use crate::os::memory::{Region, Shared};
 use crate::sync::mutex::RawMutex;
@@ -32,6 +33,7 @@ pub struct Mutex<T> {
 #[derive(Clone)]
 pub struct Mutexes<T> {
     hold: Arc<Hold>,
+    value: Layout,
     _values: PhantomData<T>,
 }
 
@@ -52,7 +54,8 @@ pub enum LockError<'a, T> {
 impl Store {
     /// Finds a mutex, or constructs it around `initial()`.
     pub fn mutex<T: Stored>(&self, name: &str, initial: impl FnOnce() -> T) -> Result<Mutex<T>> {
-        self.construct(name, 1, |hold| hold.data.write(Mutex::<T>::VALUE, bytemuck::bytes_of(&initial())))
+        let offset = value_offset(Layout::new::<T>(), 0);
+        self.construct(name, 1, |hold| hold.data.write(offset, bytemuck::bytes_of(&initial())))
     }
 
     /// Finds an array of mutexes of this length, or constructs it around `initial(index)`.
@@ -62,23 +65,32 @@ impl Store {
         len: usize,
         mut initial: impl FnMut(usize) -> T,
     ) -> Result<Mutexes<T>> {
-        let offset = |index: usize| index * Mutex::<T>::STRIDE + Mutex::<T>::VALUE;
+        let offset = |index: usize| value_offset(Layout::new::<T>(), index);
         self.construct(name, len, |hold| {
             (0..len).for_each(|index| hold.data.write(offset(index), bytemuck::bytes_of(&initial(index))))
         })
     }
 }
 
-impl<T: Stored> Mutex<T> {
-    /// The value's offset from its lock, and the next lock's.
-    const VALUE: usize = size_of::<RawMutex>().next_multiple_of(align_of::<T>());
-    const STRIDE: usize = (Self::VALUE + size_of::<T>()).next_multiple_of(BLOCK_ALIGN);
+/// From a lock to its value.
+fn gap(value: Layout) -> usize {
+    size_of::<RawMutex>().next_multiple_of(value.align())
+}
 
-    fn at(hold: Arc<Hold>, index: usize) -> Self {
-        let start = index * Self::STRIDE;
+/// From a lock to the next.
+fn stride(value: Layout) -> usize {
+    (gap(value) + value.size()).next_multiple_of(BLOCK_ALIGN)
+}
+
+pub(super) fn value_offset(value: Layout, index: usize) -> usize {
+    index * stride(value) + gap(value)
+}
+
+impl<T> Mutex<T> {
+    fn at(hold: Arc<Hold>, value: Layout, index: usize) -> Self {
         Self {
-            raw: hold.data.view(start),
-            value: hold.data.part(start + Self::VALUE, size_of::<T>()),
+            raw: hold.data.view(index * stride(value)),
+            value: hold.data.part(value_offset(value, index), value.size()),
             hold,
             _value: PhantomData,
         }
@@ -94,12 +106,37 @@ impl<T: Stored> Mutex<T> {
     #[inline]
     pub fn lock_by(&self, deadline: impl Into<Deadline>) -> LockResult<'_, T> {
         self.hold.member().lock(&self.raw, &mut deadline.into()).map_err(LockError::Failed)?;
-        let guard = MutexGuard { mutex: self, was_panicking: thread::panicking() };
+        let guard = self.guard();
         if self.raw.is_broken() { Err(LockError::OwnerDied(guard)) } else { Ok(guard) }
+    }
+
+    /// Takes up a lock whose guard was [forgotten](std::mem::forget), for a holder that cannot keep a borrow.
+    ///
+    /// # Safety
+    /// A guard of this handle has been forgotten, and has not been taken up since.
+    #[inline]
+    pub unsafe fn assume_locked(&self) -> Result<MutexGuard<'_, T>> {
+        self.hold.member().origin.check().map(|()| self.guard())
+    }
+
+    /// Whether a locker has found a holder dead, and nobody has marked the value as repaired since.
+    /// Without the lock, the answer may be out of date.
+    pub fn owner_died(&self) -> Result<bool> {
+        self.hold.member().origin.check().map(|()| self.raw.is_broken())
+    }
+
+    /// The value's address in this process, valid while the handle lives. Use it only with the lock.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.value.pointer(0, 0).as_ptr()
+    }
+
+    #[inline]
+    fn guard(&self) -> MutexGuard<'_, T> {
+        MutexGuard { mutex: self, was_panicking: thread::panicking() }
     }
 }
 
-impl<T: Stored> Mutexes<T> {
+impl<T> Mutexes<T> {
     /// The number of mutexes.
     pub fn len(&self) -> usize {
         self.hold.count
@@ -112,7 +149,7 @@ impl<T: Stored> Mutexes<T> {
 
     /// A handle on one of them.
     pub fn get(&self, index: usize) -> Option<Mutex<T>> {
-        (index < self.len()).then(|| Mutex::at(self.hold.clone(), index))
+        (index < self.len()).then(|| Mutex::at(self.hold.clone(), self.value, index))
     }
 }
 
@@ -130,17 +167,18 @@ impl<T> MutexGuard<'_, T> {
     }
 }
 
-impl<T: Stored> Deref for MutexGuard<'_, T> {
+impl<T> Deref for MutexGuard<'_, T> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the lock keeps others off the value, which is aligned, and valid whatever its bytes.
+        // SAFETY: the lock keeps others off the value, which is aligned. `T` is `Stored` or `Opaque`, so it is
+        // valid whatever its bytes.
         unsafe { self.mutex.value.pointer(0, 0).cast().as_ref() }
     }
 }
 
-impl<T: Stored> DerefMut for MutexGuard<'_, T> {
+impl<T> DerefMut for MutexGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as above.
@@ -198,30 +236,28 @@ impl<T> From<LockError<'_, T>> for Box<dyn std::error::Error> {
     }
 }
 
-impl<T: Stored> Handle for Mutex<T> {
-    fn identity() -> Identity<'static> {
-        Identity::of::<T>(Kind::Mutex)
+impl<T> Handle for Mutex<T> {
+    type Value = T;
+    const KIND: Kind = Kind::Mutex;
+
+    fn data_len(value: Layout, count: usize) -> Option<usize> {
+        (count == 1).then_some(stride(value))
     }
 
-    fn data_len(count: usize) -> Option<usize> {
-        (count == 1).then_some(Self::STRIDE)
-    }
-
-    fn wrap(hold: Hold) -> Self {
-        Self::at(hold.into(), 0)
+    fn wrap(hold: Hold, value: Layout) -> Self {
+        Self::at(hold.into(), value, 0)
     }
 }
 
-impl<T: Stored> Handle for Mutexes<T> {
-    fn identity() -> Identity<'static> {
-        Identity::of::<T>(Kind::Mutexes)
+impl<T> Handle for Mutexes<T> {
+    type Value = T;
+    const KIND: Kind = Kind::Mutexes;
+
+    fn data_len(value: Layout, count: usize) -> Option<usize> {
+        count.checked_mul(stride(value))
     }
 
-    fn data_len(count: usize) -> Option<usize> {
-        count.checked_mul(Mutex::<T>::STRIDE)
-    }
-
-    fn wrap(hold: Hold) -> Self {
-        Self { hold: hold.into(), _values: PhantomData }
+    fn wrap(hold: Hold, value: Layout) -> Self {
+        Self { hold: hold.into(), value, _values: PhantomData }
     }
 }

@@ -1,5 +1,6 @@
 //! Finding, constructing, listing and destroying objects by name.
 
+use std::alloc::Layout;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Store;
@@ -7,7 +8,7 @@ use super::entries::{Found, Request};
 use super::format::{MAX_NAME, READY};
 use super::hold::Hold;
 use super::journal::Directory;
-use super::types::{Described, Identity, Kind, Listing};
+use super::types::{Described, Identity, Kind, Listing, Stored, Type};
 use crate::sync::event::Fenced;
 use crate::{Deadline, Error, Result};
 
@@ -15,16 +16,17 @@ use crate::{Deadline, Error, Result};
 /// [`Mutex`](super::Mutex), [`Mutexes`](super::Mutexes), [`Condvar`](super::Condvar),
 /// [`Barrier`](super::Barrier) or [`Queue`](super::Queue).
 #[allow(private_bounds, reason = "it is sealed")]
-pub trait Named: Handle {}
+pub trait Named: Handle<Value: Stored> {}
 
-impl<H: Handle> Named for H {}
+impl<H: Handle<Value: Stored>> Named for H {}
 
 pub(crate) trait Handle: Sized {
-    fn identity() -> Identity<'static>;
+    type Value;
+    const KIND: Kind;
     /// The size of the data for `count` elements, or `None` if there can be no such object.
-    fn data_len(count: usize) -> Option<usize>;
+    fn data_len(value: Layout, count: usize) -> Option<usize>;
     /// The hold's data has that size.
-    fn wrap(hold: Hold) -> Self;
+    fn wrap(hold: Hold, value: Layout) -> Self;
 }
 
 enum Outcome {
@@ -35,13 +37,12 @@ enum Outcome {
 impl Store {
     /// The object of this name, if it has been constructed. Its length need not be known.
     pub fn find<H: Named>(&self, name: &str) -> Result<Option<H>> {
-        self.find_within(check_name(name)?, self.deadline)
+        self.find_as(name, Type::of::<H::Value>(), self.deadline)
     }
 
-    /// As [`find`](Self::find), waiting for somebody to construct it. [`by`](Self::by) sets a deadline.
+    /// As [`find`](Self::find), waiting for somebody to construct it.
     pub fn wait_for<H: Named>(&self, name: &str) -> Result<H> {
-        let (name, deadline) = (check_name(name)?, self.started_deadline());
-        self.await_creation(deadline, || self.find_within(name, deadline))
+        self.wait_for_as(name, Type::of::<H::Value>())
     }
 
     /// Removes a name, and says whether it existed. The memory is reused once every living process
@@ -70,7 +71,21 @@ impl Store {
     }
 
     /// Finds the object, or else has `fill` construct it over zeros while others wait.
-    pub(crate) fn construct<H: Handle>(&self, name: &str, count: usize, fill: impl FnOnce(&Hold)) -> Result<H> {
+    pub(crate) fn construct<H: Named>(&self, name: &str, count: usize, fill: impl FnOnce(&Hold)) -> Result<H> {
+        self.construct_as(name, Type::of::<H::Value>(), count, |hold| {
+            fill(hold);
+            Ok(())
+        })
+    }
+
+    /// In the functions that take a type, it must be that of `H::Value` unless that is `Opaque`.
+    pub(super) fn construct_as<H: Handle, E: From<Error>>(
+        &self,
+        name: &str,
+        of: Type<'_>,
+        count: usize,
+        fill: impl FnOnce(&Hold) -> Result<(), E>,
+    ) -> Result<H, E> {
         let (key, deadline) = (check_name(name)?, self.started_deadline());
         let refused = || {
             Error::setting(
@@ -79,23 +94,24 @@ impl Store {
                 "one that fits in memory; a barrier or a queue needs 1 or more",
             )
         };
-        let data_len = H::data_len(count).ok_or_else(refused)?;
+        let data_len = H::data_len(of.layout, count).ok_or_else(refused)?;
         let outcome = self.await_creation(deadline, || {
             let directory = self.inner.directory(deadline)?;
             match directory.look_up(key)? {
                 None => self
-                    .begin(&directory, Request { name: key, identity: H::identity(), count, data_len })
+                    .begin(&directory, Request { name: key, identity: of.identity(H::KIND), count, data_len })
                     .map(Outcome::ToBuild)
                     .map(Some),
                 Some(found) if !found.is_ready() => Ok(None),
                 Some(_) if self.only_new => Err(Error::Exists { name: name.into() }),
-                Some(found) => self.hold_as::<H>(&directory, &found, key, Some(count)).map(Outcome::Found).map(Some),
+                Some(found) => self.hold_as::<H>(&directory, &found, key, of, Some(count)).map(Outcome::Found).map(Some),
             }
         })?;
-        Ok(H::wrap(match outcome {
+        let hold = match outcome {
             Outcome::Found(hold) => hold,
-            Outcome::ToBuild(construction) => construction.finish(fill),
-        }))
+            Outcome::ToBuild(construction) => construction.finish(fill)?,
+        };
+        Ok(H::wrap(hold, of.layout))
     }
 
     pub(super) fn begin(&self, directory: &Directory<'_>, request: Request<'_>) -> Result<Construction> {
@@ -109,10 +125,15 @@ impl Store {
         found.map_or(Ok(false), |found| directory.destroy(&found).map(|()| true))
     }
 
-    fn find_within<H: Handle>(&self, name: &[u8], deadline: Deadline) -> Result<Option<H>> {
-        let directory = self.inner.directory(deadline)?;
+    pub(super) fn wait_for_as<H: Handle>(&self, name: &str, of: Type<'_>) -> Result<H> {
+        let deadline = self.started_deadline();
+        self.await_creation(deadline, || self.find_as(name, of, deadline))
+    }
+
+    pub(super) fn find_as<H: Handle>(&self, name: &str, of: Type<'_>, deadline: Deadline) -> Result<Option<H>> {
+        let (name, directory) = (check_name(name)?, self.inner.directory(deadline)?);
         let Some(found) = directory.look_up(name)?.filter(Found::is_ready) else { return Ok(None) };
-        self.hold_as::<H>(&directory, &found, name, None).map(H::wrap).map(Some)
+        self.hold_as::<H>(&directory, &found, name, of, None).map(|hold| Some(H::wrap(hold, of.layout)))
     }
 
     fn hold_as<H: Handle>(
@@ -120,9 +141,10 @@ impl Store {
         directory: &Directory<'_>,
         found: &Found<'_>,
         name: &[u8],
+        of: Type<'_>,
         count: Option<usize>,
     ) -> Result<Hold> {
-        let (mut buffer, wanted) = ([0; MAX_NAME], H::identity());
+        let (mut buffer, wanted) = ([0; MAX_NAME], of.identity(H::KIND));
         let (actual, actual_count) =
             (directory.identity(found, &mut buffer)?, found.entry.count.load(Relaxed) as usize);
         if actual != wanted || count.is_some_and(|count| count != actual_count) {
@@ -131,7 +153,7 @@ impl Store {
             return Err(Error::WrongType(format!("{name:?} is {actual}, not {wanted}").into()));
         }
         let hold = Hold::new(&self.inner, directory, found, wanted.align)?;
-        if H::data_len(hold.count) == Some(hold.data.len()) {
+        if H::data_len(of.layout, hold.count) == Some(hold.data.len()) {
             Ok(hold)
         } else {
             Err(Error::Damaged("an object has the wrong size"))
@@ -155,11 +177,11 @@ impl Store {
 pub(super) struct Construction(Option<Hold>);
 
 impl Construction {
-    pub fn finish(mut self, fill: impl FnOnce(&Hold)) -> Hold {
+    pub fn finish<E>(mut self, fill: impl FnOnce(&Hold) -> Result<(), E>) -> Result<Hold, E> {
         let hold = self.0.as_ref().expect("present until finished");
         hold.data.zero();
-        fill(hold);
-        self.settle(READY).expect("present until finished")
+        fill(hold)?;
+        Ok(self.settle(READY).expect("present until finished"))
     }
 
     fn settle(&mut self, builder: u64) -> Option<Hold> {

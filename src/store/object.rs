@@ -1,10 +1,11 @@
 //! Named values and arrays, without a lock.
 
+use std::alloc::Layout;
 use std::marker::PhantomData;
 
 use super::hold::Hold;
 use super::naming::Handle;
-use super::types::{Identity, Kind, Stored};
+use super::types::{Kind, Stored};
 use super::{Block, Store, opaque_debug};
 use crate::{Error, Result};
 
@@ -48,14 +49,16 @@ impl<T: Stored> Object<T> {
     pub fn set(&self, value: T) -> Result<()> {
         self.0.set(0, value)
     }
+}
 
+impl<T> Object<T> {
     /// Its bytes, for atomics or a pointer.
     pub fn bytes(&self) -> &Block {
         self.0.bytes()
     }
 }
 
-impl<T: Stored> Array<T> {
+impl<T> Array<T> {
     /// The number of values.
     pub fn len(&self) -> usize {
         self.bytes.0.count
@@ -66,6 +69,13 @@ impl<T: Stored> Array<T> {
         self.len() == 0
     }
 
+    /// Its bytes, for atomics or a pointer.
+    pub fn bytes(&self) -> &Block {
+        &self.bytes
+    }
+}
+
+impl<T: Stored> Array<T> {
     /// Copies one value out.
     pub fn get(&self, index: usize) -> Result<T> {
         let mut value = [T::zeroed()];
@@ -87,40 +97,33 @@ impl<T: Stored> Array<T> {
         self.bytes.put(self.offset(start, values.len())?, bytemuck::try_cast_slice(values).unwrap_or_default())
     }
 
-    /// Its bytes, for atomics or a pointer.
-    pub fn bytes(&self) -> &Block {
-        &self.bytes
-    }
-
     fn offset(&self, start: usize, len: usize) -> Result<usize> {
         Error::at_most("the end of the range", start.saturating_add(len), self.len()).map(|()| start * size_of::<T>())
     }
 }
 
-impl<T: Stored> Handle for Object<T> {
-    fn identity() -> Identity<'static> {
-        Identity::of::<T>(Kind::Object)
+impl<T> Handle for Object<T> {
+    type Value = T;
+    const KIND: Kind = Kind::Object;
+
+    fn data_len(value: Layout, count: usize) -> Option<usize> {
+        (count == 1).then_some(value.size())
     }
 
-    fn data_len(count: usize) -> Option<usize> {
-        (count == 1).then_some(size_of::<T>())
-    }
-
-    fn wrap(hold: Hold) -> Self {
-        Self(Array::wrap(hold))
+    fn wrap(hold: Hold, value: Layout) -> Self {
+        Self(Array::wrap(hold, value))
     }
 }
 
-impl<T: Stored> Handle for Array<T> {
-    fn identity() -> Identity<'static> {
-        Identity::of::<T>(Kind::Array)
+impl<T> Handle for Array<T> {
+    type Value = T;
+    const KIND: Kind = Kind::Array;
+
+    fn data_len(value: Layout, count: usize) -> Option<usize> {
+        count.checked_mul(value.size())
     }
 
-    fn data_len(count: usize) -> Option<usize> {
-        count.checked_mul(size_of::<T>())
-    }
-
-    fn wrap(hold: Hold) -> Self {
+    fn wrap(hold: Hold, _: Layout) -> Self {
         Self { bytes: Block(hold), _values: PhantomData }
     }
 }

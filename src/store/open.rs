@@ -17,12 +17,13 @@ use crate::{Deadline, Error, Result};
 /// How to create or open a [`Store`].
 ///
 /// A name with a `/` is the file's path. Any other, of up to 250 bytes, means `/dev/shm/pshm.NAME`.
+/// Creating and opening can be held up by a process that is stopped while it removes the store or changes
+/// its directory.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
 pub struct Options {
     group: Option<u32>,
     temporary: bool,
-    deadline: Option<Deadline>,
 }
 
 impl Options {
@@ -36,22 +37,17 @@ impl Options {
         Self { temporary, ..self }
     }
 
-    /// A deadline for creating and opening. They wait only for a process that is stopped while it removes
-    /// the store or changes its directory.
-    pub fn by(self, deadline: impl Into<Deadline>) -> Self {
-        Self { deadline: Some(deadline.into()), ..self }
-    }
-
-    fn deadline(self) -> Deadline {
-        self.deadline.unwrap_or(Deadline::NEVER)
-    }
-
     /// Creates a store with room for `size` bytes, reserved now. The name must be free.
     pub fn create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
+        self.create_by(name, size, Deadline::NEVER)
+    }
+
+    /// As [`create`](Self::create), with a deadline.
+    pub fn create_by(self, name: impl AsRef<OsStr>, size: usize, deadline: impl Into<Deadline>) -> Result<Store> {
         let path = path_of(name.as_ref())?;
         let taken = || Error::Exists { name: describe(&path) };
         // Looking clears away what a crash has left of a temporary store.
-        if self.find(&path, self.deadline())?.is_some() {
+        if self.find(&path, deadline.into())?.is_some() {
             return Err(taken());
         }
         self.build(&path, Plan::new(size)?)?.ok_or_else(taken)
@@ -59,12 +55,22 @@ impl Options {
 
     /// Opens a store that exists.
     pub fn open(self, name: impl AsRef<OsStr>) -> Result<Store> {
+        self.open_by(name, Deadline::NEVER)
+    }
+
+    /// As [`open`](Self::open), with a deadline.
+    pub fn open_by(self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
         let path = path_of(name.as_ref())?;
-        self.try_open(&path, self.deadline())?.ok_or_else(|| Error::NotFound { name: describe(&path) })
+        self.try_open(&path, deadline.into())?.ok_or_else(|| Error::NotFound { name: describe(&path) })
     }
 
     /// Opens a store, waiting for somebody to create it.
-    pub fn open_by(self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
+    pub fn wait_for(self, name: impl AsRef<OsStr>) -> Result<Store> {
+        self.wait_for_by(name, Deadline::NEVER)
+    }
+
+    /// As [`wait_for`](Self::wait_for), with a deadline.
+    pub fn wait_for_by(self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
         let (path, mut deadline, mut pause) = (path_of(name.as_ref())?, deadline.into(), Pause::default());
         deadline.remaining();
         loop {
@@ -77,11 +83,16 @@ impl Options {
 
     /// Opens a store, whatever its size, or else creates it. Of many that try at once, one creates it.
     pub fn open_or_create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
-        let (path, plan) = (path_of(name.as_ref())?, Plan::new(size)?);
+        self.open_or_create_by(name, size, Deadline::NEVER)
+    }
+
+    /// As [`open_or_create`](Self::open_or_create), with a deadline.
+    pub fn open_or_create_by(self, name: impl AsRef<OsStr>, size: usize, deadline: impl Into<Deadline>) -> Result<Store> {
+        let (path, plan, deadline) = (path_of(name.as_ref())?, Plan::new(size)?, deadline.into());
         // Rivals may have taken the room for files of their own, one of which will get the name.
         let (mut patience, mut pause) = (Deadline::from(Duration::from_millis(500)), Pause::default());
         loop {
-            if let Some(store) = self.try_open(&path, self.deadline())? {
+            if let Some(store) = self.try_open(&path, deadline)? {
                 return Ok(store);
             }
             match self.build(&path, plan) {

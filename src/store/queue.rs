@@ -2,18 +2,19 @@
 //!
 //! A value enters or leaves by one store to its end's count, so a holder that dies leaves nothing to repair.
 
+use std::alloc::Layout;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::format::QueueEnd;
 use super::hold::Hold;
 use super::naming::Handle;
-use super::types::{Identity, Kind, Stored};
-use super::{Store, opaque_debug};
+use super::types::{Kind, Stored};
+use super::{Opaque, Store, opaque_debug};
 use crate::os::memory::Shared;
 use crate::sync::event::Fenced;
 use crate::sync::mutex::RawMutex;
-use crate::{Deadline, Result};
+use crate::{Deadline, Error, Result};
 
 const VALUES: usize = 2 * size_of::<QueueEnd>();
 
@@ -24,6 +25,7 @@ pub struct Queue<T> {
     hold: Hold,
     back: End,
     front: End,
+    value_size: usize,
     _values: PhantomData<T>,
 }
 
@@ -41,7 +43,7 @@ impl Store {
     }
 }
 
-impl<T: Stored> Queue<T> {
+impl<T> Queue<T> {
     /// How many values it has room for.
     pub fn capacity(&self) -> usize {
         self.hold.count
@@ -60,27 +62,16 @@ impl<T: Stored> Queue<T> {
         self.len() == 0
     }
 
-    /// Adds a value, waiting for room.
-    pub fn send(&self, value: T) -> Result<()> {
-        self.send_by(value, Deadline::NEVER)
+    #[inline(always)]
+    fn push(&self, value: &[u8], deadline: Deadline) -> Result<()> {
+        let copy = |index: usize| self.hold.data.write(VALUES + index * value.len(), value);
+        self.pass(&self.back, &self.front, deadline, || self.len() < self.capacity(), copy)
     }
 
-    /// As [`send`](Self::send), with a deadline. [`Deadline::NOW`] only tries.
-    pub fn send_by(&self, value: T, deadline: impl Into<Deadline>) -> Result<()> {
-        let copy = |offset: usize| self.hold.data.write(offset, bytemuck::bytes_of(&value));
-        self.pass(&self.back, &self.front, deadline.into(), || self.len() < self.capacity(), copy)
-    }
-
-    /// Takes the oldest value, waiting for one.
-    pub fn recv(&self) -> Result<T> {
-        self.recv_by(Deadline::NEVER)
-    }
-
-    /// As [`recv`](Self::recv), with a deadline. [`Deadline::NOW`] only tries.
-    pub fn recv_by(&self, deadline: impl Into<Deadline>) -> Result<T> {
-        let mut value = T::zeroed();
-        let copy = |offset: usize| self.hold.data.read(offset, bytemuck::bytes_of_mut(&mut value));
-        self.pass(&self.front, &self.back, deadline.into(), || !self.is_empty(), copy).map(|()| value)
+    #[inline(always)]
+    fn pop(&self, value: &mut [u8], deadline: Deadline) -> Result<()> {
+        let copy = |index: usize| self.hold.data.read(VALUES + index * value.len(), value);
+        self.pass(&self.front, &self.back, deadline, || !self.is_empty(), copy)
     }
 
     /// Passes one value through `end`. Nobody waits for the other end while holding a lock.
@@ -102,7 +93,7 @@ impl<T: Stored> Queue<T> {
             member.unlock(&end.lock);
         }
         let count = end.state.count.load(Relaxed);
-        copy(VALUES + count as usize % self.capacity() * size_of::<T>());
+        copy(count as usize % self.capacity());
         end.state.count.store(count.wrapping_add(1), Release);
         member.unlock(&end.lock);
         end.state.moved.notify(Fenced::ByBoth);
@@ -110,20 +101,61 @@ impl<T: Stored> Queue<T> {
     }
 }
 
-impl<T: Stored> Handle for Queue<T> {
-    fn identity() -> Identity<'static> {
-        Identity::of::<T>(Kind::Queue)
+impl<T: Stored> Queue<T> {
+    /// Adds a value, waiting for room.
+    pub fn send(&self, value: T) -> Result<()> {
+        self.send_by(value, Deadline::NEVER)
     }
 
-    fn data_len(count: usize) -> Option<usize> {
-        count.checked_mul(size_of::<T>())?.checked_add(VALUES).filter(|_| count > 0)
+    /// As [`send`](Self::send), with a deadline. [`Deadline::NOW`] only tries.
+    pub fn send_by(&self, value: T, deadline: impl Into<Deadline>) -> Result<()> {
+        self.push(bytemuck::bytes_of(&value), deadline.into())
     }
 
-    fn wrap(hold: Hold) -> Self {
+    /// Takes the oldest value, waiting for one.
+    pub fn recv(&self) -> Result<T> {
+        self.recv_by(Deadline::NEVER)
+    }
+
+    /// As [`recv`](Self::recv), with a deadline. [`Deadline::NOW`] only tries.
+    pub fn recv_by(&self, deadline: impl Into<Deadline>) -> Result<T> {
+        let mut value = T::zeroed();
+        self.pop(bytemuck::bytes_of_mut(&mut value), deadline.into()).map(|()| value)
+    }
+}
+
+impl Queue<Opaque> {
+    /// As [`send_by`](Self::send_by), given the bytes of one value.
+    pub fn send_bytes_by(&self, value: &[u8], deadline: impl Into<Deadline>) -> Result<()> {
+        self.check_size(value.len())?;
+        self.push(value, deadline.into())
+    }
+
+    /// As [`recv_by`](Self::recv_by), into the bytes of one value.
+    pub fn recv_bytes_by(&self, value: &mut [u8], deadline: impl Into<Deadline>) -> Result<()> {
+        self.check_size(value.len())?;
+        self.pop(value, deadline.into())
+    }
+
+    fn check_size(&self, given: usize) -> Result<()> {
+        let wrong = || Error::WrongType(format!("the queue's values have {} bytes, not {given}", self.value_size).into());
+        if given == self.value_size { Ok(()) } else { Err(wrong()) }
+    }
+}
+
+impl<T> Handle for Queue<T> {
+    type Value = T;
+    const KIND: Kind = Kind::Queue;
+
+    fn data_len(value: Layout, count: usize) -> Option<usize> {
+        count.checked_mul(value.size())?.checked_add(VALUES).filter(|_| count > 0)
+    }
+
+    fn wrap(hold: Hold, value: Layout) -> Self {
         let [back, front] = [0, size_of::<QueueEnd>()].map(|offset| {
             let state: Shared<QueueEnd> = hold.data.view(offset);
             End { lock: state.map(|state| &state.lock), state }
         });
-        Self { hold, back, front, _values: PhantomData }
+        Self { hold, back, front, value_size: value.size(), _values: PhantomData }
     }
 }

@@ -1,8 +1,12 @@
 //! What can be stored, and how objects are told apart.
 
+use std::alloc::Layout;
 use std::fmt;
 
 use bytemuck::Pod;
+
+use super::format::{MAX_ALIGN, MAX_NAME};
+use crate::{Error, Result};
 
 /// A type that a store can hold: valid for every bit pattern, and with a name that other programs
 /// can declare too. Its identity is that name, its size and its alignment.
@@ -57,6 +61,32 @@ where
     const NAME: &str = T::NAME;
 }
 
+/// The identity of a [`Stored`] type.
+#[derive(Debug, Clone, Copy)]
+pub struct Type<'a> {
+    name: &'a str,
+    pub layout: Layout,
+}
+
+impl<'a> Type<'a> {
+    pub fn new(name: &'a str, size: usize, align: usize) -> Result<Self> {
+        Error::at_most("the length of a type's name", name.len(), MAX_NAME)?;
+        Error::at_most("the alignment", align, MAX_ALIGN)?;
+        let layout = Layout::from_size_align(size, align).ok().filter(|_| size.is_multiple_of(align));
+        let expected = "a size that fits in memory, and a power of two that divides it";
+        let layout = layout.ok_or_else(|| Error::setting("the type's size and alignment", (size, align), expected))?;
+        Ok(Self { name, layout })
+    }
+
+    pub fn of<T: Stored>() -> Self {
+        Self { name: T::NAME, layout: Layout::new::<T>() }
+    }
+
+    pub fn identity(self, kind: Kind) -> Identity<'a> {
+        Identity { kind, type_name: self.name.as_bytes(), size: self.layout.size(), align: self.layout.align() }
+    }
+}
+
 /// What a name stands for. The numbers are those in the file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -92,12 +122,6 @@ pub struct Identity<'a> {
     pub type_name: &'a [u8],
     pub size: usize,
     pub align: usize,
-}
-
-impl Identity<'_> {
-    pub fn of<T: Stored>(kind: Kind) -> Self {
-        Self { kind, type_name: T::NAME.as_bytes(), size: size_of::<T>(), align: align_of::<T>() }
-    }
 }
 
 /// An identity with its length, for people.

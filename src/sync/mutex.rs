@@ -43,7 +43,7 @@ impl RawMutex {
         self.unlocked.notify(fenced);
     }
 
-    /// Only the holder may ask.
+    /// Only the holder's answer is up to date.
     #[inline(always)]
     pub fn is_broken(&self) -> bool {
         self.broken.load(Relaxed) != 0

@@ -78,7 +78,8 @@ fn a_store_outlives_a_random_kill() {
         ranks.remove(VICTIM).expect_signal(SIGKILL);
         Process::expect_success(ranks);
 
-        let (store, file) = (Store::open_by(&path, TIME_LIMIT).unwrap().by(TIME_LIMIT), File::open(&path).unwrap());
+        let (store, file) = (Store::options().open_by(&path, TIME_LIMIT).unwrap(), File::open(&path).unwrap());
+        assert!(store.free_bytes_by(TIME_LIMIT).is_ok(), "the directory stayed locked");
         drop(checked(&ledger, mutex(&store).lock_by(Deadline::NOW)));
         let lost_value = check_queue(&store, &ledger);
         let orphan = empty(&store, &ledger);

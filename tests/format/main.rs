@@ -22,24 +22,24 @@ fn restore(listing: &str, file: &File) {
 fn version_1_opens_whole() -> pshm::Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     restore(include_str!("store-v1.txt"), file.as_file());
-    let store = Store::options().by(LIMIT).open(file.path())?.by(LIMIT);
+    let store = Store::options().open_by(file.path(), LIMIT)?;
 
-    let names: Vec<_> = store.list()?.into_iter().map(|listing| listing.name).collect();
+    let names: Vec<_> = store.list_by(LIMIT)?.into_iter().map(|listing| listing.name).collect();
     assert_eq!(names, ["alone", "answer", "block ü", "cells", "changed", "held", "inbox", "squares"]);
     assert_eq!(store.size(), 4096);
-    assert_eq!(store.wait_for::<Object<u64>>("answer")?.get()?, 42);
+    assert_eq!(store.wait_for_by::<Object<u64>>("answer", LIMIT)?.get()?, 42);
     let mut squares = [0; 5];
-    store.wait_for::<Array<u16>>("squares")?.read(0, &mut squares)?;
+    store.wait_for_by::<Array<u16>>("squares", LIMIT)?.read(0, &mut squares)?;
     assert_eq!(squares, [0, 1, 4, 9, 16]);
-    assert_eq!(*store.wait_for::<Mutexes<[f32; 2]>>("cells")?.get(1).unwrap().lock_by(LIMIT)?, [1.0, 0.5]);
-    store.wait_for::<Condvar>("changed")?.notify()?;
-    assert!(store.wait_for::<Barrier>("alone")?.wait_by(LIMIT)?);
-    let inbox: Queue<i32> = store.wait_for("inbox")?;
+    assert_eq!(*store.wait_for_by::<Mutexes<[f32; 2]>>("cells", LIMIT)?.get(1).unwrap().lock_by(LIMIT)?, [1.0, 0.5]);
+    store.wait_for_by::<Condvar>("changed", LIMIT)?.notify()?;
+    assert!(store.wait_for_by::<Barrier>("alone", LIMIT)?.wait_by(LIMIT)?);
+    let inbox: Queue<i32> = store.wait_for_by("inbox", LIMIT)?;
     assert_eq!([inbox.recv_by(LIMIT)?, inbox.recv_by(LIMIT)?, inbox.recv_by(LIMIT)?], [2, 3, -4]);
-    let (id, mut bytes) = (store.wait_for::<Object<BlockId>>("block ü")?.get()?, [0; 5]);
+    let (id, mut bytes) = (store.wait_for_by::<Object<BlockId>>("block ü", LIMIT)?.get()?, [0; 5]);
     store.block(id)?.get(0, &mut bytes)?;
     assert_eq!((&bytes, store.blocks()?), (b"bytes", vec![id]));
-    let held: Mutex<u32> = store.wait_for("held")?;
+    let held: Mutex<u32> = store.wait_for_by("held", LIMIT)?;
     assert!(matches!(held.lock_by(LIMIT), Err(LockError::OwnerDied(value)) if *value == 7));
 
     drop((inbox, held));

@@ -33,7 +33,7 @@ struct Site {
 impl Site {
     fn new(options: PartitionOptions) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::create(folder.path().join("store"), 1 << 20).unwrap().by(PATIENCE);
+        let store = Store::create(folder.path().join("store"), 1 << 20).unwrap();
         Self { partition: options.open(&store, NAME).unwrap(), store, _folder: folder }
     }
 

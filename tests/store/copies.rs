@@ -17,11 +17,11 @@ fn a_copy_has_the_data_and_no_members() {
     let holder = site.start(&holder);
     fs::copy(site.path(), elsewhere.path()).unwrap();
 
-    let copy = Store::open(elsewhere.path()).unwrap().by(Deadline::NOW);
+    let copy = Store::open(elsewhere.path()).unwrap();
     assert_fails!(counter(&copy).lock_by(Deadline::NOW), LockError::OwnerDied(guard) if *guard == 1);
     assert_eq!(copy.queue("queue", 4).unwrap().recv_by(Deadline::NOW), Ok(7u8));
     assert_eq!(find::<Array<u8>>(&copy, "large").get(SIZE - 1), Ok(255));
-    copy.only_new().object("unfinished", || 0u8).unwrap();
+    copy.only_new().object_by("unfinished", Deadline::NOW, || 0u8).unwrap();
     copy.destroy("large").unwrap();
     copy.allocate(SIZE, 1).unwrap();
 

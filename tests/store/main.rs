@@ -39,7 +39,7 @@ impl Site {
 
     fn with_store() -> (Self, Store) {
         let site = Self::new();
-        let store = Store::create(site.path(), SIZE).unwrap().by(PATIENCE);
+        let store = Store::create(site.path(), SIZE).unwrap();
         (site, store)
     }
 

@@ -139,7 +139,7 @@ fn the_list_has_what_is_named_and_not_destroyed() {
 #[test]
 fn wait_for_returns_once_it_is_constructed() {
     let waiter = user(|store| {
-        assert_gives_up(|deadline| store.by(deadline).wait_for::<Array<u8>>("late"));
+        assert_gives_up(|deadline| store.wait_for_by::<Array<u8>>("late", deadline));
         announce();
         assert_eq!(store.wait_for::<Array<u8>>("late").unwrap().get(99), Ok(7));
     });
@@ -190,7 +190,7 @@ fn another_takes_over_from_a_constructor_that_dies_or_panics() {
     for end in [Process::kill, |first: &mut Process| first.tell("panic")] {
         let (mut first, mut second) = (site.start(&first), site.start(&second));
         assert!(store.find::<Object<u32>>("it").unwrap().is_none() && store.list().unwrap().is_empty());
-        assert_gives_up(|deadline| store.by(deadline).object("it", || 3u32));
+        assert_gives_up(|deadline| store.object_by("it", deadline, || 3u32));
         end(&mut first);
         second.expect_exit(0);
         assert_eq!((store.destroy("it"), store.free_bytes()), (Ok(true), free.clone()));

@@ -89,7 +89,7 @@ fn foreign_files_are_left_alone() {
     at_empty_site(|| {
         let assert_refused = || {
             assert_fails!(Store::open(path()), Error::NotAStore);
-            assert_fails!(Store::open_by(path(), PATIENCE), Error::NotAStore);
+            assert_fails!(Store::options().wait_for_by(path(), PATIENCE), Error::NotAStore);
             assert_fails!(Store::create(path(), SIZE), Error::NotAStore);
             assert_fails!(Store::open_or_create(path(), SIZE), Error::NotAStore);
             assert_fails!(Store::remove(path()), Error::NotAStore);
@@ -113,11 +113,11 @@ fn foreign_files_are_left_alone() {
 }
 
 #[test]
-fn open_by_waits_for_the_creator() {
+fn wait_for_waits_for_the_creator() {
     let opener = program(|| {
-        assert_gives_up(|deadline| Store::open_by(path(), deadline));
+        assert_gives_up(|deadline| Store::options().wait_for_by(path(), deadline));
         announce();
-        assert_eq!(Store::open_by(path(), Deadline::NEVER).unwrap().size(), SIZE);
+        assert_eq!(Store::options().wait_for(path()).unwrap().size(), SIZE);
     });
     let site = Site::new();
     let mut opener = site.start(&opener);

@@ -23,7 +23,7 @@ pub fn run(options: &Guard) -> Result<u8, Error> {
 
     // A killed wrapper's token is passed on at once, but its guard keeps this until the GPU is really free.
     let store = options.pool.open_or_create(options.timeout.into())?;
-    let mutex = store.mutex(&format!("token {}", options.token), || ())?;
+    let mutex = store.mutex_by(&format!("token {}", options.token), options.timeout, || ())?;
     let _in_use = match mutex.lock_by(options.timeout) {
         Err(LockError::OwnerDied(held)) => held,
         other => other.map_err(pshm::Error::from)?,

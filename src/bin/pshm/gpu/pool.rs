@@ -20,14 +20,13 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The calls of the store that it returns have the deadline too.
     pub fn open_or_create(&self, deadline: Deadline) -> pshm::Result<Store> {
-        Ok(Store::options().temporary(true).by(deadline).open_or_create(self.store_name(), SIZE)?.by(deadline))
+        Store::options().temporary(true).open_or_create_by(self.store_name(), SIZE, deadline)
     }
 
     /// `None` if nobody uses the pool.
     pub fn find(&self) -> pshm::Result<Option<Partition>> {
-        if_found(Store::open(self.store_name()).and_then(|store| open_partition(&store)))
+        if_found(Store::open(self.store_name()).and_then(|store| open_partition(&store, Deadline::NEVER)))
     }
 
     fn store_name(&self) -> String {
@@ -36,10 +35,10 @@ impl Pool {
 }
 
 /// Finds or creates the pool's partition, and checks the flags that were given against it.
-pub fn join(store: &Store, gpus: Option<&[String]>, tokens: Option<usize>) -> Result<Partition, Error> {
-    let partition = match if_found(open_partition(store))? {
+pub fn join(store: &Store, gpus: Option<&[String]>, tokens: Option<usize>, deadline: Deadline) -> Result<Partition, Error> {
+    let partition = match if_found(open_partition(store, deadline))? {
         Some(partition) => partition,
-        None => create_partition(store, gpus, tokens.unwrap_or(1))?,
+        None => create_partition(store, gpus, tokens.unwrap_or(1), deadline)?,
     };
     if let Some(gpus) = gpus.filter(|&gpus| BTreeSet::from_iter(gpus) != BTreeSet::from_iter(partition.gpus())) {
         return Err(Error::Differs { flag: "--gpus", ours: gpus.join(","), theirs: partition.gpus().join(",") });
@@ -51,18 +50,18 @@ pub fn join(store: &Store, gpus: Option<&[String]>, tokens: Option<usize>) -> Re
     Ok(partition)
 }
 
-fn open_partition(store: &Store) -> pshm::Result<Partition> {
-    Partition::options().open(store, PARTITION)
+fn open_partition(store: &Store, deadline: Deadline) -> pshm::Result<Partition> {
+    Partition::options().open_by(store, PARTITION, deadline)
 }
 
-fn create_partition(store: &Store, gpus: Option<&[String]>, tokens: usize) -> Result<Partition, Error> {
+fn create_partition(store: &Store, gpus: Option<&[String]>, tokens: usize, deadline: Deadline) -> Result<Partition, Error> {
     let gpus = match gpus {
         Some(gpus) => gpus.to_vec(),
         None => Devices::cuda().map_err(Error::NoGpus)?.names().to_vec(),
     };
-    match Partition::options().gpus(gpus).tokens_per_gpu(tokens).mode(Mode::Rgem).open(store, PARTITION) {
+    match Partition::options().gpus(gpus).tokens_per_gpu(tokens).mode(Mode::Rgem).open_by(store, PARTITION, deadline) {
         // Another wrapper was first, and its values replace the defaults.
-        Err(pshm::Error::Conflict { .. }) => Ok(open_partition(store)?),
+        Err(pshm::Error::Conflict { .. }) => Ok(open_partition(store, deadline)?),
         Err(cause @ pshm::Error::Setting { name, .. }) => {
             Err(Error::Refused { flag: if name == "gpus" { "--gpus" } else { "--tokens" }, cause })
         }

@@ -26,8 +26,9 @@ pub fn run(options: &Run) -> Result<u8, Error> {
     let give_up_at = Instant::now().checked_add(options.timeout);
     let time_left = || give_up_at.map_or(Duration::MAX, |time| time.saturating_duration_since(Instant::now()));
 
-    let store = options.pool.open_or_create(time_left().max(SET_UP).into())?;
-    let partition = pool::join(&store, options.gpus.as_deref(), options.tokens)?;
+    let set_up = time_left().max(SET_UP).into();
+    let store = options.pool.open_or_create(set_up)?;
+    let partition = pool::join(&store, options.gpus.as_deref(), options.tokens, set_up)?;
     let label = Vec::from_iter(options.command.iter().map(|word| word.to_string_lossy())).join(" ");
     let mut task = partition.task(&label);
     let token = acquire(&partition, &mut task, &mut signals, give_up_at)?;
