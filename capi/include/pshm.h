@@ -22,6 +22,79 @@
 // In place of a rank: none.
 #define PSHM_NO_RANK -1
 
+// In place of a GPU's or a token's index: none.
+#define PSHM_NO_INDEX -1
+
+// What a request does: it waits in the priority queue.
+#define PSHM_GPU_WAITING 1
+
+// It waits in a token's FIFO.
+#define PSHM_GPU_QUEUED 2
+
+// It has a token.
+#define PSHM_GPU_HOLDING 3
+
+// It has a lease.
+#define PSHM_GPU_LEASING 4
+
+// A setting: how many tasks may use one GPU at a time. Default: 2.
+#define PSHM_PARTITION_TOKENS_PER_GPU 1
+
+// One of PSHM_MODE_*. Default: PSHM_MODE_IKGLP.
+#define PSHM_PARTITION_MODE 2
+
+// The m of the modes. Default: the CPUs that are online.
+#define PSHM_PARTITION_CPUS 3
+
+// 1 if a request joins the FIFO in which it would finish first, and not the shortest. Default: 0.
+#define PSHM_PARTITION_AFFINITY 4
+
+// 1 if one FIFO may hold any number of requests. Default: 0.
+#define PSHM_PARTITION_RELAXED 5
+
+// One of PSHM_COPY_*. Default: PSHM_COPY_IN_AND_OUT.
+#define PSHM_PARTITION_COPY_ENGINES 6
+
+// The order of engine locks: one of PSHM_ORDER_*. Default: PSHM_ORDER_FIFO.
+#define PSHM_PARTITION_ENGINE_ORDER 7
+
+// 1 if a migration joins both GPUs' queues in one step. Default: 0.
+#define PSHM_PARTITION_GROUP_LOCKS 8
+
+// With k tokens and m CPUs, the tokens' FIFOs hold m requests in all.
+#define PSHM_MODE_IKGLP 0
+
+// At least k in all, so that no token idles.
+#define PSHM_MODE_WORK_CONSERVING 1
+
+// Any number.
+#define PSHM_MODE_KFMLP 2
+
+// Only the holders.
+#define PSHM_MODE_RGEM 3
+
+// One engine serves every copy.
+#define PSHM_COPY_ONE 0
+
+// One serves copies in, and the other copies out.
+#define PSHM_COPY_IN_AND_OUT 1
+
+// One serves copies in and out, and the other migration.
+#define PSHM_COPY_ONE_FOR_MIGRATION 2
+
+#define PSHM_ORDER_FIFO 0
+
+#define PSHM_ORDER_PRIORITY 1
+
+// An engine to lock: for a kernel.
+#define PSHM_ENGINE_EXECUTE 0
+
+// For a copy to the GPU.
+#define PSHM_ENGINE_COPY_IN 1
+
+// For a copy from the GPU.
+#define PSHM_ENGINE_COPY_OUT 2
+
 // The most arguments of an active message.
 #define PSHM_MAX_ARGS 16
 
@@ -206,6 +279,40 @@
 // A system call failed, and `errno` is set.
 #define PSHM_ERR_OS 46
 
+// What a name stands for: a kind that a later release has added.
+#define PSHM_KIND_UNKNOWN 0
+
+#define PSHM_KIND_OBJECT 2
+
+#define PSHM_KIND_ARRAY 3
+
+#define PSHM_KIND_MUTEX 4
+
+#define PSHM_KIND_MUTEXES 5
+
+#define PSHM_KIND_CONDVAR 6
+
+#define PSHM_KIND_BARRIER 7
+
+#define PSHM_KIND_QUEUE 8
+
+#define PSHM_KIND_PARTITION 9
+
+// How to open a store or an object: create it, or fail with PSHM_ERR_EXISTS.
+#define PSHM_CREATE 1
+
+// Find it, whatever its size or length, or fail with PSHM_ERR_NOT_FOUND.
+#define PSHM_OPEN 2
+
+// Find it, or else create it. Of many that try at once, one creates it. An object must have the given length.
+#define PSHM_OPEN_OR_CREATE 3
+
+// As PSHM_OPEN, waiting for somebody to create it.
+#define PSHM_WAIT_FOR 4
+
+// Lets a mutex's holder wait until its value has changed.
+typedef struct pshm_condvar pshm_condvar;
+
 // One rank of a job. Any number of threads may use it at once.
 typedef struct pshm_endpoint pshm_endpoint;
 
@@ -215,8 +322,70 @@ typedef struct pshm_events pshm_events;
 // Settings for any number of joins. What is not set comes from the environment.
 typedef struct pshm_job_options pshm_job_options;
 
+// A share of one GPU in a partition's pool. It ends when it is freed, or its process dies.
+typedef struct pshm_lease pshm_lease;
+
+// Keeps an object, an array or a block in place. Any process may write to it at any time.
+typedef struct pshm_memory pshm_memory;
+
+// A lock that outlives its holder, and the value behind it. The thread that locks it unlocks it, by the same handle.
+typedef struct pshm_mutex pshm_mutex;
+
+// A fixed number of mutexes under one name.
+typedef struct pshm_mutexes pshm_mutexes;
+
+// Some GPUs, and the tasks that share them. Threads may share it. A GPU is an index into its names.
+typedef struct pshm_partition pshm_partition;
+
+// How to create a partition.
+typedef struct pshm_partition_options pshm_partition_options;
+
+// Values in order, for any number of senders and receivers. Each passes wholly or not at all.
+typedef struct pshm_queue pshm_queue;
+
 // Page-aligned bytes that one rank owns at a time.
 typedef struct pshm_shared_buffer pshm_shared_buffer;
+
+// An open store. It and all handles that come from it may be shared by threads, and freed in any order.
+typedef struct pshm_store pshm_store;
+
+// Lets a fixed number of threads or processes wait for each other. A process takes part from its first wait
+// until it frees its handles. If it ends before that, waits fail with PSHM_ERR_PARTY_DIED until a reset.
+typedef struct pshm_store_barrier pshm_store_barrier;
+
+// A store's group and lifetime. Where a call takes it, NULL means private, and lasting until it is removed.
+typedef struct pshm_store_options pshm_store_options;
+
+// Has at most one token, and under it at most one engine lock. One thread uses it at a time.
+typedef struct pshm_task pshm_task;
+
+// A request in a partition. A later release may add fields at the end.
+typedef struct pshm_gpu_request {
+  // Its task's label.
+  const char *label;
+  // Its process, in that process's own PID namespace.
+  uint32_t pid;
+  // One of PSHM_GPU_*.
+  int state;
+  // Or PSHM_NO_INDEX.
+  int gpu;
+  // Or PSHM_NO_INDEX.
+  int token;
+} pshm_gpu_request;
+
+// Is shown one request, whose label lasts until it returns. No lock is held. Returning false ends the list.
+typedef bool (*pshm_gpu_request_visitor)(const struct pshm_gpu_request *request, void *context);
+
+// A token, as it was granted.
+typedef struct pshm_gpu_grant {
+  int gpu;
+  // Which of the partition's tokens it is.
+  int token;
+  // The GPU of the task's last token if that was another, or PSHM_NO_INDEX.
+  int moved_from;
+  // The last holder died with it, and may have left the GPU in use.
+  bool last_holder_died;
+} pshm_gpu_grant;
 
 // A request or a reply, valid until its handler returns. Later releases may add fields.
 typedef struct pshm_active_message {
@@ -257,6 +426,42 @@ typedef int (*pshm_all_gather)(const void *mine, void *all, size_t len, void *co
 // Says whether a wait is over. It must not throw or `longjmp`.
 typedef bool (*pshm_wait_condition)(void *context);
 
+// A named object. A later release may add fields at the end.
+typedef struct pshm_listing {
+  const char *name;
+  // One of PSHM_KIND_*.
+  int kind;
+  const char *type_name;
+  // Its elements, mutexes, parties or places in a queue; otherwise 1.
+  size_t length;
+  // The size of its data.
+  size_t bytes;
+} pshm_listing;
+
+// Is shown one object, whose strings last until it returns. No lock is held. Returning false ends the list.
+typedef bool (*pshm_listing_visitor)(const struct pshm_listing *listing, void *context);
+
+// Tests a mutex's value while the lock is held. It must not lock or unlock that mutex.
+typedef bool (*pshm_condition)(void *value, void *context);
+
+// A type's identity, which all who open an object must agree on. Rust's numbers are called "u8" to "f64".
+typedef struct pshm_type {
+  // Up to 255 bytes of UTF-8.
+  const char *name;
+  size_t size;
+  // A power of two of up to 4,096 that divides the size.
+  size_t alignment;
+} pshm_type;
+
+// Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
+// If it returns false, nothing is created and the call fails with PSHM_ERR_ARGUMENT.
+typedef bool (*pshm_initializer)(void *value, size_t index, void *context);
+
+// Names an unnamed block. It is plain data, to be stored or sent; its type's name is "pshm::BlockId".
+typedef struct pshm_block_id {
+  uint64_t words[2];
+} pshm_block_id;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -269,6 +474,76 @@ const char *pshm_last_error(void);
 
 // The rank that this thread's last failure names, such as the one that died; or PSHM_NO_RANK.
 int pshm_last_error_rank(void);
+
+// Finds the partition of this name, or creates it if the options give its GPUs. `options` may be NULL.
+// Settings that are left out are adopted; one that differs from the creator's is PSHM_ERR_CONFLICT.
+int pshm_partition_open(const struct pshm_store *store,
+                        const char *name,
+                        const struct pshm_partition_options *options,
+                        int64_t timeout,
+                        struct pshm_partition **partition);
+
+// Its tasks and leases stay valid.
+void pshm_partition_free(struct pshm_partition *partition);
+
+// Its number of GPUs, and of tokens for each. Either may be NULL.
+int pshm_partition_size(const struct pshm_partition *partition, int *gpus, int *tokens_per_gpu);
+
+// A GPU's name, which lasts as long as the handle.
+int pshm_partition_gpu_name(const struct pshm_partition *partition, int gpu, const char **name);
+
+// Shows `visit` each request: holders and leases first, and then the others in the order of their service.
+int pshm_partition_requests(const struct pshm_partition *partition,
+                            pshm_gpu_request_visitor visit,
+                            void *context,
+                            int64_t timeout);
+
+// Leases the first GPU from `preferred` on that has the fewest leases. Leases never wait for each other.
+int pshm_partition_lease(const struct pshm_partition *partition,
+                         int preferred,
+                         int64_t timeout,
+                         int *gpu,
+                         struct pshm_lease **lease);
+
+void pshm_lease_free(struct pshm_lease *lease);
+
+int pshm_partition_options_new(struct pshm_partition_options **options);
+
+void pshm_partition_options_free(struct pshm_partition_options *options);
+
+// Its 1 to 64 GPUs, by names of up to 64 bytes. UUIDs are best, since ordinals differ between processes.
+int pshm_partition_options_gpus(struct pshm_partition_options *options, const char *const *names, size_t count);
+
+// Gives one of PSHM_PARTITION_* a value.
+int pshm_partition_options_set(struct pshm_partition_options *options, int setting, int value);
+
+// A new task of level 0. The first 64 bytes of its label show in the partition's requests.
+int pshm_task_new(const struct pshm_partition *partition, const char *label, struct pshm_task **task);
+
+// Gives up its engine lock and its token, if it has them.
+void pshm_task_free(struct pshm_task *task);
+
+// Sets the priority of its later requests, and of their engine locks. Larger is more urgent.
+int pshm_task_set_level(struct pshm_task *task, int32_t level);
+
+// As pshm_task_set_level, with a deadline that lies `nanoseconds` ahead, or has passed if that is negative.
+// Earlier is more urgent, and any deadline is more urgent than any level. It ends no wait.
+int pshm_task_set_deadline(struct pshm_task *task, int64_t nanoseconds);
+
+// Waits for a token. A request that times out leaves the queues.
+int pshm_task_acquire(struct pshm_task *task, int64_t timeout, struct pshm_gpu_grant *grant);
+
+// Hands its token to the next request, and gives up its engine lock if it has one.
+int pshm_task_release(struct pshm_task *task);
+
+// Waits for one of PSHM_ENGINE_* on its token's GPU. Hold it until the GPU has finished.
+int pshm_task_lock(struct pshm_task *task, int engine, int64_t timeout);
+
+// Waits for the copy engines that a copy from another GPU to its token's needs on both.
+int pshm_task_lock_migration(struct pshm_task *task, int from_gpu, int64_t timeout);
+
+// Gives up its engine lock, or a migration's two.
+int pshm_task_unlock(struct pshm_task *task);
 
 // Sends a Short or Medium request for rank `to`'s handler `id`, running handlers while it waits for room.
 int pshm_request(const struct pshm_endpoint *endpoint,
@@ -512,6 +787,203 @@ int pshm_compare_exchange64(const struct pshm_endpoint *endpoint,
                             uint64_t expected,
                             uint64_t desired,
                             uint64_t *old);
+
+int pshm_store_options_new(struct pshm_store_options **options);
+
+void pshm_store_options_free(struct pshm_store_options *options);
+
+// Opens a new store to a Unix group, and accepts another user's store that belongs to it.
+int pshm_store_options_group(struct pshm_store_options *options, uint32_t group_id);
+
+// Makes a new store last only until its last user has gone.
+int pshm_store_options_temporary(struct pshm_store_options *options, bool temporary);
+
+// Opens or creates a store, as `how` says. A new one has room for `size` bytes; one that exists keeps its size.
+// A name with a `/` is a path, and any other means /dev/shm/pshm.NAME.
+int pshm_store_open(int how,
+                    const char *name,
+                    size_t size,
+                    const struct pshm_store_options *options,
+                    int64_t timeout,
+                    struct pshm_store **store);
+
+// The store stays open until every handle that came from it has been freed too.
+void pshm_store_free(struct pshm_store *store);
+
+// Removes a store's name. Those who have it open carry on. `existed` may be NULL.
+int pshm_store_remove(const char *name, const struct pshm_store_options *options, bool *existed);
+
+// The size that it was created with.
+int pshm_store_size(const struct pshm_store *store, size_t *size);
+
+// The bytes that are free, in all. Each object takes about 300 besides its data.
+int pshm_store_available(const struct pshm_store *store, int64_t timeout, size_t *bytes);
+
+// Shows `visit` each named object, in the order of their names.
+int pshm_store_list(const struct pshm_store *store, pshm_listing_visitor visit, void *context, int64_t timeout);
+
+// Removes an object's name. Its memory is reused once every living process has freed its handles.
+// `existed` may be NULL.
+int pshm_store_destroy(const struct pshm_store *store, const char *name, int64_t timeout, bool *existed);
+
+// Opens a named barrier, for 1 to 2^24 - 1 parties.
+int pshm_store_barrier_open(const struct pshm_store *store,
+                            int how,
+                            const char *name,
+                            size_t parties,
+                            int64_t timeout,
+                            struct pshm_store_barrier **barrier);
+
+void pshm_store_barrier_free(struct pshm_store_barrier *barrier);
+
+int pshm_store_barrier_parties(const struct pshm_store_barrier *barrier, size_t *parties);
+
+// Waits until all parties have arrived. One that times out has not arrived. `is_last` may be NULL.
+int pshm_store_barrier_wait(const struct pshm_store_barrier *barrier, int64_t timeout, bool *is_last);
+
+// Forgets dead parties and all arrivals. If no party is dead it does nothing, so every survivor may call it.
+int pshm_store_barrier_reset(const struct pshm_store_barrier *barrier);
+
+int pshm_condvar_open(const struct pshm_store *store,
+                      int how,
+                      const char *name,
+                      int64_t timeout,
+                      struct pshm_condvar **condvar);
+
+void pshm_condvar_free(struct pshm_condvar *condvar);
+
+// Unlocks the mutex, waits until `is_done` returns true, and locks it again. That is tested at once, after each
+// notification, and after the death of any of the store's users. With NULL, the first of those ends the wait.
+//
+// So does a value that awaits repair; `owner_died` is as for pshm_mutex_lock. A wait that times out or fails
+// leaves the mutex unlocked. Bad arguments leave it as it was.
+int pshm_condvar_wait(const struct pshm_condvar *condvar,
+                      const struct pshm_mutex *mutex,
+                      pshm_condition is_done,
+                      void *context,
+                      int64_t timeout,
+                      bool *owner_died);
+
+// Wakes every waiter.
+int pshm_condvar_notify(const struct pshm_condvar *condvar);
+
+// Opens one named value.
+int pshm_object_open(const struct pshm_store *store,
+                     int how,
+                     const char *name,
+                     const struct pshm_type *value_type,
+                     pshm_initializer initializer,
+                     void *context,
+                     int64_t timeout,
+                     struct pshm_memory **memory);
+
+// Opens a named array of `length` values.
+int pshm_array_open(const struct pshm_store *store,
+                    int how,
+                    const char *name,
+                    const struct pshm_type *value_type,
+                    size_t length,
+                    pshm_initializer initializer,
+                    void *context,
+                    int64_t timeout,
+                    struct pshm_memory **memory);
+
+// Allocates `size` zeroed bytes, aligned to a power of two of up to 4,096. They stay until pshm_block_destroy.
+int pshm_block_allocate(const struct pshm_store *store,
+                        size_t size,
+                        size_t alignment,
+                        int64_t timeout,
+                        struct pshm_block_id *id,
+                        struct pshm_memory **memory);
+
+// Opens the block that an id names, or fails with PSHM_ERR_STALE.
+int pshm_block_open(const struct pshm_store *store,
+                    struct pshm_block_id id,
+                    int64_t timeout,
+                    struct pshm_memory **memory);
+
+// Makes the id stale. The memory is reused once every living process has freed its handles.
+int pshm_block_destroy(const struct pshm_store *store, struct pshm_block_id id, int64_t timeout);
+
+// Counts the blocks, those of dead processes included, and stores the ids of the first `capacity`.
+int pshm_block_list(const struct pshm_store *store,
+                    struct pshm_block_id *ids,
+                    size_t capacity,
+                    int64_t timeout,
+                    size_t *count);
+
+// Its address, valid until the handle is freed, and its number of values or a block's bytes. `length` may be NULL.
+int pshm_memory_data(const struct pshm_memory *memory, void **data, size_t *length);
+
+// Frees the handle. What it names stays in the store.
+void pshm_memory_free(struct pshm_memory *memory);
+
+// Opens a named mutex. With NULL for its type, it has no value.
+int pshm_mutex_open(const struct pshm_store *store,
+                    int how,
+                    const char *name,
+                    const struct pshm_type *value_type,
+                    pshm_initializer initializer,
+                    void *context,
+                    int64_t timeout,
+                    struct pshm_mutex **mutex);
+
+// Frees the handle, and unlocks the mutex if it was locked by it.
+void pshm_mutex_free(struct pshm_mutex *mutex);
+
+// The value's address, valid until the handle is freed. Use it only with the lock.
+int pshm_mutex_data(const struct pshm_mutex *mutex, void **data);
+
+// Waits for the lock, which is held only if the call succeeds. `owner_died` says whether the value awaits
+// repair after a holder's death. If it is NULL, that is the failure PSHM_ERR_OWNER_DIED instead.
+int pshm_mutex_lock(const struct pshm_mutex *mutex, int64_t timeout, bool *owner_died);
+
+int pshm_mutex_unlock(const struct pshm_mutex *mutex);
+
+// Whether a locker has found a holder dead, and nobody has marked the value as repaired since.
+// Without the lock, the answer may be out of date.
+int pshm_mutex_owner_died(const struct pshm_mutex *mutex, bool *owner_died);
+
+// Says that the value is whole again. It needs the lock, and keeps it.
+int pshm_mutex_mark_repaired(const struct pshm_mutex *mutex);
+
+// Opens a named array of `length` mutexes. With NULL for their type, they have no values.
+int pshm_mutexes_open(const struct pshm_store *store,
+                      int how,
+                      const char *name,
+                      const struct pshm_type *value_type,
+                      size_t length,
+                      pshm_initializer initializer,
+                      void *context,
+                      int64_t timeout,
+                      struct pshm_mutexes **mutexes);
+
+void pshm_mutexes_free(struct pshm_mutexes *mutexes);
+
+int pshm_mutexes_length(const struct pshm_mutexes *mutexes, size_t *length);
+
+// A new handle on one of them.
+int pshm_mutexes_get(const struct pshm_mutexes *mutexes, size_t index, struct pshm_mutex **mutex);
+
+// Opens a named queue with room for `capacity` values.
+int pshm_queue_open(const struct pshm_store *store,
+                    int how,
+                    const char *name,
+                    const struct pshm_type *value_type,
+                    size_t capacity,
+                    int64_t timeout,
+                    struct pshm_queue **queue);
+
+void pshm_queue_free(struct pshm_queue *queue);
+
+// How many values it holds just now, and how many it has room for. Either may be NULL.
+int pshm_queue_length(const struct pshm_queue *queue, size_t *length, size_t *capacity);
+
+// Adds a value, waiting for room. `size` must be its type's.
+int pshm_queue_send(const struct pshm_queue *queue, const void *value, size_t size, int64_t timeout);
+
+// Takes the oldest value, waiting for one. `size` must be its type's.
+int pshm_queue_recv(const struct pshm_queue *queue, void *value, size_t size, int64_t timeout);
 
 #ifdef __cplusplus
 }  // extern "C"

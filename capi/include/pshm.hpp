@@ -3,6 +3,9 @@
 #define PSHM_HPP
 
 #include "pshm/base.hpp"
+#include "pshm/gpu.hpp"
 #include "pshm/job.hpp"
+#include "pshm/locks.hpp"
+#include "pshm/store.hpp"
 
 #endif

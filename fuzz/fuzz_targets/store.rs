@@ -240,7 +240,13 @@ fn use_block(block: Block) -> Result<Block> {
 }
 
 impl How {
-    fn get<H: Named>(self, store: &Store, name: &str, by: Deadline, construct: impl FnOnce(&Store) -> Result<H>) -> Result<H> {
+    fn get<H: Named>(
+        self,
+        store: &Store,
+        name: &str,
+        by: Deadline,
+        construct: impl FnOnce(&Store) -> Result<H>,
+    ) -> Result<H> {
         match self {
             Self::Find => store.find_by(name, by)?.ok_or(Error::WouldBlock),
             Self::WaitFor => store.wait_for_by(name, by),
@@ -258,7 +264,8 @@ fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Dea
             Box::new(object)
         }
         1 => {
-            let array: Array<u32> = how.get(store, name, by, |store| store.array_by(name, len, by, |index| index as u32))?;
+            let array: Array<u32> =
+                how.get(store, name, by, |store| store.array_by(name, len, by, |index| index as u32))?;
             let mut values = vec![0; array.len()];
             array.read(0, &mut values).and(array.write(0, &values))?;
             Box::new(array)

@@ -7,22 +7,44 @@ use crate::{Deadline, Result};
 
 impl Store {
     /// As [`object`](Self::object), with a deadline.
-    pub fn object_by<T: Stored>(&self, name: &str, deadline: impl Into<Deadline>, initial: impl FnOnce() -> T) -> Result<Object<T>> {
+    pub fn object_by<T: Stored>(
+        &self,
+        name: &str,
+        deadline: impl Into<Deadline>,
+        initial: impl FnOnce() -> T,
+    ) -> Result<Object<T>> {
         self.by(deadline).object(name, initial)
     }
 
     /// As [`array`](Self::array), with a deadline.
-    pub fn array_by<T: Stored>(&self, name: &str, len: usize, deadline: impl Into<Deadline>, initial: impl FnMut(usize) -> T) -> Result<Array<T>> {
+    pub fn array_by<T: Stored>(
+        &self,
+        name: &str,
+        len: usize,
+        deadline: impl Into<Deadline>,
+        initial: impl FnMut(usize) -> T,
+    ) -> Result<Array<T>> {
         self.by(deadline).array(name, len, initial)
     }
 
     /// As [`mutex`](Self::mutex), with a deadline.
-    pub fn mutex_by<T: Stored>(&self, name: &str, deadline: impl Into<Deadline>, initial: impl FnOnce() -> T) -> Result<Mutex<T>> {
+    pub fn mutex_by<T: Stored>(
+        &self,
+        name: &str,
+        deadline: impl Into<Deadline>,
+        initial: impl FnOnce() -> T,
+    ) -> Result<Mutex<T>> {
         self.by(deadline).mutex(name, initial)
     }
 
     /// As [`mutexes`](Self::mutexes), with a deadline.
-    pub fn mutexes_by<T: Stored>(&self, name: &str, len: usize, deadline: impl Into<Deadline>, initial: impl FnMut(usize) -> T) -> Result<Mutexes<T>> {
+    pub fn mutexes_by<T: Stored>(
+        &self,
+        name: &str,
+        len: usize,
+        deadline: impl Into<Deadline>,
+        initial: impl FnMut(usize) -> T,
+    ) -> Result<Mutexes<T>> {
         self.by(deadline).mutexes(name, len, initial)
     }
 

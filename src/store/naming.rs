@@ -104,7 +104,9 @@ impl Store {
                     .map(Some),
                 Some(found) if !found.is_ready() => Ok(None),
                 Some(_) if self.only_new => Err(Error::Exists { name: name.into() }),
-                Some(found) => self.hold_as::<H>(&directory, &found, key, of, Some(count)).map(Outcome::Found).map(Some),
+                Some(found) => {
+                    self.hold_as::<H>(&directory, &found, key, of, Some(count)).map(Outcome::Found).map(Some)
+                }
             }
         })?;
         let hold = match outcome {

@@ -87,7 +87,12 @@ impl Options {
     }
 
     /// As [`open_or_create`](Self::open_or_create), with a deadline.
-    pub fn open_or_create_by(self, name: impl AsRef<OsStr>, size: usize, deadline: impl Into<Deadline>) -> Result<Store> {
+    pub fn open_or_create_by(
+        self,
+        name: impl AsRef<OsStr>,
+        size: usize,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Store> {
         let (path, plan, deadline) = (path_of(name.as_ref())?, Plan::new(size)?, deadline.into());
         // Rivals may have taken the room for files of their own, one of which will get the name.
         let (mut patience, mut pause) = (Deadline::from(Duration::from_millis(500)), Pause::default());

@@ -138,7 +138,8 @@ impl Queue<Opaque> {
     }
 
     fn check_size(&self, given: usize) -> Result<()> {
-        let wrong = || Error::WrongType(format!("the queue's values have {} bytes, not {given}", self.value_size).into());
+        let wrong =
+            || Error::WrongType(format!("the queue's values have {} bytes, not {given}", self.value_size).into());
         if given == self.value_size { Ok(()) } else { Err(wrong()) }
     }
 }

@@ -12,7 +12,7 @@ pub fn build_example(example: &str) -> String {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     cargo.args(["build", "--offline", "--message-format=json-render-diagnostics", "--profile", profile]);
-    cargo.args(["--example", example]);
+    cargo.args(["--workspace", "--example", example]);
     let mut cargo = Process::spawn(format!("building {example}"), cargo);
     cargo.expect_exit(0);
     let mut reports = cargo.output().iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());

@@ -7,5 +7,7 @@
 
 mod boundary;
 mod error;
+mod gpu;
 mod job;
 mod numbers;
+mod store;

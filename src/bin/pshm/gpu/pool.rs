@@ -35,7 +35,12 @@ impl Pool {
 }
 
 /// Finds or creates the pool's partition, and checks the flags that were given against it.
-pub fn join(store: &Store, gpus: Option<&[String]>, tokens: Option<usize>, deadline: Deadline) -> Result<Partition, Error> {
+pub fn join(
+    store: &Store,
+    gpus: Option<&[String]>,
+    tokens: Option<usize>,
+    deadline: Deadline,
+) -> Result<Partition, Error> {
     let partition = match if_found(open_partition(store, deadline))? {
         Some(partition) => partition,
         None => create_partition(store, gpus, tokens.unwrap_or(1), deadline)?,
@@ -54,7 +59,12 @@ fn open_partition(store: &Store, deadline: Deadline) -> pshm::Result<Partition> 
     Partition::options().open_by(store, PARTITION, deadline)
 }
 
-fn create_partition(store: &Store, gpus: Option<&[String]>, tokens: usize, deadline: Deadline) -> Result<Partition, Error> {
+fn create_partition(
+    store: &Store,
+    gpus: Option<&[String]>,
+    tokens: usize,
+    deadline: Deadline,
+) -> Result<Partition, Error> {
     let gpus = match gpus {
         Some(gpus) => gpus.to_vec(),
         None => Devices::cuda().map_err(Error::NoGpus)?.names().to_vec(),

@@ -1,0 +1,209 @@
+//! Stores: opening, removing and listing.
+
+mod barrier;
+mod condvar;
+mod memory;
+mod mutex;
+mod naming;
+mod queue;
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+
+use pshm::Store;
+use pshm::store::{Kind, Options};
+
+use self::naming::How;
+use super::boundary::{boundary, create, deadline, given, os_text, release, report, text};
+
+/// An open store. It and all handles that come from it may be shared by threads, and freed in any order.
+pub struct pshm_store(pub(super) Store);
+
+/// A store's group and lifetime. Where a call takes it, NULL means private, and lasting until it is removed.
+pub struct pshm_store_options(Options);
+
+/// What a name stands for: a kind that a later release has added.
+pub const PSHM_KIND_UNKNOWN: c_int = 0;
+pub const PSHM_KIND_OBJECT: c_int = 2;
+pub const PSHM_KIND_ARRAY: c_int = 3;
+pub const PSHM_KIND_MUTEX: c_int = 4;
+pub const PSHM_KIND_MUTEXES: c_int = 5;
+pub const PSHM_KIND_CONDVAR: c_int = 6;
+pub const PSHM_KIND_BARRIER: c_int = 7;
+pub const PSHM_KIND_QUEUE: c_int = 8;
+pub const PSHM_KIND_PARTITION: c_int = 9;
+
+/// A named object. A later release may add fields at the end.
+#[repr(C)]
+pub struct pshm_listing {
+    pub name: *const c_char,
+    /// One of PSHM_KIND_*.
+    pub kind: c_int,
+    pub type_name: *const c_char,
+    /// Its elements, mutexes, parties or places in a queue; otherwise 1.
+    pub length: usize,
+    /// The size of its data.
+    pub bytes: usize,
+}
+
+/// Is shown one object, whose strings last until it returns. No lock is held. Returning false ends the list.
+pub type pshm_listing_visitor =
+    Option<unsafe extern "C" fn(listing: *const pshm_listing, context: *mut c_void) -> bool>;
+
+/// Text from shared memory, which another language may have given a NUL.
+pub(super) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
+
+fn kind_number(kind: Kind) -> c_int {
+    match kind {
+        Kind::Object => PSHM_KIND_OBJECT,
+        Kind::Array => PSHM_KIND_ARRAY,
+        Kind::Mutex => PSHM_KIND_MUTEX,
+        Kind::Mutexes => PSHM_KIND_MUTEXES,
+        Kind::Condvar => PSHM_KIND_CONDVAR,
+        Kind::Barrier => PSHM_KIND_BARRIER,
+        Kind::Queue => PSHM_KIND_QUEUE,
+        Kind::Partition => PSHM_KIND_PARTITION,
+        _ => PSHM_KIND_UNKNOWN,
+    }
+}
+
+fn or_defaults(options: Option<&pshm_store_options>) -> Options {
+    options.map_or_else(Store::options, |options| options.0)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_options_new(options: Option<&mut MaybeUninit<*mut pshm_store_options>>) -> c_int {
+    boundary(|| create(options, "options", || Ok(pshm_store_options(Store::options()))))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_options_free(options: Option<Box<pshm_store_options>>) {
+    release(options);
+}
+
+/// Opens a new store to a Unix group, and accepts another user's store that belongs to it.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_options_group(options: Option<&mut pshm_store_options>, group_id: u32) -> c_int {
+    boundary(|| given(options, "options").map(|options| options.0 = options.0.group(group_id)))
+}
+
+/// Makes a new store last only until its last user has gone.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_options_temporary(options: Option<&mut pshm_store_options>, temporary: bool) -> c_int {
+    boundary(|| given(options, "options").map(|options| options.0 = options.0.temporary(temporary)))
+}
+
+/// Opens or creates a store, as `how` says. A new one has room for `size` bytes; one that exists keeps its size.
+/// A name with a `/` is a path, and any other means /dev/shm/pshm.NAME.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_store_open(
+    how: c_int,
+    name: *const c_char,
+    size: usize,
+    options: Option<&pshm_store_options>,
+    timeout: i64,
+    store: Option<&mut MaybeUninit<*mut pshm_store>>,
+) -> c_int {
+    boundary(|| {
+        create(store, "store", || {
+            // SAFETY: the caller's promise.
+            let (name, options, deadline) =
+                (unsafe { os_text(name, "name") }?, or_defaults(options), deadline(timeout)?);
+            let opened = match How::new(how)? {
+                How::Create => options.create_by(name, size, deadline),
+                How::Open => options.open_by(name, deadline),
+                How::OpenOrCreate => options.open_or_create_by(name, size, deadline),
+                How::WaitFor => options.wait_for_by(name, deadline),
+            };
+            Ok(pshm_store(opened?))
+        })
+    })
+}
+
+/// The store stays open until every handle that came from it has been freed too.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_free(store: Option<Box<pshm_store>>) {
+    release(store);
+}
+
+/// Removes a store's name. Those who have it open carry on. `existed` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_store_remove(
+    name: *const c_char,
+    options: Option<&pshm_store_options>,
+    existed: Option<&mut MaybeUninit<bool>>,
+) -> c_int {
+    boundary(|| {
+        // SAFETY: the caller's promise.
+        report(existed, or_defaults(options).remove(unsafe { os_text(name, "name") }?)?);
+        Ok(())
+    })
+}
+
+/// The size that it was created with.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_size(store: Option<&pshm_store>, size: Option<&mut MaybeUninit<usize>>) -> c_int {
+    boundary(|| {
+        given(size, "size")?.write(given(store, "store")?.0.size());
+        Ok(())
+    })
+}
+
+/// The bytes that are free, in all. Each object takes about 300 besides its data.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_store_available(
+    store: Option<&pshm_store>,
+    timeout: i64,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> c_int {
+    boundary(|| {
+        given(bytes, "bytes")?.write(given(store, "store")?.0.free_bytes_by(deadline(timeout)?)?);
+        Ok(())
+    })
+}
+
+/// Shows `visit` each named object, in the order of their names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_store_list(
+    store: Option<&pshm_store>,
+    visit: pshm_listing_visitor,
+    context: *mut c_void,
+    timeout: i64,
+) -> c_int {
+    boundary(|| {
+        let visit = given(visit, "visit")?;
+        for object in given(store, "store")?.0.list_by(deadline(timeout)?)? {
+            let (name, type_name) = (c_text(&object.name), c_text(&object.type_name));
+            let listing = pshm_listing {
+                name: name.as_ptr(),
+                kind: kind_number(object.kind),
+                type_name: type_name.as_ptr(),
+                length: object.len,
+                bytes: object.bytes,
+            };
+            // SAFETY: the caller's promise.
+            if !unsafe { visit(&listing, context) } {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Removes an object's name. Its memory is reused once every living process has freed its handles.
+/// `existed` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_store_destroy(
+    store: Option<&pshm_store>,
+    name: *const c_char,
+    timeout: i64,
+    existed: Option<&mut MaybeUninit<bool>>,
+) -> c_int {
+    boundary(|| {
+        // SAFETY: the caller's promise.
+        report(existed, given(store, "store")?.0.destroy_by(unsafe { text(name, "name") }?, deadline(timeout)?)?);
+        Ok(())
+    })
+}
