@@ -5,8 +5,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use pshm::store::{Array, Barrier, BlockId, Condvar, LockError, Mutex, Mutexes, Object, Queue};
-use pshm::{Error, Store};
+use pshm::gpu::{CopyEngines, Engine, EngineOrder, Mode, Partition};
+use pshm::store::{Array, Barrier, BlockId, Condvar, Kind, LockError, Mutex, Mutexes, Object, Queue};
+use pshm::{Deadline, Error, Store};
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -46,6 +47,30 @@ fn version_1_opens_whole() -> pshm::Result<()> {
     store.free(id)?;
     names.iter().try_for_each(|name| store.destroy(name).map(drop))?;
     assert_eq!(store.free_bytes()?, 4096 + (256 << 10));
+    Ok(())
+}
+
+#[test]
+fn a_partition_of_version_1_keeps_its_settings_and_knows_its_dead() -> pshm::Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    restore(include_str!("partition-v1.txt"), file.as_file());
+    let store = Store::options().open_by(file.path(), LIMIT)?;
+    assert_eq!(Vec::from_iter(store.list_by(LIMIT)?.iter().map(|listing| listing.kind)), [Kind::Partition]);
+
+    // It is found, and a setting that differs is an error.
+    let options = Partition::options().tokens_per_gpu(4).mode(Mode::Rgem).cpus(7).affinity(true).relaxed(false);
+    let options = options.copy_engines(CopyEngines::OneForMigration).engine_order(EngineOrder::Priority);
+    let partition = options.group_locks(true).open_by(&store, "gpus", LIMIT)?;
+    assert_eq!(partition.gpus(), ["GPU-7d1c5a2e-03b4-46f8-9a51-c2e80b6d4f37", "ü", "2", "3", "4"]);
+    assert_eq!(partition.requests_by(LIMIT)?, []);
+    assert_eq!(partition.lease_by(1, LIMIT)?.gpu(), 1);
+
+    let mut tasks = [(); 5].map(|()| partition.task("heir"));
+    let mut tokens: Vec<_> = tasks.iter_mut().map(|task| task.acquire_by(LIMIT)).collect::<Result<_, _>>()?;
+    let granted = Vec::from_iter(tokens.iter().map(|token| (token.index(), token.last_holder_died())));
+    assert_eq!(granted, [(0, true), (1, false), (2, true), (3, true), (4, false)]);
+    drop(tokens[0].lock_by(Engine::Execute, Deadline::NOW)?);
+    drop(tokens[2].lock_migration_by(4, Deadline::NOW)?);
     Ok(())
 }
 
