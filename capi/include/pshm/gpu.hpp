@@ -2,6 +2,7 @@
 #ifndef PSHM_GPU_HPP
 #define PSHM_GPU_HPP
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -162,7 +163,8 @@ public:
     void set_level(std::int32_t level) { detail::check(pshm_task_set_level(get(), level)); }
     // Earlier is more urgent, and any deadline is more urgent than any level.
     void set_deadline(std::chrono::steady_clock::time_point when) {
-        const std::chrono::nanoseconds ahead = when - std::chrono::steady_clock::now();
+        // time_point::min() would overflow.
+        const std::chrono::nanoseconds ahead = std::max(when, {}) - std::chrono::steady_clock::now();
         detail::check(pshm_task_set_deadline(get(), ahead.count()));
     }
 

@@ -155,7 +155,8 @@ public:
     template <class... Arguments>
     object(opening way, const store &in, const std::string &name, Arguments &&...arguments) {
         auto open = [&](auto type, auto initializer, auto context, auto out) {
-            return pshm_object_open(in.get(), way.how, name.c_str(), type, initializer, context, way.limit.count(), out);
+            return pshm_object_open(in.get(), way.how, name.c_str(), type, initializer, context, way.limit.count(),
+                                    out);
         };
         this->adopt(detail::open_with<T, pshm_memory>(open, arguments...));
     }

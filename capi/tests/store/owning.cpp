@@ -23,7 +23,8 @@ struct alignas(256) Even {
 template <>
 inline constexpr std::string_view pshm::type_name<Even> = "an even number";
 
-static_assert(pshm::type_name<Point> == "geometry::Point" && pshm::type_name<std::array<Point[2], 3>> == "geometry::Point");
+static_assert(pshm::type_name<Point> == "geometry::Point");
+static_assert(pshm::type_name<std::array<Point[2], 3>> == "geometry::Point");
 static_assert(pshm::type_name<long long> == "i64" && pshm::type_name<char> == "u8" && pshm::type_name<float> == "f32");
 static_assert(!std::is_copy_constructible_v<pshm::gpu::task> && !std::is_copy_constructible_v<pshm::gpu::token>);
 
