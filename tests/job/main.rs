@@ -23,6 +23,7 @@ mod queries;
 mod refusals;
 mod settings;
 mod threads;
+mod waiter;
 mod windows;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

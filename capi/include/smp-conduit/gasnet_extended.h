@@ -83,9 +83,12 @@ PSHM_GASNET_INLINE gasnet_register_value_t gasnet_get_val(gasnet_node_t node, co
 
 PSHM_GASNET_INLINE gasnet_handle_t pshm_gasnet_finished(void) { return GASNET_INVALID_HANDLE; }
 
-#define gasnet_put_nb(node, destination, source, len) (gasnet_put(node, destination, source, len), pshm_gasnet_finished())
-#define gasnet_get_nb(destination, node, source, len) (gasnet_get(destination, node, source, len), pshm_gasnet_finished())
-#define gasnet_memset_nb(node, destination, byte, len) (gasnet_memset(node, destination, byte, len), pshm_gasnet_finished())
+#define gasnet_put_nb(node, destination, source, len) \
+    (gasnet_put(node, destination, source, len), pshm_gasnet_finished())
+#define gasnet_get_nb(destination, node, source, len) \
+    (gasnet_get(destination, node, source, len), pshm_gasnet_finished())
+#define gasnet_memset_nb(node, destination, byte, len) \
+    (gasnet_memset(node, destination, byte, len), pshm_gasnet_finished())
 #define gasnet_put_nb_val(node, destination, value, len) \
     (gasnet_put_val(node, destination, value, len), pshm_gasnet_finished())
 #define gasnet_put_nb_bulk gasnet_put_nb

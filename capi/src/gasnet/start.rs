@@ -59,7 +59,9 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut builder = Endpoint::builder().common_len(wait::COMMON_LEN + collectives::COMMON_LEN);
     let mut place = std::env::var_os("PSHM_JOB");
-    if !pshm::was_started_as_rank() {
+    if pshm::was_started_as_rank() {
+        check_one_machine()?;
+    } else {
         let nodes = setting("GASNET_PSHM_NODES", "a number from 1 to 1024", |text| {
             usize::try_from(parse_integer(text, 0)?).ok().filter(|nodes| (1..=MAX_RANKS).contains(nodes))
         })?;
@@ -80,6 +82,22 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     let global_maximum = control.exchange(&local_maximum)?.into_iter().fold(local_maximum, usize::min);
     let job = JOB.get_or_init(|| Job { endpoint, control, local_maximum, global_maximum });
     exit::watch(&job.control, grace)
+}
+
+/// Otherwise each machine's ranks would run as a job of their own, and say nothing.
+fn check_one_machine() -> Result<(), String> {
+    const COUNTS: [(&str, &str); 3] = [
+        ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
+        ("MPI_LOCALNRANKS", "PMI_SIZE"),
+        ("SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_NUM_TASKS"),
+    ];
+    let read = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    match COUNTS.into_iter().find_map(|(here, all)| read(here).zip(read(all))) {
+        Some((here, all)) if here != all && read("PSHM_RANK").is_none() => {
+            Err("the launcher has spread the nodes over several machines; start them all on one".into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn random() -> u64 {
