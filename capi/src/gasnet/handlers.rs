@@ -88,7 +88,8 @@ macro_rules! call {
             call!(@growing $function, $args, $leading, [], [a b c d e f g h i j k l m n o p], {})
         }
     };
-    (@growing $function:ident, $args:ident, $leading:tt, [$($arg:ident)*], [$next:ident $($rest:ident)*], {$($arms:tt)*}) => {
+    (@growing $function:ident, $args:ident, $leading:tt, [$($arg:ident)*], [$next:ident $($rest:ident)*],
+        {$($arms:tt)*}) => {
         call!(@growing $function, $args, $leading, [$($arg)* $next], [$($rest)*], {
             $($arms)* [$($arg,)* $next] => call!(@exactly $function, $leading, [$($arg)* $next]),
         })
@@ -97,7 +98,9 @@ macro_rules! call {
         match *$args { $($arms)* _ => unreachable!("pshm allows 16 arguments") }
     };
     (@exactly $function:ident, ($($value:ident: $type:ty),*), [$($arg:ident)*]) => {
-        transmute::<Function, unsafe extern "C" fn($($type,)* $(call!(@type $arg)),*)>($function)($($value,)* $($arg as i32),*)
+        transmute::<Function, unsafe extern "C" fn($($type,)* $(call!(@type $arg)),*)>($function)(
+            $($value,)* $($arg as i32),*
+        )
     };
     (@type $arg:ident) => { i32 };
 }

@@ -161,6 +161,7 @@ macro_rules! export {
 }
 
 export!(pshm_gasnet_request_short, pshm_gasnet_reply_short, () => Short);
-export!(pshm_gasnet_request_medium, pshm_gasnet_reply_medium, (source: *const u8, len: usize) => Medium { source, len });
+export!(pshm_gasnet_request_medium, pshm_gasnet_reply_medium,
+    (source: *const u8, len: usize) => Medium { source, len });
 export!(pshm_gasnet_request_long, pshm_gasnet_reply_long,
     (source: *const u8, len: usize, destination: usize) => Long { payload: Medium { source, len }, destination });

@@ -136,7 +136,7 @@ int main(int argc, char **argv) {
     EVERY_COUNT(SEND)
 
     pthread_t threads[THREADS];
-    for (intptr_t thread = 0; thread < THREADS; thread++) OK(pthread_create(&threads[thread], NULL, add, (void *)thread));
+    for (intptr_t at = 0; at < THREADS; at++) OK(pthread_create(&threads[at], NULL, add, (void *)at));
     for (int thread = 0; thread < THREADS; thread++) OK(pthread_join(threads[thread], NULL));
     meet();
     CHECK(total == THREADS * ROUNDS);

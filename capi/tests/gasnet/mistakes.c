@@ -18,7 +18,8 @@ static void on_answer(gasnet_token_t token) {
 
 static void on_poll(gasnet_token_t token) { (void)token, gasnet_AMPoll(); }
 
-static gasnet_handlerentry_t table[] = {{TWICE, HANDLER(on_twice)}, {ANSWER, HANDLER(on_answer)}, {POLL, HANDLER(on_poll)}};
+static gasnet_handlerentry_t table[] = {
+    {TWICE, HANDLER(on_twice)}, {ANSWER, HANDLER(on_answer)}, {POLL, HANDLER(on_poll)}};
 
 static int be_refused(int argc, char **argv) {
     static char bytes[65537];
