@@ -140,6 +140,7 @@ int main(int argc, char **argv) {
     for (int thread = 0; thread < THREADS; thread++) OK(pthread_join(threads[thread], NULL));
     meet();
     CHECK(total == THREADS * ROUNDS);
+    meet();
 
     /* A loop that only sends still sees its replies. */
     while (gasnett_atomic_read(&answers[0], 0) == ROUNDS) OK(gasnet_AMRequestShort1(NEXT, ADD, 0));

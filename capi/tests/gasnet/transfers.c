@@ -69,12 +69,14 @@ static void wait_for_words(uintptr_t size) {
     CHECK(nodes[NEXT].host == nodes[ME].host && nodes[NEXT].supernode == nodes[ME].supernode && nodes[ME].offset == 0);
     char *last = next + size - 8;
     uint64_t *word = (uint64_t *)(own + size - 8);
+    *word = 0;
+    meet();
     for (uint64_t round = 1; round <= 2; round++) {
-        if (ME != 0) GASNET_BLOCKUNTIL(*word == round);
+        if (ME != 0) GASNET_BLOCKUNTIL(*word >= round);
         usleep(30000);
         if (round == 1) gasnet_put_val(NEXT, last, round, 8);
         if (round == 2) *(volatile uint64_t *)((uintptr_t)last + nodes[NEXT].offset) = round;
-        GASNET_BLOCKUNTIL(*word == round);
+        GASNET_BLOCKUNTIL(*word >= round);
     }
 }
 
