@@ -1,4 +1,5 @@
-/* The GASNet-1 API over pshm. The manual is docs/gasnet.md. */
+/* The GASNet-1 API over pshm. The manual is docs/gasnet.md.
+ * Names that begin with pshm_gasnet_ are private to these headers. */
 #ifndef PSHM_GASNET_H
 #define PSHM_GASNET_H
 

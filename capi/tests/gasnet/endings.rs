@@ -66,6 +66,34 @@ fn one_node_ends_the_job() {
 }
 
 #[test]
+fn exit_handlers_get_time_but_cannot_keep_a_node_for_ever() {
+    let installed = Installed::new();
+    let program = installed.compile("tests/gasnet/lingering.c");
+    // The arguments, the period of grace, the job's status, and whether the handler finishes.
+    // Sixty periods of 2 s would be more than the harness waits, so those cases need a stuck node to be noticed.
+    let cases = [
+        ("before barrier 0 exit", "2", 0, Some(false)),
+        ("before join 0 exit", "2", 0, Some(false)),
+        ("after barrier 0 exit", "2", 0, Some(false)),
+        ("before hang 0 stay", "0.05", 0, Some(false)),
+        ("before work 0 exit", "0.5", 0, Some(true)),
+        ("after work 0 exit", "0.5", 0, Some(true)),
+        ("before work 8 stay", "0.5", 8, None),
+    ];
+    let run = |(arguments, grace, status, finishes): (&str, &str, i32, Option<bool>)| {
+        let mut command = forked(2, &program);
+        command.args(arguments.split(' ')).env("GASNET_EXITTIMEOUT", grace);
+        let output = output_of(command, status);
+        if let Some(finishes) = finishes {
+            expect_mention(&output, "began");
+            expect_mention(&output, if finishes { "finished" } else { "raise GASNET_EXITTIMEOUT" });
+            assert_eq!(count(&output, "finished"), usize::from(finishes), "{arguments}: {output:#?}");
+        }
+    };
+    thread::scope(|scope| cases.into_iter().for_each(|case| _ = scope.spawn(move || run(case))));
+}
+
+#[test]
 fn forked_nodes_end_with_the_process_that_was_started() {
     let installed = Installed::new();
     let program = installed.compile("tests/gasnet/endings.c");

@@ -1,13 +1,11 @@
 //! Ending the job.
 //!
 //! A node that exits says so in the control job's common region, and a death shows there too. Either
-//! wakes each node's watcher thread. In periods of grace from then:
-//!
-//! | 1 | nodes that are not exiting get SIGQUIT |
-//! | 2 | the first node stops waiting for them, so that its launcher sees its status first |
-//! | 3 | they get SIGKILL |
+//! wakes each node's watcher thread.
 //!
 //! Signal handlers call in here, so exiting neither allocates nor takes a lock of pshm's.
+
+mod watcher;
 
 use std::error::Error;
 use std::ffi::{c_int, c_void};
@@ -16,10 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use libc::{SIG_DFL, SIG_IGN, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use libc::{SIG_DFL, SIG_IGN, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use pshm::{Atomic32, Endpoint, MAX_RANKS, Status, Window};
 
-use super::failure::say;
 use super::signals::{self, Blocked};
 
 /// The status of a node that ended because another had died. Only the launcher knows how that one did.
@@ -53,15 +50,45 @@ struct Node {
     signal: AtomicI32,
     /// The watcher sent that signal, so the code that its handler gives says nothing about the job.
     was_told: AtomicBool,
-    /// It is writing to a slow reader, or running the program's exit handlers.
+    /// It is writing to a slow reader, or waiting for the other nodes.
     needs_time: AtomicBool,
+    /// It is in `exit`, running the program's destructors and `atexit` handlers.
+    runs_exit_handlers: AtomicBool,
+    /// One of its threads is in `await_end`, and an exit handler may be that thread or be waiting for it.
+    is_stuck: AtomicBool,
+}
+
+/// Is dropped as the main thread begins `exit`. That is before the handlers that were registered after
+/// `gasnet_init`, which in turn run before `on_program_exit`.
+struct ExitNotice;
+
+thread_local!(static EXIT_NOTICE: ExitNotice = const { ExitNotice });
+
+impl Drop for ExitNotice {
+    fn drop(&mut self) {
+        if let Some(node) = this_node() {
+            node.runs_exit_handlers.store(true, SeqCst);
+        }
+    }
 }
 
 /// From now on, whatever ends one node ends the job.
 pub fn watch(control: &'static Endpoint, grace: Duration) -> Result<(), Box<dyn Error>> {
     let (common, pid) = (control.common()?, std::process::id());
-    let (exiting_thread, signal, was_told, needs_time) = Default::default();
-    let node = NODE.get_or_init(|| Node { control, common, grace, pid, exiting_thread, signal, was_told, needs_time });
+    let (exiting_thread, signal, was_told, needs_time, runs_exit_handlers, is_stuck) = Default::default();
+    let node = Node {
+        control,
+        common,
+        grace,
+        pid,
+        exiting_thread,
+        signal,
+        was_told,
+        needs_time,
+        runs_exit_handlers,
+        is_stuck,
+    };
+    let node = NODE.get_or_init(|| node);
     // A shell starts background commands with SIGQUIT ignored.
     signals::catch(SIGQUIT, &[SIG_DFL, SIG_IGN], on_quit);
     for signal in [SIGHUP, SIGINT, SIGTERM] {
@@ -69,9 +96,18 @@ pub fn watch(control: &'static Endpoint, grace: Duration) -> Result<(), Box<dyn 
     }
     // SAFETY: the handler ignores its argument.
     unsafe { on_exit(on_program_exit, std::ptr::null_mut()) };
+    // Any other thread may end while the process goes on.
+    if this_thread() as u32 == pid {
+        EXIT_NOTICE.with(|_| {});
+    }
     let _blocked = Blocked::all();
     thread::Builder::new().name("pshm-gasnet".into()).spawn(|| node.watch())?;
     Ok(())
+}
+
+fn this_thread() -> libc::pid_t {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::gettid() }
 }
 
 /// A child that the program has forked is none.
@@ -111,11 +147,9 @@ impl Node {
 
     /// Returns the job's status once this process may end. Only one thread ever returns.
     fn leave(&self, code: c_int) -> c_int {
-        // SAFETY: it takes no pointers.
-        let this_thread = unsafe { libc::gettid() };
-        match self.exiting_thread.compare_exchange(0, this_thread, SeqCst, SeqCst) {
-            Ok(_) => {}
-            Err(thread) if thread == this_thread => return self.status(),
+        match self.exiting_thread.compare_exchange(0, this_thread(), SeqCst, SeqCst) {
+            Ok(_) => self.runs_exit_handlers.store(false, SeqCst),
+            Err(thread) if thread == this_thread() => return self.status(),
             Err(_) => await_end(),
         }
         if !self.was_told.load(SeqCst) {
@@ -128,7 +162,9 @@ impl Node {
         self.needs_time.store(false, SeqCst);
         flush_everything();
         self.word(DONE + self.control.rank()).store(1);
+        self.needs_time.store(true, SeqCst);
         self.await_others();
+        self.needs_time.store(false, SeqCst);
         self.status()
     }
 
@@ -145,32 +181,6 @@ impl Node {
     fn is_alive(&self, rank: usize) -> bool {
         self.control.status(rank) == Ok(Status::Alive)
     }
-
-    fn watch(&self) {
-        let cause = self.control.wait_until(|| self.word(ENDING).load() != 0);
-        let is_first_survivor = !(0..self.control.rank()).any(|rank| self.is_alive(rank));
-        sleep(self.grace);
-        if !self.is_exiting() && self.note_signal(SIGQUIT) {
-            if let (Err(pshm::Error::Died { rank }), true) = (cause, is_first_survivor) {
-                say(format_args!("node {rank} has gone without calling gasnet_exit; ending the job"));
-            }
-            self.was_told.store(true, SeqCst);
-            signals::send_to_self(SIGQUIT);
-        }
-        let is_spared = || self.needs_time.load(SeqCst) && self.signal.load(SeqCst) == 0;
-        loop {
-            let was_spared = is_spared();
-            sleep(2 * self.grace);
-            if !was_spared && !is_spared() {
-                break;
-            }
-        }
-        // A launcher would take SIGKILL for a failure, or report it in place of this node's own.
-        if self.is_exiting() || self.status() == 0 {
-            end(self.status());
-        }
-        signals::send_to_self(SIGKILL);
-    }
 }
 
 #[unsafe(no_mangle)]
@@ -179,14 +189,14 @@ extern "C" fn pshm_gasnet_exit(code: c_int) -> ! {
     flush_and_end(node.leave(code))
 }
 
-/// For `exit` and a return from `main`.
+/// For `exit` and a return from `main`. The handlers that were registered before `gasnet_init` follow it.
 extern "C" fn on_program_exit(code: c_int, _: *mut c_void) {
     let Some(node) = this_node() else { return };
     let status = node.leave(code);
     if status != c_int::from(code as u8) {
         flush_and_end(status);
     }
-    node.needs_time.store(true, SeqCst);
+    node.runs_exit_handlers.store(true, SeqCst);
 }
 
 extern "C" fn on_quit(signal: c_int) {
@@ -213,6 +223,9 @@ fn act_by_default(signal: c_int) {
 
 /// For a thread that cannot go on because the job is ending.
 pub fn await_end() -> ! {
+    if let Some(node) = this_node() {
+        node.is_stuck.store(true, SeqCst);
+    }
     loop {
         // SAFETY: it takes no pointers.
         unsafe { libc::pause() };
