@@ -22,7 +22,7 @@ pub enum Error {
     #[error("the deadline passed")]
     TimedOut,
     /// A call that was told not to wait would have had to.
-    #[error("the call would have to wait; poll and try again")]
+    #[error("the call would have to wait; try again later or allow it time, and in a job poll meanwhile")]
     WouldBlock,
     /// Some ranks had not joined when the first deadline passed.
     #[error("joining timed out: {} never arrived; start every rank, or raise PSHM_JOIN_TIMEOUT", list_ranks(.missing))]

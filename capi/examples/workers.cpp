@@ -22,7 +22,7 @@ struct Totals {
 };
 
 static void work(const std::string &name, std::size_t workers) {
-    pshm::store segment(pshm::open_or_create, name, 1 << 20, pshm::store_options().temporary());
+    pshm::store segment(pshm::open_or_create, name, 1 << 20, pshm::store_options().set(PSHM_STORE_TEMPORARY, true));
     pshm::gpu::partition pool(segment, "pool", pshm::gpu::partition_options().gpus({"0", "1"}));
     pshm::mutexes<std::uint64_t> jobs_on(pshm::open_or_create, segment, "jobs on each GPU", pool.gpus().size());
     pshm::mutex<Totals> totals(pshm::open_or_create, segment, "totals", Totals{workers, 0, 0});

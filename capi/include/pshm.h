@@ -279,6 +279,12 @@
 // A system call failed, and `errno` is set.
 #define PSHM_ERR_OS 46
 
+// A setting: the id of a Unix group. A new store is opened to it, and another user's that belongs to it is accepted.
+#define PSHM_STORE_GROUP 1
+
+// 1 if a new store lasts only until its last user has gone. Default: 0.
+#define PSHM_STORE_TEMPORARY 2
+
 // What a name stands for: a kind that a later release has added.
 #define PSHM_KIND_UNKNOWN 0
 
@@ -347,6 +353,7 @@ typedef struct pshm_queue pshm_queue;
 typedef struct pshm_shared_buffer pshm_shared_buffer;
 
 // An open store. It and all handles that come from it may be shared by threads, and freed in any order.
+// A forked child can use none of them, nor pointers from them: open the store again in the child.
 typedef struct pshm_store pshm_store;
 
 // Lets a fixed number of threads or processes wait for each other. A process takes part from its first wait
@@ -385,6 +392,8 @@ typedef struct pshm_gpu_grant {
   int moved_from;
   // The last holder died with it, and may have left the GPU in use.
   bool last_holder_died;
+  // Zeros, for a later release.
+  uint64_t reserved[4];
 } pshm_gpu_grant;
 
 // A request or a reply, valid until its handler returns. Later releases may add fields.
@@ -409,6 +418,8 @@ typedef struct pshm_message {
   // Aligned to 8. NULL if it holds no message.
   const void *payload;
   size_t len;
+  // For a later release.
+  uint64_t reserved[2];
   // pshm's own.
   uint64_t opaque[13];
 } pshm_message;
@@ -433,7 +444,7 @@ typedef struct pshm_listing {
   int kind;
   const char *type_name;
   // Its elements, mutexes, parties or places in a queue; otherwise 1.
-  size_t length;
+  size_t len;
   // The size of its data.
   size_t bytes;
 } pshm_listing;
@@ -442,7 +453,7 @@ typedef struct pshm_listing {
 typedef bool (*pshm_listing_visitor)(const struct pshm_listing *listing, void *context);
 
 // Tests a mutex's value while the lock is held. It must not lock or unlock that mutex.
-typedef bool (*pshm_condition)(void *value, void *context);
+typedef bool (*pshm_condvar_condition)(void *value, void *context);
 
 // A type's identity, which all who open an object must agree on. Rust's numbers are called "u8" to "f64".
 typedef struct pshm_type {
@@ -451,6 +462,8 @@ typedef struct pshm_type {
   size_t size;
   // A power of two of up to 4,096 that divides the size.
   size_t alignment;
+  // Zeros, for a later release.
+  uint64_t reserved[2];
 } pshm_type;
 
 // Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
@@ -486,8 +499,11 @@ int pshm_partition_open(const struct pshm_store *store,
 // Its tasks and leases stay valid.
 void pshm_partition_free(struct pshm_partition *partition);
 
-// Its number of GPUs, and of tokens for each. Either may be NULL.
-int pshm_partition_size(const struct pshm_partition *partition, int *gpus, int *tokens_per_gpu);
+// Its number of GPUs; or 0 for NULL.
+int pshm_partition_gpu_count(const struct pshm_partition *partition);
+
+// How many tasks may use one GPU at a time; or 0 for NULL.
+int pshm_partition_tokens_per_gpu(const struct pshm_partition *partition);
 
 // A GPU's name, which lasts as long as the handle.
 int pshm_partition_gpu_name(const struct pshm_partition *partition, int gpu, const char **name);
@@ -512,10 +528,10 @@ int pshm_partition_options_new(struct pshm_partition_options **options);
 void pshm_partition_options_free(struct pshm_partition_options *options);
 
 // Its 1 to 64 GPUs, by names of up to 64 bytes. UUIDs are best, since ordinals differ between processes.
-int pshm_partition_options_gpus(struct pshm_partition_options *options, const char *const *names, size_t count);
+int pshm_partition_options_set_gpus(struct pshm_partition_options *options, const char *const *names, size_t count);
 
 // Gives one of PSHM_PARTITION_* a value.
-int pshm_partition_options_set(struct pshm_partition_options *options, int setting, int value);
+int pshm_partition_options_set(struct pshm_partition_options *options, int setting, int64_t value);
 
 // A new task of level 0. The first 64 bytes of its label show in the partition's requests.
 int pshm_task_new(const struct pshm_partition *partition, const char *label, struct pshm_task **task);
@@ -586,8 +602,8 @@ int pshm_reply_long(const struct pshm_active_message *request,
 // Creates `len` zeroed bytes that can be sent without a copy.
 int pshm_shared_buffer_create(const struct pshm_endpoint *endpoint, size_t len, struct pshm_shared_buffer **buffer);
 
-// Its bytes, until it is sent or freed; or NULL for NULL.
-void *pshm_shared_buffer_data(struct pshm_shared_buffer *buffer);
+// Its address, valid until it is sent or freed.
+int pshm_shared_buffer_data(struct pshm_shared_buffer *buffer, void **data);
 
 // Its length; or 0 for NULL.
 size_t pshm_shared_buffer_len(const struct pshm_shared_buffer *buffer);
@@ -647,7 +663,7 @@ int pshm_events_fd(const struct pshm_events *events);
 int pshm_events_clear(const struct pshm_events *events);
 
 // Closes the descriptor, or does nothing for NULL.
-void pshm_events_close(struct pshm_events *events);
+void pshm_events_free(struct pshm_events *events);
 
 // Registers a handler for requests under `id` or PSHM_ANY_HANDLER. `assigned` gets the id, and may be NULL.
 // Handlers run on whichever threads poll or wait, so register them before the first such call.
@@ -742,7 +758,7 @@ int pshm_flush(const struct pshm_endpoint *endpoint, int to, int64_t timeout);
 int pshm_window_create(const struct pshm_endpoint *endpoint, size_t len, uint32_t flags);
 
 // Gives a window's address in this process, valid until `pshm_leave`, and its length. Either may be NULL.
-int pshm_window_address(const struct pshm_endpoint *endpoint, int owner, void **address, size_t *len);
+int pshm_window_data(const struct pshm_endpoint *endpoint, int owner, void **data, size_t *len);
 
 // Makes the owner's waits test their conditions, after a put or an atomic. For PSHM_COMMON, every rank's.
 int pshm_window_wake(const struct pshm_endpoint *endpoint, int owner);
@@ -792,11 +808,8 @@ int pshm_store_options_new(struct pshm_store_options **options);
 
 void pshm_store_options_free(struct pshm_store_options *options);
 
-// Opens a new store to a Unix group, and accepts another user's store that belongs to it.
-int pshm_store_options_group(struct pshm_store_options *options, uint32_t group_id);
-
-// Makes a new store last only until its last user has gone.
-int pshm_store_options_temporary(struct pshm_store_options *options, bool temporary);
+// Sets one of PSHM_STORE_*.
+int pshm_store_options_set(struct pshm_store_options *options, int setting, int64_t value);
 
 // Opens or creates a store, as `how` says. A new one has room for `size` bytes; one that exists keeps its size.
 // A name with a `/` is a path, and any other means /dev/shm/pshm.NAME.
@@ -813,8 +826,8 @@ void pshm_store_free(struct pshm_store *store);
 // Removes a store's name. Those who have it open carry on. `existed` may be NULL.
 int pshm_store_remove(const char *name, const struct pshm_store_options *options, bool *existed);
 
-// The size that it was created with.
-int pshm_store_size(const struct pshm_store *store, size_t *size);
+// The size that it was created with; or 0 for NULL.
+size_t pshm_store_size(const struct pshm_store *store);
 
 // The bytes that are free, in all. Each object takes about 300 besides its data.
 int pshm_store_available(const struct pshm_store *store, int64_t timeout, size_t *bytes);
@@ -836,7 +849,8 @@ int pshm_store_barrier_open(const struct pshm_store *store,
 
 void pshm_store_barrier_free(struct pshm_store_barrier *barrier);
 
-int pshm_store_barrier_parties(const struct pshm_store_barrier *barrier, size_t *parties);
+// Its number of parties; or 0 for NULL.
+size_t pshm_store_barrier_parties(const struct pshm_store_barrier *barrier);
 
 // Waits until all parties have arrived. One that times out has not arrived. `is_last` may be NULL.
 int pshm_store_barrier_wait(const struct pshm_store_barrier *barrier, int64_t timeout, bool *is_last);
@@ -859,7 +873,7 @@ void pshm_condvar_free(struct pshm_condvar *condvar);
 // leaves the mutex unlocked. Bad arguments leave it as it was.
 int pshm_condvar_wait(const struct pshm_condvar *condvar,
                       const struct pshm_mutex *mutex,
-                      pshm_condition is_done,
+                      pshm_condvar_condition is_done,
                       void *context,
                       int64_t timeout,
                       bool *owner_died);
@@ -877,12 +891,12 @@ int pshm_object_open(const struct pshm_store *store,
                      int64_t timeout,
                      struct pshm_memory **memory);
 
-// Opens a named array of `length` values.
+// Opens a named array of `len` values.
 int pshm_array_open(const struct pshm_store *store,
                     int how,
                     const char *name,
                     const struct pshm_type *value_type,
-                    size_t length,
+                    size_t len,
                     pshm_initializer initializer,
                     void *context,
                     int64_t timeout,
@@ -912,8 +926,8 @@ int pshm_block_list(const struct pshm_store *store,
                     int64_t timeout,
                     size_t *count);
 
-// Its address, valid until the handle is freed, and its number of values or a block's bytes. `length` may be NULL.
-int pshm_memory_data(const struct pshm_memory *memory, void **data, size_t *length);
+// Its address, valid until the handle is freed, and its number of values or a block's bytes. `len` may be NULL.
+int pshm_memory_data(const struct pshm_memory *memory, void **data, size_t *len);
 
 // Frees the handle. What it names stays in the store.
 void pshm_memory_free(struct pshm_memory *memory);
@@ -947,12 +961,12 @@ int pshm_mutex_owner_died(const struct pshm_mutex *mutex, bool *owner_died);
 // Says that the value is whole again. It needs the lock, and keeps it.
 int pshm_mutex_mark_repaired(const struct pshm_mutex *mutex);
 
-// Opens a named array of `length` mutexes. With NULL for their type, they have no values.
+// Opens a named array of `len` mutexes. With NULL for their type, they have no values.
 int pshm_mutexes_open(const struct pshm_store *store,
                       int how,
                       const char *name,
                       const struct pshm_type *value_type,
-                      size_t length,
+                      size_t len,
                       pshm_initializer initializer,
                       void *context,
                       int64_t timeout,
@@ -960,7 +974,8 @@ int pshm_mutexes_open(const struct pshm_store *store,
 
 void pshm_mutexes_free(struct pshm_mutexes *mutexes);
 
-int pshm_mutexes_length(const struct pshm_mutexes *mutexes, size_t *length);
+// How many there are; or 0 for NULL.
+size_t pshm_mutexes_len(const struct pshm_mutexes *mutexes);
 
 // A new handle on one of them.
 int pshm_mutexes_get(const struct pshm_mutexes *mutexes, size_t index, struct pshm_mutex **mutex);
@@ -976,8 +991,11 @@ int pshm_queue_open(const struct pshm_store *store,
 
 void pshm_queue_free(struct pshm_queue *queue);
 
-// How many values it holds just now, and how many it has room for. Either may be NULL.
-int pshm_queue_length(const struct pshm_queue *queue, size_t *length, size_t *capacity);
+// How many values it holds just now; or 0 for NULL.
+size_t pshm_queue_len(const struct pshm_queue *queue);
+
+// How many values it has room for; or 0 for NULL.
+size_t pshm_queue_capacity(const struct pshm_queue *queue);
 
 // Adds a value, waiting for room. `size` must be its type's.
 int pshm_queue_send(const struct pshm_queue *queue, const void *value, size_t size, int64_t timeout);

@@ -126,12 +126,17 @@ fn cpp_constructs_finds_and_locks() {
     }
     let installed = Installed::new();
     let program = installed.compile("tests/store/owning.cpp");
-    run_each_alone(&program, &["waiting", "gpus"]);
+    run_each_alone(&program, &["waiting", "gpus", "forking"]);
     let site = Site::new(&program);
     site.run("maker");
     site.run("finder");
     site.bereave("holder", "heir");
     site.run("repairer");
+
+    let site = Site::new(&program);
+    let mut watcher = site.start("watcher");
+    site.start("holder").kill();
+    watcher.expect_exit(0);
 }
 
 #[test]

@@ -2,9 +2,12 @@
 #ifndef PSHM_BASE_HPP
 #define PSHM_BASE_HPP
 
+#include <pthread.h>
+
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <stdexcept>
 
 #include "../pshm.h"
@@ -19,6 +22,8 @@ public:
         : std::runtime_error(*pshm_last_error() ? pshm_last_error() : pshm_strerror(code)),
           code_(code),
           rank_(pshm_last_error_rank()) {}
+
+    error(int code, const char *text) : std::runtime_error(text), code_(code), rank_(PSHM_NO_RANK) {}
 
     // One of PSHM_ERR_*.
     int code() const noexcept { return code_; }
@@ -74,6 +79,31 @@ inline bool in_time(int code) {
     check(code);
     return true;
 }
+
+// The process that took a pointer into shared memory. A forked child has private zeros at that address.
+class origin {
+public:
+    void check() const {
+        if (*forks_ != forks_then_) refuse();
+    }
+
+private:
+    [[noreturn, gnu::cold]] static void refuse() {
+        throw error(PSHM_ERR_FORKED, "this memory belongs to the parent process; open it again in the child");
+    }
+
+    static const unsigned long long *counter() {
+        // It changes only in a new child, which has one thread.
+        static unsigned long long forks;
+        static const int failure = pthread_atfork(nullptr, nullptr, [] { forks++; });
+        if (failure) throw std::bad_alloc();
+        return &forks;
+    }
+
+    // Each shared library may have a counter of its own.
+    const unsigned long long *forks_ = counter();
+    unsigned long long forks_then_ = *forks_;
+};
 
 template <auto Free>
 struct freer {

@@ -22,14 +22,14 @@ public:
     partition_options &gpus(const std::vector<std::string> &names) {
         std::vector<const char *> texts;
         for (const auto &name : names) texts.push_back(name.c_str());
-        detail::check(pshm_partition_options_gpus(get(), texts.data(), texts.size()));
+        detail::check(pshm_partition_options_set_gpus(get(), texts.data(), texts.size()));
         return *this;
     }
     // Without it, {"0", "1"} would be taken for the two ends of one string.
     partition_options &gpus(std::initializer_list<std::string> names) { return gpus(std::vector(names)); }
 
     // Gives one of PSHM_PARTITION_* a value.
-    partition_options &set(int setting, int value) {
+    partition_options &set(int setting, std::int64_t value) {
         detail::check(pshm_partition_options_set(get(), setting, value));
         return *this;
     }
@@ -56,14 +56,12 @@ public:
     partition(const store &in, const std::string &name, const partition_options &options = {}, timeout limit = forever)
         : raw_(detail::result<pshm_partition *>(pshm_partition_open, in.get(), name.c_str(), options.get(),
                                                 limit.count())) {
-        int count;
-        detail::check(pshm_partition_size(get(), &count, &tokens_per_gpu_));
-        for (int gpu = 0; gpu < count; gpu++)
+        for (int gpu = 0; gpu < pshm_partition_gpu_count(get()); gpu++)
             gpus_.push_back(detail::result<const char *>(pshm_partition_gpu_name, get(), gpu));
     }
 
     const std::vector<std::string> &gpus() const noexcept { return gpus_; }
-    int tokens_per_gpu() const noexcept { return tokens_per_gpu_; }
+    int tokens_per_gpu() const noexcept { return pshm_partition_tokens_per_gpu(get()); }
 
     // Holders and leases first, and then the others in the order of their service.
     std::vector<request> requests(timeout limit = forever) const {
@@ -79,7 +77,6 @@ public:
 private:
     detail::handle<pshm_partition, pshm_partition_free> raw_;
     std::vector<std::string> gpus_;
-    int tokens_per_gpu_;
 };
 
 // A share of the first GPU from `preferred` on that has the fewest leases.

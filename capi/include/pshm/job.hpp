@@ -220,7 +220,7 @@ public:
     void clear() const { detail::check(pshm_events_clear(handle_.get())); }
 
 private:
-    detail::handle<pshm_events, pshm_events_close> handle_;
+    detail::handle<pshm_events, pshm_events_free> handle_;
 };
 
 }  // namespace pshm

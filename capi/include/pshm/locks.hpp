@@ -53,9 +53,12 @@ public:
     // Needs the lock.
     void mark_repaired() { detail::check(pshm_mutex_mark_repaired(get())); }
 
-    // The value. Use it only with the lock.
-    std::add_lvalue_reference_t<T> operator*() const noexcept { return *operator->(); }
-    T *operator->() const noexcept { return static_cast<T *>(value_); }
+    // The value. Use it only with the lock. In a forked child these throw PSHM_ERR_FORKED.
+    std::add_lvalue_reference_t<T> operator*() const { return *operator->(); }
+    T *operator->() const {
+        origin_.check();
+        return static_cast<T *>(value_);
+    }
 
     pshm_mutex *get() const noexcept { return raw_.get(); }
 
@@ -68,6 +71,7 @@ private:
 
     detail::handle<pshm_mutex, pshm_mutex_free> raw_;
     void *value_;
+    detail::origin origin_;
 };
 
 // A fixed number of mutexes under one name. New values are constructed as those of an array are.
@@ -75,15 +79,15 @@ template <class T = void>
 class mutexes {
 public:
     template <class... Arguments>
-    mutexes(opening way, const store &in, const std::string &name, std::size_t length, Arguments &&...arguments) {
+    mutexes(opening way, const store &in, const std::string &name, std::size_t len, Arguments &&...arguments) {
         auto open = [&](auto type, auto initializer, auto context, auto out) {
-            return pshm_mutexes_open(in.get(), way.how, name.c_str(), type, length, initializer, context,
+            return pshm_mutexes_open(in.get(), way.how, name.c_str(), type, len, initializer, context,
                                      way.limit.count(), out);
         };
         detail::handle<pshm_mutexes, pshm_mutexes_free> all(detail::open_with<T, pshm_mutexes>(open, arguments...));
-        length = detail::result<std::size_t>(pshm_mutexes_length, all.get());
-        each_.reserve(length);
-        for (std::size_t index = 0; index < length; index++)
+        len = pshm_mutexes_len(all.get());
+        each_.reserve(len);
+        for (std::size_t index = 0; index < len; index++)
             each_.emplace_back(detail::result<pshm_mutex *>(pshm_mutexes_get, all.get(), index));
     }
     mutexes(finding way, const store &in, const std::string &name) : mutexes(way, in, name, 0, detail::no_value()) {}
@@ -105,12 +109,13 @@ public:
         : raw_(detail::result<pshm_condvar *>(pshm_condvar_open, in.get(), way.how, name.c_str(), way.limit.count())) {}
 
     // `is_done` is tested at once, after each notification, and after the death of any of the store's users.
+    // If the wait finds that the value awaits repair, it returns false at once, with the lock; see owner_died.
     template <class T, class Condition>
-    void wait(std::unique_lock<mutex<T>> &lock, Condition is_done) const {
-        wait_for(lock, forever, std::move(is_done));
+    bool wait(std::unique_lock<mutex<T>> &lock, Condition is_done) const {
+        return wait_for(lock, forever, std::move(is_done));
     }
 
-    // Returns what `is_done` last did. It returns with the lock, for which it waits beyond the limit if it must.
+    // As wait, or false if time ran out. It returns with the lock, for which it waits beyond the limit if it must.
     template <class T, class Condition>
     bool wait_for(std::unique_lock<mutex<T>> &lock, timeout limit, Condition is_done) const {
         const auto began = std::chrono::steady_clock::now();
@@ -121,8 +126,9 @@ public:
                                                limit.count() == PSHM_FOREVER ? PSHM_FOREVER : left.count(), &has_died);
             if (!detail::in_time(code)) {
                 lock.mutex()->lock();
-                return is_done();
+                return !lock.mutex()->owner_died() && is_done();
             }
+            if (has_died) return false;
         }
         return true;
     }
@@ -150,7 +156,7 @@ public:
     }
     // Forgets dead parties and all arrivals. Every survivor may call it.
     void reset() const { detail::check(pshm_store_barrier_reset(get())); }
-    std::size_t parties() const { return detail::result<std::size_t>(pshm_store_barrier_parties, get()); }
+    std::size_t parties() const noexcept { return pshm_store_barrier_parties(get()); }
 
     pshm_store_barrier *get() const noexcept { return raw_.get(); }
 

@@ -22,7 +22,7 @@ public:
     bytes(const char *text) noexcept : bytes(text ? std::string_view(text) : std::string_view()) {}
 
     template <class Range, class Value = std::remove_pointer_t<decltype(std::declval<const Range &>().data())>>
-    bytes(const Range &range) noexcept : bytes(range.data(), range.size() * sizeof(Value)) {
+    bytes(const Range &range) : bytes(range.data(), range.size() * sizeof(Value)) {
         static_assert(std::is_trivially_copyable_v<Value>, "only trivially copyable values can be sent");
     }
 
@@ -44,7 +44,7 @@ public:
     constexpr values(std::initializer_list<T> list) noexcept : values(std::data(list), list.size()) {}
 
     template <class Range, class = decltype(std::data(std::declval<const Range &>()))>
-    constexpr values(const Range &range) noexcept : values(std::data(range), std::size(range)) {}
+    constexpr values(const Range &range) : values(std::data(range), std::size(range)) {}
 
     const T *data() const noexcept { return data_; }
     std::size_t size() const noexcept { return size_; }
@@ -62,15 +62,21 @@ using arguments = values<std::uint32_t>;
 // Page-aligned bytes that one rank owns at a time. Sending it leaves it empty.
 class shared_buffer {
 public:
-    void *data() const noexcept { return pshm_shared_buffer_data(handle_.get()); }
+    void *data() const {
+        origin_.check();
+        return handle_ ? data_ : nullptr;
+    }
     std::size_t size() const noexcept { return pshm_shared_buffer_len(handle_.get()); }
 
 private:
     friend class endpoint;
     friend class message;
-    explicit shared_buffer(pshm_shared_buffer *raw) noexcept : handle_(raw) {}
+    explicit shared_buffer(pshm_shared_buffer *raw)
+        : handle_(raw), data_(detail::result<void *>(pshm_shared_buffer_data, raw)) {}
 
     detail::handle<pshm_shared_buffer, pshm_shared_buffer_free> handle_;
+    void *data_;
+    detail::origin origin_;
 };
 
 // A received plain message. It holds its place in the queue, and its rank in the job, until it is destroyed.

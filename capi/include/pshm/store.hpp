@@ -35,14 +35,9 @@ class store_options {
 public:
     store_options() : raw_(detail::result<pshm_store_options *>(pshm_store_options_new)) {}
 
-    // Opens a new store to a Unix group, and accepts another user's store that belongs to it.
-    store_options &group(std::uint32_t id) {
-        detail::check(pshm_store_options_group(get(), id));
-        return *this;
-    }
-    // Makes a new store last only until its last user has gone.
-    store_options &temporary(bool is_temporary = true) {
-        detail::check(pshm_store_options_temporary(get(), is_temporary));
+    // `setting` is one of PSHM_STORE_*.
+    store_options &set(int setting, std::int64_t value) {
+        detail::check(pshm_store_options_set(get(), setting, value));
         return *this;
     }
 
@@ -57,7 +52,7 @@ struct listing {
     std::string name;
     int kind;
     std::string type_name;
-    std::size_t length;
+    std::size_t len;
     std::size_t bytes;
 };
 
@@ -74,7 +69,7 @@ public:
         return detail::result<bool>(pshm_store_remove, name.c_str(), options.get());
     }
 
-    std::size_t size() const { return detail::result<std::size_t>(pshm_store_size, get()); }
+    std::size_t size() const noexcept { return pshm_store_size(get()); }
     std::size_t available(timeout limit = forever) const {
         return detail::result<std::size_t>(pshm_store_available, get(), limit.count());
     }
@@ -93,7 +88,7 @@ public:
     std::vector<listing> list(timeout limit = forever) const {
         std::vector<listing> all;
         detail::with_callback<const pshm_listing *>(
-            [&](const pshm_listing *it) { all.push_back({it->name, it->kind, it->type_name, it->length, it->bytes}); },
+            [&](const pshm_listing *it) { all.push_back({it->name, it->kind, it->type_name, it->len, it->bytes}); },
             [&](auto visit, void *context) { return pshm_store_list(get(), visit, context, limit.count()); });
         return all;
     }
@@ -123,15 +118,18 @@ private:
 
 namespace detail {
 
-// Values that any process may write to at any time.
+// Values that any process may write to at any time. In a forked child, reaching for them throws PSHM_ERR_FORKED.
 template <class T>
 class memory {
 public:
-    T *data() const noexcept { return raw_ ? static_cast<T *>(data_) : nullptr; }
+    T *data() const {
+        origin_.check();
+        return raw_ ? static_cast<T *>(data_) : nullptr;
+    }
     std::size_t size() const noexcept { return raw_ ? size_ : 0; }
-    T *begin() const noexcept { return data(); }
-    T *end() const noexcept { return data() + size(); }
-    T &operator[](std::size_t index) const noexcept { return data()[index]; }
+    T *begin() const { return data(); }
+    T *end() const { return data() + size(); }
+    T &operator[](std::size_t index) const { return data()[index]; }
 
 protected:
     memory() = default;
@@ -144,6 +142,7 @@ private:
     handle<pshm_memory, pshm_memory_free> raw_;
     void *data_ = nullptr;
     std::size_t size_ = 0;
+    origin origin_;
 };
 
 }  // namespace detail
@@ -162,8 +161,8 @@ public:
     }
     object(finding way, const store &in, const std::string &name) : object(way, in, name, detail::no_value()) {}
 
-    T &operator*() const noexcept { return *this->data(); }
-    T *operator->() const noexcept { return this->data(); }
+    T &operator*() const { return *this->data(); }
+    T *operator->() const { return this->data(); }
 };
 
 // Named values without a lock. New ones are constructed from the arguments, or from a function of their index.
@@ -171,9 +170,9 @@ template <class T>
 class array : public detail::memory<T> {
 public:
     template <class... Arguments>
-    array(opening way, const store &in, const std::string &name, std::size_t length, Arguments &&...arguments) {
+    array(opening way, const store &in, const std::string &name, std::size_t len, Arguments &&...arguments) {
         auto open = [&](auto type, auto initializer, auto context, auto out) {
-            return pshm_array_open(in.get(), way.how, name.c_str(), type, length, initializer, context,
+            return pshm_array_open(in.get(), way.how, name.c_str(), type, len, initializer, context,
                                    way.limit.count(), out);
         };
         this->adopt(detail::open_with<T, pshm_memory>(open, arguments...));
@@ -221,12 +220,8 @@ public:
         return *std::launder(reinterpret_cast<T *>(bytes));
     }
 
-    std::size_t size() const {
-        std::size_t length;
-        detail::check(pshm_queue_length(get(), &length, nullptr));
-        return length;
-    }
-    std::size_t capacity() const { return detail::result<std::size_t>(pshm_queue_length, get(), nullptr); }
+    std::size_t size() const noexcept { return pshm_queue_len(get()); }
+    std::size_t capacity() const noexcept { return pshm_queue_capacity(get()); }
 
     pshm_queue *get() const noexcept { return raw_.get(); }
 

@@ -58,7 +58,7 @@ namespace detail {
 template <class T>
 class type_of {
 public:
-    type_of() : name_(type_name<std::remove_cv_t<T>>), raw_{name_.c_str(), 0, 1} {
+    type_of() : name_(type_name<std::remove_cv_t<T>>), raw_{name_.c_str(), 0, 1, {}} {
         if constexpr (!std::is_void_v<T>) {
             static_assert(std::is_trivially_copyable_v<T>, "a store holds only trivially copyable types");
             static_assert(!std::is_pointer_v<T>, "a pointer means nothing in another process; store an index");

@@ -10,11 +10,14 @@ namespace pshm {
 class window {
 public:
     window(const pshm_endpoint *endpoint, int owner) : endpoint_(endpoint), owner_(owner) {
-        detail::check(pshm_window_address(endpoint, owner, &data_, &size_));
+        detail::check(pshm_window_data(endpoint, owner, &data_, &size_));
     }
 
     // Its address in this process.
-    void *data() const noexcept { return data_; }
+    void *data() const {
+        origin_.check();
+        return data_;
+    }
     std::size_t size() const noexcept { return size_; }
 
     void put(std::size_t offset, bytes from) const {
@@ -48,6 +51,7 @@ private:
     int owner_;
     void *data_ = nullptr;
     std::size_t size_ = 0;
+    detail::origin origin_;
 };
 
 }  // namespace pshm

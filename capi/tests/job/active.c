@@ -20,7 +20,7 @@ static int echo(const pshm_active_message *got, void *context) {
     check_contents(got, previous);
     if (!got->is_long) return pshm_reply(got, ECHOED, got->args, got->arg_count, got->payload, got->len);
     void *window;
-    OK(pshm_window_address(endpoint, me, &window, NULL));
+    OK(pshm_window_data(endpoint, me, &window, NULL));
     CHECK(got->offset == 8 && got->payload == (char *)window + 8);
     return pshm_reply_long(got, ECHOED, got->args, got->arg_count, got->payload, got->len, 2 * LONG_LEN);
 }

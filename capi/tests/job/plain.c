@@ -54,7 +54,9 @@ static void a_full_queue_pushes_back(void) {
 static void buffers_change_hands(void) {
     pshm_shared_buffer *buffer, *kept;
     OK(pshm_shared_buffer_create(endpoint, LARGE, &buffer));
-    fill(pshm_shared_buffer_data(kept = buffer), LARGE, me);
+    void *data;
+    OK(pshm_shared_buffer_data(kept = buffer, &data));
+    fill(data, LARGE, me);
     FAILS(PSHM_ERR_NO_SUCH_RANK, pshm_send_shared_buffer(endpoint, size, &buffer, PSHM_FOREVER));
     CHECK(buffer == kept);
     OK(pshm_send(endpoint, next, "plain", 6, PSHM_FOREVER));
@@ -69,7 +71,8 @@ static void buffers_change_hands(void) {
 
     OK(pshm_recv(endpoint, previous, PSHM_FOREVER, &message));
     OK(pshm_message_take_buffer(&message, &buffer));
-    CHECK(pshm_shared_buffer_len(buffer) == LARGE && is_filled(pshm_shared_buffer_data(buffer), LARGE, previous));
+    OK(pshm_shared_buffer_data(buffer, &data));
+    CHECK(pshm_shared_buffer_len(buffer) == LARGE && is_filled(data, LARGE, previous));
     pshm_shared_buffer_free(buffer);
     FAILS(PSHM_ERR_MISUSE, pshm_message_take_buffer(&message, &buffer));
 }
@@ -88,7 +91,7 @@ static void the_descriptor_announces_a_message(void) {
     } while ((error = pshm_recv_into(endpoint, previous, text, sizeof text, PSHM_NOW, NULL)) == PSHM_ERR_WOULD_BLOCK);
     CHECK(error == PSHM_OK && strcmp(text, "news") == 0);
     if (me != 0) OK(pshm_send(endpoint, next, text, sizeof text, PSHM_FOREVER));
-    pshm_events_close(events);
+    pshm_events_free(events);
     CHECK(poll(&watched, 1, 0) == 1 && watched.revents == POLLNVAL);
 }
 

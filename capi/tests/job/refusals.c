@@ -88,7 +88,7 @@ static void null_handles(void) {
     NULL_FAILS(pshm_job_broadcast(NULL, 0, NULL, 0, PSHM_NOW));
     NULL_FAILS(pshm_job_exchange(NULL, NULL, NULL, 0, PSHM_NOW));
     NULL_FAILS(pshm_window_create(NULL, 1, 0));
-    NULL_FAILS(pshm_window_address(NULL, 0, NULL, NULL));
+    NULL_FAILS(pshm_window_data(NULL, 0, NULL, NULL));
     NULL_FAILS(pshm_window_wake(NULL, 0));
     NULL_FAILS(pshm_put(NULL, 0, 0, NULL, 0));
     NULL_FAILS(pshm_get(NULL, 0, 0, NULL, 0));
@@ -102,12 +102,12 @@ static void null_handles(void) {
 
     CHECK(pshm_rank(NULL) == PSHM_NO_RANK && pshm_size(NULL) == 0 && pshm_events_fd(NULL) == -1);
     CHECK(pshm_global_rank(NULL, 0) == PSHM_NO_RANK && pshm_local_rank(NULL, 0) == PSHM_NO_RANK);
-    CHECK(pshm_shared_buffer_data(NULL) == NULL && pshm_shared_buffer_len(NULL) == 0);
+    CHECK(pshm_shared_buffer_data(NULL, NULL) == PSHM_ERR_NULL && pshm_shared_buffer_len(NULL) == 0);
     OK(pshm_leave(NULL));
     pshm_job_options_free(NULL);
     pshm_message_release(NULL);
     pshm_shared_buffer_free(NULL);
-    pshm_events_close(NULL);
+    pshm_events_free(NULL);
 }
 
 static void null_arguments(void) {
@@ -162,9 +162,14 @@ static void numbers_out_of_range(void) {
 }
 
 static void a_forked_child_is_refused(void) {
+    pshm_shared_buffer *buffer;
+    void *data;
+    OK(pshm_shared_buffer_create(endpoint, 8, &buffer));
     pid_t child = fork();
+    if (child != 0) pshm_shared_buffer_free(buffer);
     if (child == 0) {
         FAILS(PSHM_ERR_FORKED, pshm_send(endpoint, 0, NULL, 0, PSHM_NOW));
+        FAILS(PSHM_ERR_FORKED, pshm_shared_buffer_data(buffer, &data));
         _exit(pshm_leave(endpoint));
     }
     CHECK(waitpid(child, &number, 0) == child && number == 0);

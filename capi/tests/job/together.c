@@ -47,7 +47,7 @@ static void windows(void) {
     size_t len;
     FAILS(PSHM_ERR_NO_WINDOW, pshm_put(endpoint, me, 0, bytes, 1));
     OK(pshm_window_create(endpoint, LEN + 16, me == 0 ? PSHM_WINDOW_SPARSE : 0));
-    OK(pshm_window_address(endpoint, me, &own, &len));
+    OK(pshm_window_data(endpoint, me, &own, &len));
     CHECK(len == LEN + 16);
     barrier();
 

@@ -8,7 +8,7 @@ static pshm_partition_options *options_for(size_t gpus, int tokens) {
     static const char *const names[] = {"left", "right"};
     pshm_partition_options *options;
     OK(pshm_partition_options_new(&options));
-    OK(pshm_partition_options_gpus(options, names, gpus));
+    OK(pshm_partition_options_set_gpus(options, names, gpus));
     OK(pshm_partition_options_set(options, PSHM_PARTITION_TOKENS_PER_GPU, tokens));
     OK(pshm_partition_options_set(options, PSHM_PARTITION_MODE, PSHM_MODE_RGEM));
     return options;
@@ -40,7 +40,6 @@ static void settings(void) {
     pshm_partition_options *options = options_for(2, 3);
     pshm_partition *other;
     const char *name;
-    int gpus, tokens;
     FAILS(PSHM_ERR_NOT_FOUND, pshm_partition_open(open_store(), "all", NULL, PSHM_FOREVER, &other));
     FAILS(PSHM_ERR_SETTING, pshm_partition_open(open_store(), "all", options_for(2, 0), PSHM_FOREVER, &other));
     FAILS(PSHM_ERR_ARGUMENT, pshm_partition_options_set(options, 0, 1));
@@ -55,7 +54,9 @@ static void settings(void) {
     open_partition(options);
     FAILS(PSHM_ERR_CONFLICT, pshm_partition_open(open_store(), "all", options_for(2, 1), PSHM_FOREVER, &other));
     open_partition(NULL);
-    CHECK(pshm_partition_size(partition, &gpus, &tokens) == PSHM_OK && gpus == 2 && tokens == 3);
+    CHECK(pshm_partition_gpu_count(partition) == 2 && pshm_partition_tokens_per_gpu(partition) == 3);
+    CHECK(pshm_partition_gpu_count(NULL) == 0 && pshm_partition_tokens_per_gpu(NULL) == 0);
+    FAILS(PSHM_ERR_ARGUMENT, pshm_partition_options_set(options_for(1, 1), PSHM_PARTITION_MODE, INT64_C(1) << 32));
     CHECK(pshm_partition_gpu_name(partition, 1, &name) == PSHM_OK && strcmp(name, "right") == 0);
     FAILS(PSHM_ERR_ARGUMENT, pshm_partition_gpu_name(partition, 2, &name));
     FAILS(PSHM_ERR_ARGUMENT, pshm_partition_gpu_name(partition, -1, &name));
@@ -71,11 +72,10 @@ static void nulls(void) {
     open_partition(options_for(1, 1));
     const int results[] = {
         pshm_partition_options_new(NULL),
-        pshm_partition_options_gpus(options_for(1, 1), NULL, 1),
-        pshm_partition_options_gpus(options_for(1, 1), no_name, 1),
+        pshm_partition_options_set_gpus(options_for(1, 1), NULL, 1),
+        pshm_partition_options_set_gpus(options_for(1, 1), no_name, 1),
         pshm_partition_options_set(NULL, PSHM_PARTITION_CPUS, 1),
         pshm_partition_open(NULL, "all", NULL, -1, &other),
-        pshm_partition_size(NULL, NULL, NULL),
         pshm_partition_gpu_name(NULL, 0, &name),
         pshm_partition_requests(partition, NULL, NULL, -1),
         pshm_partition_lease(NULL, 0, -1, &gpu, &lease),

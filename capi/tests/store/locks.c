@@ -6,7 +6,7 @@
 
 #include "roles.h"
 
-static const pshm_type U64 = {"u64", 8, 8};
+static const pshm_type U64 = {.name = "u64", .size = 8, .alignment = 8};
 static pshm_store *store;
 static pshm_mutex *mutex;
 static pshm_condvar *changed;
@@ -40,6 +40,8 @@ static void misuse(void) {
     FAILS(PSHM_ERR_MISUSE, pshm_mutex_lock(mutex, PSHM_FOREVER, NULL));
     FAILS(PSHM_ERR_NULL, pshm_condvar_wait(NULL, mutex, NULL, NULL, PSHM_FOREVER, NULL));
     if (fork() == 0) {
+        void *data;
+        FAILS(PSHM_ERR_FORKED, pshm_mutex_data(mutex, &data));
         FAILS(PSHM_ERR_FORKED, pshm_mutex_lock(mutex, PSHM_FOREVER, NULL));
         FAILS(PSHM_ERR_FORKED, pshm_mutex_unlock(mutex));
         pshm_mutex_free(mutex);
@@ -54,7 +56,6 @@ static void misuse(void) {
 
 static void nulls(void) {
     pshm_mutexes *mutexes;
-    size_t size;
     void *data;
     bool flag;
     open_all();
@@ -68,13 +69,11 @@ static void nulls(void) {
         pshm_mutex_owner_died(NULL, &flag),
         pshm_mutex_mark_repaired(NULL),
         pshm_mutexes_open(store, PSHM_OPEN, NULL, NULL, 1, NULL, NULL, -1, &mutexes),
-        pshm_mutexes_length(NULL, &size),
         pshm_mutexes_get(NULL, 0, &other),
         pshm_condvar_open(store, PSHM_OPEN, "changed", -1, NULL),
         pshm_condvar_wait(changed, NULL, NULL, NULL, -1, NULL),
         pshm_condvar_notify(NULL),
         pshm_store_barrier_open(store, PSHM_OPEN, "barrier", 0, -1, NULL),
-        pshm_store_barrier_parties(NULL, &size),
         pshm_store_barrier_wait(NULL, -1, NULL),
         pshm_store_barrier_reset(NULL),
     };
@@ -85,10 +84,9 @@ static void nulls(void) {
 static void arrays(void) {
     pshm_mutexes *all;
     pshm_mutex *first, *last;
-    size_t length;
     open_all();
     OK(pshm_mutexes_open(store, PSHM_CREATE, "bare", NULL, 3, NULL, NULL, PSHM_FOREVER, &all));
-    CHECK(pshm_mutexes_length(all, &length) == PSHM_OK && length == 3);
+    CHECK(pshm_mutexes_len(all) == 3 && pshm_mutexes_len(NULL) == 0);
     FAILS(PSHM_ERR_ARGUMENT, pshm_mutexes_get(all, 3, &last));
     OK(pshm_mutexes_get(all, 0, &first)), OK(pshm_mutexes_get(all, 2, &last));
     pshm_mutexes_free(all);
@@ -166,9 +164,8 @@ static void *arrive(void *is_last) {
 static void survivor(void) {
     pthread_t thread;
     bool is_last[2];
-    size_t parties;
     open_all();
-    CHECK(pshm_store_barrier_parties(barrier, &parties) == PSHM_OK && parties == 2);
+    CHECK(pshm_store_barrier_parties(barrier) == 2 && pshm_store_barrier_parties(NULL) == 0);
     say("ready");
     FAILS(PSHM_ERR_PARTY_DIED, pshm_store_barrier_wait(barrier, PSHM_FOREVER, NULL));
     OK(pshm_store_barrier_reset(barrier));

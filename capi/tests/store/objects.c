@@ -5,7 +5,7 @@
 
 #include "roles.h"
 
-static const pshm_type U64 = {"u64", 8, 8};
+static const pshm_type U64 = {.name = "u64", .size = 8, .alignment = 8};
 
 static bool square(void *value, size_t index, void *calls) {
     *(uint64_t *)value = index * index;
@@ -26,7 +26,7 @@ static bool halt_inside(void *value, size_t index, void *context) {
 }
 
 static bool describe(const pshm_listing *it, void *text) {
-    sprintf((char *)text + strlen(text), "%s:%d:%s:%zu:%zu ", it->name, it->kind, it->type_name, it->length, it->bytes);
+    sprintf((char *)text + strlen(text), "%s:%d:%s:%zu:%zu ", it->name, it->kind, it->type_name, it->len, it->bytes);
     return true;
 }
 
@@ -42,15 +42,18 @@ static void opening(void) {
     OK(pshm_store_open(PSHM_CREATE, path, SIZE, NULL, PSHM_FOREVER, &store));
     FAILS(PSHM_ERR_EXISTS, pshm_store_open(PSHM_CREATE, path, SIZE, NULL, PSHM_FOREVER, &again));
     OK(pshm_store_open(PSHM_OPEN_OR_CREATE, path, 4096, NULL, PSHM_FOREVER, &again));
-    OK(pshm_store_size(again, &size));
+    size = pshm_store_size(again);
     CHECK(size == SIZE);
     pshm_store_free(store), pshm_store_free(again);
     CHECK(pshm_store_remove(path, NULL, &existed) == PSHM_OK && existed);
     CHECK(pshm_store_remove(path, NULL, &existed) == PSHM_OK && !existed);
 
     OK(pshm_store_options_new(&options));
-    OK(pshm_store_options_temporary(options, true));
-    OK(pshm_store_options_group(options, getegid()));
+    FAILS(PSHM_ERR_ARGUMENT, pshm_store_options_set(options, PSHM_STORE_TEMPORARY, 2));
+    FAILS(PSHM_ERR_ARGUMENT, pshm_store_options_set(options, PSHM_STORE_GROUP, -1));
+    FAILS(PSHM_ERR_ARGUMENT, pshm_store_options_set(options, 0, 0));
+    OK(pshm_store_options_set(options, PSHM_STORE_TEMPORARY, true));
+    OK(pshm_store_options_set(options, PSHM_STORE_GROUP, getegid()));
     OK(pshm_store_open(PSHM_CREATE, path, SIZE, options, PSHM_FOREVER, &store));
     CHECK(stat(path, &status) == 0 && (status.st_mode & 0777) == 0660);
     pshm_store_options_free(options), pshm_store_free(store);
@@ -58,11 +61,12 @@ static void opening(void) {
 }
 
 static void naming(void) {
-    const pshm_type other = {"i64", 8, 8}, crooked = {"u64", 12, 8};
+    const pshm_type other = {.name = "i64", .size = 8, .alignment = 8};
+    const pshm_type crooked = {.name = "u64", .size = 12, .alignment = 8};
     pshm_store *store = open_store();
     pshm_memory *array, *again;
     void *data;
-    size_t length;
+    size_t len;
     int calls = 0;
     bool existed;
     char text[256] = "";
@@ -91,8 +95,8 @@ static void naming(void) {
     CHECK(pshm_store_destroy(store, "a", PSHM_FOREVER, &existed) == PSHM_OK && !existed);
     OK(pshm_array_open(store, PSHM_CREATE, "a", &U64, 5, NULL, NULL, PSHM_FOREVER, &again));
     pshm_memory_free(again), pshm_store_free(store);
-    OK(pshm_memory_data(array, &data, &length));
-    CHECK(length == 5 && ((uint64_t *)data)[4] == 16);
+    OK(pshm_memory_data(array, &data, &len));
+    CHECK(len == 5 && ((uint64_t *)data)[4] == 16);
     pshm_memory_free(array);
 }
 
@@ -100,7 +104,7 @@ static void blocks(void) {
     pshm_store *store = open_store();
     pshm_memory *block, *again;
     pshm_block_id id, listed[2];
-    size_t fresh, now, count, length;
+    size_t fresh, now, count, len;
     void *data, *same;
     OK(pshm_store_available(store, PSHM_FOREVER, &fresh));
     FAILS(PSHM_ERR_SETTING, pshm_block_allocate(store, 100, 3, PSHM_FOREVER, &id, &block));
@@ -109,8 +113,8 @@ static void blocks(void) {
     CHECK(pshm_block_list(store, NULL, 0, PSHM_FOREVER, &count) == PSHM_OK && count == 1);
     OK(pshm_block_list(store, listed, 2, PSHM_FOREVER, &count));
     OK(pshm_block_open(store, listed[0], PSHM_FOREVER, &again));
-    OK(pshm_memory_data(block, &data, NULL)), OK(pshm_memory_data(again, &same, &length));
-    CHECK(data == same && length == 100 && (uintptr_t)data % 4096 == 0);
+    OK(pshm_memory_data(block, &data, NULL)), OK(pshm_memory_data(again, &same, &len));
+    CHECK(data == same && len == 100 && (uintptr_t)data % 4096 == 0);
     pshm_memory_free(block), pshm_memory_free(again);
     OK(pshm_block_destroy(store, id, PSHM_FOREVER));
     FAILS(PSHM_ERR_STALE, pshm_block_open(store, id, PSHM_FOREVER, &again));
@@ -118,7 +122,7 @@ static void blocks(void) {
 }
 
 static void nulls(void) {
-    const pshm_type nameless = {NULL, 8, 8};
+    const pshm_type nameless = {.name = NULL, .size = 8, .alignment = 8};
     const pshm_block_id id = {{0, 0}};
     pshm_store *store = open_store(), *other;
     pshm_memory *memory;
@@ -126,15 +130,16 @@ static void nulls(void) {
     size_t size;
     void *data;
     char text[8] = "";
+    const pshm_type later = {.name = "u64", .size = 8, .alignment = 8, .reserved = {0, 1}};
+    FAILS(PSHM_ERR_ARGUMENT, pshm_object_open(store, PSHM_CREATE, "a", &later, NULL, NULL, -1, &memory));
+    CHECK(pshm_store_size(NULL) == 0 && pshm_queue_len(NULL) == 0 && pshm_queue_capacity(NULL) == 0);
     const int results[] = {
         pshm_store_open(PSHM_OPEN, NULL, 0, NULL, -1, &other),
         pshm_store_open(PSHM_OPEN, path, 0, NULL, -1, NULL),
         pshm_store_remove(NULL, NULL, NULL),
         pshm_store_options_new(NULL),
-        pshm_store_options_group(NULL, 0),
-        pshm_store_options_temporary(NULL, true),
-        pshm_store_size(NULL, &size),
-        pshm_store_size(store, NULL),
+        pshm_store_options_set(NULL, PSHM_STORE_GROUP, 0),
+        pshm_store_options_set(NULL, PSHM_STORE_TEMPORARY, true),
         pshm_store_available(NULL, -1, &size),
         pshm_store_list(NULL, describe, text, -1),
         pshm_store_list(store, NULL, NULL, -1),
@@ -150,7 +155,6 @@ static void nulls(void) {
         pshm_block_destroy(NULL, id, -1),
         pshm_block_list(store, NULL, 1, -1, &size),
         pshm_queue_open(store, PSHM_CREATE, "a", NULL, 1, -1, &queue),
-        pshm_queue_length(NULL, NULL, NULL),
         pshm_queue_send(NULL, &size, 8, -1),
         pshm_queue_recv(NULL, &size, 8, -1),
     };
@@ -179,14 +183,13 @@ static void doubler(void) {
     pshm_store *store = open_store();
     pshm_queue *in, *out;
     uint64_t value = 0;
-    size_t length, capacity;
     OK(pshm_queue_open(store, PSHM_CREATE, "out", &U64, 1, PSHM_FOREVER, &out));
     GIVES_UP(pshm_queue_recv(out, &value, 8, limit));
     OK(pshm_queue_send(out, &value, 8, PSHM_NOW));
     GIVES_UP(pshm_queue_send(out, &value, 8, limit));
     FAILS(PSHM_ERR_WRONG_TYPE, pshm_queue_recv(out, &value, 4, PSHM_NOW));
     FAILS(PSHM_ERR_NULL, pshm_queue_recv(out, NULL, 8, PSHM_NOW));
-    CHECK(pshm_queue_length(out, &length, &capacity) == PSHM_OK && length == 1 && capacity == 1);
+    CHECK(pshm_queue_len(out) == 1 && pshm_queue_capacity(out) == 1);
     say("ready");
     OK(pshm_queue_open(store, PSHM_WAIT_FOR, "in", &U64, 0, PSHM_FOREVER, &in));
     for (int count = 0; count < 10; count++) {

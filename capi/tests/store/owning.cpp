@@ -1,4 +1,7 @@
 // The store and the GPU partition through pshm.hpp.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <numeric>
 #include <thread>
@@ -76,7 +79,7 @@ static void finder() {
 }
 
 static void holder() {
-    pshm::mutex<Point> point(pshm::create_only, open(), "point", 1.0f, 1.0f);
+    pshm::mutex<Point> point(pshm::open_or_create, open(), "point", 1.0f, 1.0f);
     std::lock_guard lock(point);
     point->x = 2;
     halt();
@@ -91,6 +94,40 @@ static void heir() {
         std::lock_guard lock(point);
         CHECK(point.owner_died() && point->x == 2 && (*point).y == 1);
     }
+}
+
+static void watcher() {
+    pshm::mutex<Point> point(pshm::create_only, open(), "point", 1.0f, 1.0f);
+    pshm::condvar changed(pshm::create_only, open(), "changed");
+    std::unique_lock lock(point);
+    say("ready");
+    CHECK(!changed.wait(lock, [&] { return point->y == 2; }) && point.owner_died() && point->x == 2);
+    point.mark_repaired();
+}
+
+static void forking() {
+    pshm::array<int> numbers(pshm::create_only, open(), "numbers", 2);
+    pshm::object<Point> corner(pshm::create_only, open(), "corner");
+    pshm::mutex<int> count(pshm::create_only, open(), "count");
+    pshm::block block(open(), 8);
+    pshm::endpoint endpoint;
+    auto window = endpoint.create_window(8);
+    auto buffer = endpoint.create_buffer(8);
+    if (fork() == 0) {
+        THROWS(PSHM_ERR_FORKED, numbers[0] = 1);
+        THROWS(PSHM_ERR_FORKED, numbers.begin());
+        THROWS(PSHM_ERR_FORKED, corner->x = 1);
+        THROWS(PSHM_ERR_FORKED, *count = 1);
+        THROWS(PSHM_ERR_FORKED, block.data());
+        THROWS(PSHM_ERR_FORKED, window.data());
+        THROWS(PSHM_ERR_FORKED, endpoint.window(0));
+        THROWS(PSHM_ERR_FORKED, buffer.data());
+        numbers = pshm::array<int>(pshm::open_only, open(), "numbers");
+        numbers[1] = 7;
+        _exit(0);
+    }
+    int status;
+    CHECK(wait(&status) > 0 && status == 0 && numbers[0] == 0 && numbers[1] == 7);
 }
 
 static void repairer() {
@@ -155,4 +192,5 @@ static void gpus() {
     CHECK(all.requests().empty());
 }
 
-MAIN(ROLE(maker), ROLE(finder), ROLE(holder), ROLE(heir), ROLE(repairer), ROLE(waiting), ROLE(gpus))
+MAIN(ROLE(maker), ROLE(finder), ROLE(holder), ROLE(heir), ROLE(watcher), ROLE(forking), ROLE(repairer),
+     ROLE(waiting), ROLE(gpus))

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use pshm::gpu::{Lease, Partition, RequestState};
 
 use self::options::pshm_partition_options;
-use super::boundary::{boundary, create, deadline, given, release, report, text};
+use super::boundary::{boundary, create, deadline, given, release, text};
 use super::error::Failure;
 use super::store::{c_text, pshm_store};
 
@@ -80,19 +80,16 @@ pub extern "C" fn pshm_partition_free(partition: Option<Box<pshm_partition>>) {
     release(partition);
 }
 
-/// Its number of GPUs, and of tokens for each. Either may be NULL.
+/// Its number of GPUs; or 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_partition_size(
-    partition: Option<&pshm_partition>,
-    gpus: Option<&mut MaybeUninit<c_int>>,
-    tokens_per_gpu: Option<&mut MaybeUninit<c_int>>,
-) -> c_int {
-    boundary(|| {
-        let partition = &given(partition, "partition")?.partition;
-        report(gpus, partition.gpus().len() as c_int);
-        report(tokens_per_gpu, partition.tokens_per_gpu() as c_int);
-        Ok(())
-    })
+pub extern "C" fn pshm_partition_gpu_count(partition: Option<&pshm_partition>) -> c_int {
+    partition.map_or(0, |partition| partition.names.len() as c_int)
+}
+
+/// How many tasks may use one GPU at a time; or 0 for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_partition_tokens_per_gpu(partition: Option<&pshm_partition>) -> c_int {
+    partition.map_or(0, |partition| partition.partition.tokens_per_gpu() as c_int)
 }
 
 /// A GPU's name, which lasts as long as the handle.

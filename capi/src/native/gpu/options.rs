@@ -59,7 +59,7 @@ pub extern "C" fn pshm_partition_options_free(options: Option<Box<pshm_partition
 
 /// Its 1 to 64 GPUs, by names of up to 64 bytes. UUIDs are best, since ordinals differ between processes.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_partition_options_gpus(
+pub unsafe extern "C" fn pshm_partition_options_set_gpus(
     options: Option<&mut pshm_partition_options>,
     names: *const *const c_char,
     count: usize,
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn pshm_partition_options_gpus(
 pub extern "C" fn pshm_partition_options_set(
     options: Option<&mut pshm_partition_options>,
     setting: c_int,
-    value: c_int,
+    value: i64,
 ) -> c_int {
     const MODES: [(c_int, Mode); 4] = [
         (PSHM_MODE_IKGLP, Mode::Ikglp),
@@ -113,7 +113,7 @@ pub extern "C" fn pshm_partition_options_set(
     })
 }
 
-fn pick<T: Copy>(choices: &[(c_int, T)], value: c_int, expected: &'static str) -> Result<T> {
-    let found = choices.iter().find(|(number, _)| *number == value);
+fn pick<T: Copy>(choices: &[(c_int, T)], value: i64, expected: &'static str) -> Result<T> {
+    let found = choices.iter().find(|(number, _)| i64::from(*number) == value);
     found.map(|&(_, choice)| choice).ok_or(Failure::Argument { name: "value", expected })
 }

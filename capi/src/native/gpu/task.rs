@@ -39,6 +39,8 @@ pub struct pshm_gpu_grant {
     pub moved_from: c_int,
     /// The last holder died with it, and may have left the GPU in use.
     pub last_holder_died: bool,
+    /// Zeros, for a later release.
+    pub reserved: [u64; 4],
 }
 
 /// A box whose contents may stay borrowed while its owner is used.
@@ -139,6 +141,7 @@ pub extern "C" fn pshm_task_acquire(
             token: token.index() as c_int,
             moved_from: token.moved_from().map_or(PSHM_NO_INDEX, |gpu| gpu as c_int),
             last_holder_died: token.last_holder_died(),
+            reserved: [0; 4],
         });
         Ok(())
     })

@@ -11,7 +11,16 @@ use super::ranks::one_rank;
 use crate::native::boundary::{boundary, create, deadline, given, release};
 
 /// Page-aligned bytes that one rank owns at a time.
-pub struct pshm_shared_buffer(SharedBuffer);
+pub struct pshm_shared_buffer {
+    bytes: SharedBuffer,
+    pid: u32,
+}
+
+impl pshm_shared_buffer {
+    fn new(bytes: SharedBuffer) -> Self {
+        Self { bytes, pid: std::process::id() }
+    }
+}
 
 /// Creates `len` zeroed bytes that can be sent without a copy.
 #[unsafe(no_mangle)]
@@ -20,19 +29,29 @@ pub extern "C" fn pshm_shared_buffer_create(
     len: usize,
     buffer: Option<&mut MaybeUninit<*mut pshm_shared_buffer>>,
 ) -> c_int {
-    boundary(|| create(buffer, "buffer", || Ok(pshm_shared_buffer(endpoint_of(endpoint)?.create_buffer(len)?))))
+    boundary(|| create(buffer, "buffer", || Ok(pshm_shared_buffer::new(endpoint_of(endpoint)?.create_buffer(len)?))))
 }
 
-/// Its bytes, until it is sent or freed; or NULL for NULL.
+/// Its address, valid until it is sent or freed.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_shared_buffer_data(buffer: Option<&mut pshm_shared_buffer>) -> *mut c_void {
-    buffer.map_or(std::ptr::null_mut(), |buffer| buffer.0.as_mut_ptr().cast())
+pub extern "C" fn pshm_shared_buffer_data(
+    buffer: Option<&mut pshm_shared_buffer>,
+    data: Option<&mut MaybeUninit<*mut c_void>>,
+) -> c_int {
+    boundary(|| {
+        let buffer = given(buffer, "buffer")?;
+        if buffer.pid != std::process::id() {
+            return Err(Error::Forked.into());
+        }
+        given(data, "data")?.write(buffer.bytes.as_mut_ptr().cast());
+        Ok(())
+    })
 }
 
 /// Its length; or 0 for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_shared_buffer_len(buffer: Option<&pshm_shared_buffer>) -> usize {
-    buffer.map_or(0, |buffer| buffer.0.len())
+    buffer.map_or(0, |buffer| buffer.bytes.len())
 }
 
 /// Frees a buffer, or does nothing for NULL.
@@ -53,9 +72,9 @@ pub extern "C" fn pshm_send_shared_buffer(
         let (endpoint, to, deadline) = (endpoint_of(endpoint)?, one_rank(to, "to")?, deadline(timeout)?);
         let place = given(buffer, "buffer")?;
         let mut handle = given(place.take(), "*buffer")?;
-        let Err((error, unsent)) = endpoint.send_buffer_by(to, handle.0, deadline) else { return Ok(()) };
+        let Err((error, unsent)) = endpoint.send_buffer_by(to, handle.bytes, deadline) else { return Ok(()) };
         // The same box, since the caller may have copies of its address.
-        handle.0 = unsent;
+        handle.bytes = unsent;
         *place = Some(handle);
         Err(error.into())
     })
@@ -74,7 +93,7 @@ pub unsafe extern "C" fn pshm_message_take_buffer(
         let Held { message, endpoint } =
             unsafe { place.take() }.ok_or(Error::Misuse("the message is empty; receive one first"))?;
         match message.into_buffer() {
-            Ok(shared) => *buffer = Box::into_raw(Box::new(pshm_shared_buffer(shared))),
+            Ok(shared) => *buffer = Box::into_raw(Box::new(pshm_shared_buffer::new(shared))),
             Err(message) => place.hold(Held { message, endpoint }),
         }
         Ok(())

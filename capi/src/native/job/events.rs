@@ -35,6 +35,6 @@ pub extern "C" fn pshm_events_clear(events: Option<&pshm_events>) -> c_int {
 
 /// Closes the descriptor, or does nothing for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_events_close(events: Option<Box<pshm_events>>) {
+pub extern "C" fn pshm_events_free(events: Option<Box<pshm_events>>) {
     release(events);
 }

@@ -19,6 +19,8 @@ pub struct pshm_message {
     /// Aligned to 8. NULL if it holds no message.
     pub payload: *const c_void,
     pub len: usize,
+    /// For a later release.
+    pub reserved: [MaybeUninit<u64>; 2],
     /// pshm's own.
     pub opaque: [MaybeUninit<u64>; 13],
 }
@@ -35,7 +37,13 @@ const _: () = assert!(size_of::<Held>() <= size_of::<[u64; 13]>() && align_of::<
 impl pshm_message {
     #[inline(always)]
     fn empty() -> Self {
-        Self { source: PSHM_NO_RANK, payload: std::ptr::null(), len: 0, opaque: [MaybeUninit::uninit(); 13] }
+        Self {
+            source: PSHM_NO_RANK,
+            payload: std::ptr::null(),
+            len: 0,
+            reserved: [MaybeUninit::uninit(); 2],
+            opaque: [MaybeUninit::uninit(); 13],
+        }
     }
 
     #[inline(always)]

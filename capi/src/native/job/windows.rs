@@ -48,15 +48,17 @@ pub extern "C" fn pshm_window_create(endpoint: Option<&pshm_endpoint>, len: usiz
 
 /// Gives a window's address in this process, valid until `pshm_leave`, and its length. Either may be NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_window_address(
+pub extern "C" fn pshm_window_data(
     endpoint: Option<&pshm_endpoint>,
     owner: c_int,
-    address: Option<&mut MaybeUninit<*mut c_void>>,
+    data: Option<&mut MaybeUninit<*mut c_void>>,
     len: Option<&mut MaybeUninit<usize>>,
 ) -> c_int {
     boundary(|| {
         let window = window_of(endpoint, owner)?;
-        report(address, window.as_ptr().cast());
+        // An empty copy fails in a forked child, which has private zeros at that address.
+        window.get(0, &mut [])?;
+        report(data, window.as_ptr().cast());
         report(len, window.len());
         Ok(())
     })

@@ -37,15 +37,10 @@ pub extern "C" fn pshm_store_barrier_free(barrier: Option<Box<pshm_store_barrier
     release(barrier);
 }
 
+/// Its number of parties; or 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_store_barrier_parties(
-    barrier: Option<&pshm_store_barrier>,
-    parties: Option<&mut MaybeUninit<usize>>,
-) -> c_int {
-    boundary(|| {
-        given(parties, "parties")?.write(given(barrier, "barrier")?.0.parties());
-        Ok(())
-    })
+pub extern "C" fn pshm_store_barrier_parties(barrier: Option<&pshm_store_barrier>) -> usize {
+    barrier.map_or(0, |barrier| barrier.0.parties())
 }
 
 /// Waits until all parties have arrived. One that times out has not arrived. `is_last` may be NULL.

@@ -14,7 +14,7 @@ use crate::native::boundary::{boundary, create, deadline, given, release};
 pub struct pshm_condvar(Condvar);
 
 /// Tests a mutex's value while the lock is held. It must not lock or unlock that mutex.
-pub type pshm_condition = Option<unsafe extern "C" fn(value: *mut c_void, context: *mut c_void) -> bool>;
+pub type pshm_condvar_condition = Option<unsafe extern "C" fn(value: *mut c_void, context: *mut c_void) -> bool>;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pshm_condvar_open(
@@ -47,7 +47,7 @@ pub extern "C" fn pshm_condvar_free(condvar: Option<Box<pshm_condvar>>) {
 pub unsafe extern "C" fn pshm_condvar_wait(
     condvar: Option<&pshm_condvar>,
     mutex: Option<&pshm_mutex>,
-    is_done: pshm_condition,
+    is_done: pshm_condvar_condition,
     context: *mut c_void,
     timeout: i64,
     owner_died: Option<&mut MaybeUninit<bool>>,

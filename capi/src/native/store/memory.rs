@@ -58,14 +58,14 @@ pub unsafe extern "C" fn pshm_object_open(
     boundary(|| create(memory, "memory", || open().map(Contents::Object).map(pshm_memory)))
 }
 
-/// Opens a named array of `length` values.
+/// Opens a named array of `len` values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pshm_array_open(
     store: Option<&pshm_store>,
     how: c_int,
     name: *const c_char,
     value_type: Option<&pshm_type>,
-    length: usize,
+    len: usize,
     initializer: pshm_initializer,
     context: *mut c_void,
     timeout: i64,
@@ -81,7 +81,7 @@ pub unsafe extern "C" fn pshm_array_open(
             })
         };
         opening.choose(opening.of_type(Some(value_type))?, OfType::find_by, OfType::wait_for_by, |typed| {
-            typed.array_by(opening.name, length, opening.deadline, fill)
+            typed.array_by(opening.name, len, opening.deadline, fill)
         })
     };
     boundary(|| create(memory, "memory", || open().map(Contents::Array).map(pshm_memory)))
@@ -147,15 +147,15 @@ pub unsafe extern "C" fn pshm_block_list(
     })
 }
 
-/// Its address, valid until the handle is freed, and its number of values or a block's bytes. `length` may be NULL.
+/// Its address, valid until the handle is freed, and its number of values or a block's bytes. `len` may be NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_memory_data(
     memory: Option<&pshm_memory>,
     data: Option<&mut MaybeUninit<*mut c_void>>,
-    length: Option<&mut MaybeUninit<usize>>,
+    len: Option<&mut MaybeUninit<usize>>,
 ) -> c_int {
     boundary(|| {
-        let (bytes, len) = match &given(memory, "memory")?.0 {
+        let (bytes, count) = match &given(memory, "memory")?.0 {
             Contents::Object(object) => (object.bytes(), 1),
             Contents::Array(array) => (array.bytes(), array.len()),
             Contents::Block(block) => (block, block.len()),
@@ -163,7 +163,7 @@ pub extern "C" fn pshm_memory_data(
         // An empty copy fails in a forked child, whose handle keeps nothing in place.
         bytes.get(0, &mut [])?;
         given(data, "data")?.write(bytes.as_ptr().cast());
-        report(length, len);
+        report(len, count);
         Ok(())
     })
 }

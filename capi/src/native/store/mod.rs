@@ -15,12 +15,19 @@ use pshm::store::{Kind, Options};
 
 use self::naming::How;
 use super::boundary::{boundary, create, deadline, given, os_text, release, report, text};
+use super::error::Failure;
 
 /// An open store. It and all handles that come from it may be shared by threads, and freed in any order.
+/// A forked child can use none of them, nor pointers from them: open the store again in the child.
 pub struct pshm_store(pub(super) Store);
 
 /// A store's group and lifetime. Where a call takes it, NULL means private, and lasting until it is removed.
 pub struct pshm_store_options(Options);
+
+/// A setting: the id of a Unix group. A new store is opened to it, and another user's that belongs to it is accepted.
+pub const PSHM_STORE_GROUP: c_int = 1;
+/// 1 if a new store lasts only until its last user has gone. Default: 0.
+pub const PSHM_STORE_TEMPORARY: c_int = 2;
 
 /// What a name stands for: a kind that a later release has added.
 pub const PSHM_KIND_UNKNOWN: c_int = 0;
@@ -41,7 +48,7 @@ pub struct pshm_listing {
     pub kind: c_int,
     pub type_name: *const c_char,
     /// Its elements, mutexes, parties or places in a queue; otherwise 1.
-    pub length: usize,
+    pub len: usize,
     /// The size of its data.
     pub bytes: usize,
 }
@@ -83,16 +90,24 @@ pub extern "C" fn pshm_store_options_free(options: Option<Box<pshm_store_options
     release(options);
 }
 
-/// Opens a new store to a Unix group, and accepts another user's store that belongs to it.
+/// Sets one of PSHM_STORE_*.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_store_options_group(options: Option<&mut pshm_store_options>, group_id: u32) -> c_int {
-    boundary(|| given(options, "options").map(|options| options.0 = options.0.group(group_id)))
-}
-
-/// Makes a new store last only until its last user has gone.
-#[unsafe(no_mangle)]
-pub extern "C" fn pshm_store_options_temporary(options: Option<&mut pshm_store_options>, temporary: bool) -> c_int {
-    boundary(|| given(options, "options").map(|options| options.0 = options.0.temporary(temporary)))
+pub extern "C" fn pshm_store_options_set(
+    options: Option<&mut pshm_store_options>,
+    setting: c_int,
+    value: i64,
+) -> c_int {
+    let invalid = |expected| Failure::Argument { name: "value", expected };
+    boundary(|| {
+        let options = given(options, "options")?;
+        options.0 = match setting {
+            PSHM_STORE_GROUP => options.0.group(value.try_into().or(Err(invalid("the id of a group")))?),
+            PSHM_STORE_TEMPORARY if matches!(value, 0 | 1) => options.0.temporary(value == 1),
+            PSHM_STORE_TEMPORARY => return Err(invalid("0 or 1")),
+            _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_STORE_*" }),
+        };
+        Ok(())
+    })
 }
 
 /// Opens or creates a store, as `how` says. A new one has room for `size` bytes; one that exists keeps its size.
@@ -142,13 +157,10 @@ pub unsafe extern "C" fn pshm_store_remove(
     })
 }
 
-/// The size that it was created with.
+/// The size that it was created with; or 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_store_size(store: Option<&pshm_store>, size: Option<&mut MaybeUninit<usize>>) -> c_int {
-    boundary(|| {
-        given(size, "size")?.write(given(store, "store")?.0.size());
-        Ok(())
-    })
+pub extern "C" fn pshm_store_size(store: Option<&pshm_store>) -> usize {
+    store.map_or(0, |store| store.0.size())
 }
 
 /// The bytes that are free, in all. Each object takes about 300 besides its data.
@@ -180,7 +192,7 @@ pub unsafe extern "C" fn pshm_store_list(
                 name: name.as_ptr(),
                 kind: kind_number(object.kind),
                 type_name: type_name.as_ptr(),
-                length: object.len,
+                len: object.len,
                 bytes: object.bytes,
             };
             // SAFETY: the caller's promise.

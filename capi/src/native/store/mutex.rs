@@ -110,7 +110,10 @@ pub extern "C" fn pshm_mutex_free(mutex: Option<Box<pshm_mutex>>) {
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_mutex_data(mutex: Option<&pshm_mutex>, data: Option<&mut MaybeUninit<*mut c_void>>) -> c_int {
     boundary(|| {
-        given(data, "data")?.write(given(mutex, "mutex")?.data());
+        let handle = given(mutex, "mutex")?;
+        // It fails in a forked child, which has private zeros at that address.
+        handle.mutex.owner_died()?;
+        given(data, "data")?.write(handle.data());
         Ok(())
     })
 }
@@ -163,14 +166,14 @@ pub extern "C" fn pshm_mutex_mark_repaired(mutex: Option<&pshm_mutex>) -> c_int 
     })
 }
 
-/// Opens a named array of `length` mutexes. With NULL for their type, they have no values.
+/// Opens a named array of `len` mutexes. With NULL for their type, they have no values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pshm_mutexes_open(
     store: Option<&pshm_store>,
     how: c_int,
     name: *const c_char,
     value_type: Option<&pshm_type>,
-    length: usize,
+    len: usize,
     initializer: pshm_initializer,
     context: *mut c_void,
     timeout: i64,
@@ -181,7 +184,7 @@ pub unsafe extern "C" fn pshm_mutexes_open(
         let opening = Opening::new(store, how, name, timeout)?;
         opening.choose(opening.of_type(value_type)?, OfType::find_by, OfType::wait_for_by, |typed| {
             let fill = |index, value: &mut [u8]| initialize(initializer, context, index, value);
-            typed.mutexes_by(opening.name, length, opening.deadline, fill)
+            typed.mutexes_by(opening.name, len, opening.deadline, fill)
         })
     };
     boundary(|| create(mutexes, "mutexes", || open().map(pshm_mutexes)))
@@ -192,15 +195,10 @@ pub extern "C" fn pshm_mutexes_free(mutexes: Option<Box<pshm_mutexes>>) {
     release(mutexes);
 }
 
+/// How many there are; or 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_mutexes_length(
-    mutexes: Option<&pshm_mutexes>,
-    length: Option<&mut MaybeUninit<usize>>,
-) -> c_int {
-    boundary(|| {
-        given(length, "length")?.write(given(mutexes, "mutexes")?.0.len());
-        Ok(())
-    })
+pub extern "C" fn pshm_mutexes_len(mutexes: Option<&pshm_mutexes>) -> usize {
+    mutexes.map_or(0, |mutexes| mutexes.0.len())
 }
 
 /// A new handle on one of them.

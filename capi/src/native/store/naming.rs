@@ -27,6 +27,8 @@ pub struct pshm_type {
     pub size: usize,
     /// A power of two of up to 4,096 that divides the size.
     pub alignment: usize,
+    /// Zeros, for a later release.
+    pub reserved: [u64; 2],
 }
 
 /// Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
@@ -104,6 +106,9 @@ impl<'a> Opening<'a> {
     /// As for [`text`], of the type's name.
     pub(super) unsafe fn of_type(&self, of: Option<&pshm_type>) -> Result<OfType<'_>> {
         let Some(of) = of else { return Ok(self.store.of_type("()", 0, 1)?) };
+        if of.reserved != [0; 2] {
+            return Err(Failure::Argument { name: "the type", expected: "zeros in its reserved field" });
+        }
         // SAFETY: the caller's promise.
         Ok(self.store.of_type(unsafe { text(of.name, "the type's name") }?, of.size, of.alignment)?)
     }

@@ -7,7 +7,7 @@ use pshm::store::{OfType, Opaque, Queue};
 
 use super::naming::{Opening, pshm_type};
 use super::pshm_store;
-use crate::native::boundary::{boundary, create, deadline, given, release, report, slice, slice_mut};
+use crate::native::boundary::{boundary, create, deadline, given, release, slice, slice_mut};
 
 /// Values in order, for any number of senders and receivers. Each passes wholly or not at all.
 pub struct pshm_queue(Queue<Opaque>);
@@ -39,19 +39,16 @@ pub extern "C" fn pshm_queue_free(queue: Option<Box<pshm_queue>>) {
     release(queue);
 }
 
-/// How many values it holds just now, and how many it has room for. Either may be NULL.
+/// How many values it holds just now; or 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_queue_length(
-    queue: Option<&pshm_queue>,
-    length: Option<&mut MaybeUninit<usize>>,
-    capacity: Option<&mut MaybeUninit<usize>>,
-) -> c_int {
-    boundary(|| {
-        let queue = &given(queue, "queue")?.0;
-        report(length, queue.len());
-        report(capacity, queue.capacity());
-        Ok(())
-    })
+pub extern "C" fn pshm_queue_len(queue: Option<&pshm_queue>) -> usize {
+    queue.map_or(0, |queue| queue.0.len())
+}
+
+/// How many values it has room for; or 0 for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_queue_capacity(queue: Option<&pshm_queue>) -> usize {
+    queue.map_or(0, |queue| queue.0.capacity())
 }
 
 /// Adds a value, waiting for room. `size` must be its type's.
