@@ -160,6 +160,23 @@ impl Error {
     }
 }
 
+/// An error in one word. A result with it comes back in registers, where one with `Error` goes through memory.
+pub struct Boxed(pub Box<Error>);
+
+impl<Cause: Into<Error>> From<Cause> for Boxed {
+    #[cold]
+    fn from(cause: Cause) -> Self {
+        Self(Box::new(cause.into()))
+    }
+}
+
+impl Boxed {
+    #[cold]
+    pub fn unbox(self) -> Error {
+        *self.0
+    }
+}
+
 /// "rank 3", or "ranks 1, 4-9".
 fn list_ranks(ranks: &[usize]) -> String {
     let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {

@@ -15,6 +15,7 @@ struct Input {
     pages: u8,
     largest: u8,
     borrowers: u8,
+    lap: u8,
     calls: Vec<Call>,
 }
 
@@ -76,7 +77,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let rank = |number: u8| usize::from(number) % borrowers;
     let marks = MARKS.slice::<AtomicU32>(0, pages);
     marks.iter().for_each(|mark| mark.store(0, Relaxed));
-    let allocator = &mut Allocator::new(marks.clone(), largest, borrowers);
+    let allocator = &mut Allocator::new(marks.clone(), largest, borrowers, input.lap.into());
     let mut model = Model { pages, largest, set_aside: Vec::new(), lent: Vec::new() };
 
     for call in input.calls {

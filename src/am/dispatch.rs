@@ -5,25 +5,26 @@
 
 use std::cell::Cell;
 
+use crate::error::Boxed;
 use crate::net::Net;
 use crate::net::draft::Draft;
 use crate::net::inbox::{Inbox, Parcel, Reader};
 use crate::net::local::InHandler;
 use crate::net::lock::Lock;
 use crate::net::outbox::Envelope;
+use crate::net::wait::BATCH;
 use crate::segment::layout::Kind;
 use crate::{Error, Result};
 
 /// Where messages go to find their handlers.
 pub trait Deliver {
-    fn request(&self, delivery: &Delivery<'_>) -> Result<()>;
-    fn reply(&self, delivery: &Delivery<'_>) -> Result<()>;
+    fn request(&self, delivery: &Delivery<'_>, room: &ReplyRoom) -> Result<(), Boxed>;
+    fn reply(&self, delivery: &Delivery<'_>) -> Result<(), Boxed>;
 }
 
 pub struct Delivery<'a> {
     pub inbox: &'a Inbox,
     pub parcel: Parcel<'a>,
-    pub room: &'a ReplyRoom,
 }
 
 /// The room that is kept for one reply.
@@ -31,15 +32,21 @@ pub struct Delivery<'a> {
 pub struct ReplyRoom {
     /// The first of the pages that are set aside.
     spare: Cell<Option<usize>>,
-    /// Whether the reply has been sent.
-    pub used: Cell<bool>,
+    /// Whether a reply may have been sent.
+    used: Cell<bool>,
 }
 
 impl ReplyRoom {
+    /// Call it before replying. It gives the pages.
+    #[inline(always)]
+    pub fn spend(&self) -> &Cell<Option<usize>> {
+        self.used.set(true);
+        &self.spare
+    }
+
     /// `None` if the requester has gone.
     pub fn draft<'a>(&self, net: &'a Net, envelope: Envelope<'_>) -> Result<Option<Draft<'a>>> {
-        self.used.set(true);
-        match net.draft_reply(envelope, &self.spare) {
+        match net.draft_reply(envelope, self.spend()) {
             Err(Error::Died { .. } | Error::Left { .. }) => Ok(None),
             draft => draft.map(Some),
         }
@@ -71,80 +78,110 @@ impl Dispatcher {
         Self { room: net.new_lock(ReplyRoom::default()) }
     }
 
-    /// Runs up to `most` messages from each ready ring, and returns how many handlers that was.
-    /// If `most` is 1, a reply ends the poll, since somebody is waiting for it.
+    /// Runs a batch from each ready ring, and returns how many handlers that was.
     #[inline(always)]
-    pub fn poll(&self, net: &Net, most: usize, deliver: &impl Deliver) -> Result<usize> {
+    pub fn poll(&self, net: &Net, deliver: &impl Deliver) -> Result<usize, Boxed> {
         let mut handled = 0;
-        for from in net.doorbell().senders(Kind::Reply) {
-            if let Some(inbox) = net.ready_inbox(from, Kind::Reply) {
-                if most == 1 {
-                    net.expect_to_send(from, Kind::Request);
-                }
-
-                handled += run_replies(inbox, most, deliver)?;
-                if most == 1 && handled == 1 {
-                    return Ok(1);
-                }
-            }
+        for inbox in net.doorbell().senders(Kind::Reply).filter_map(|from| net.ready_inbox(from, Kind::Reply)) {
+            handled += run_reply_batch(net, inbox, deliver)?;
         }
-        for from in net.doorbell().senders(Kind::Request) {
-            if let Some(inbox) = net.ready_inbox(from, Kind::Request) {
-                if most == 1 {
-                    net.expect_to_send(from, Kind::Reply);
-                }
-
-                handled += self.run_requests(net, inbox, most, deliver)?;
-            }
+        for inbox in net.doorbell().senders(Kind::Request).filter_map(|from| net.ready_inbox(from, Kind::Request)) {
+            handled += self.run_request_batch(net, inbox, deliver)?;
         }
         net.tidy();
         Ok(handled)
     }
 
+    /// Runs the request that has ended a quiet time. Looking for a second would cost a line transfer.
+    #[inline(always)]
+    pub fn run_one_request(&self, net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
+        if let Some(room) = self.room.try_lock_favoured()
+            && let Some(mut reader) = inbox.reader.try_lock_favoured()
+        {
+            return run_requests(net, inbox, &mut reader, &room, 1, deliver);
+        }
+        self.run_request_batch(net, inbox, deliver)
+    }
+
     #[inline(never)]
-    fn run_requests(&self, net: &Net, inbox: &Inbox, most: usize, deliver: &impl Deliver) -> Result<usize> {
+    fn run_request_batch(&self, net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
         let (shared, own) = (self.room.try_lock(), OwnRoom { net, room: ReplyRoom::default() });
-        run_requests(net, inbox, shared.as_deref().unwrap_or(&own.room), most, deliver)
+        let Some(mut reader) = inbox.reader.try_lock() else { return Ok(0) };
+        run_requests(net, inbox, &mut reader, shared.as_deref().unwrap_or(&own.room), BATCH, deliver)
     }
 }
 
 #[inline(always)]
-fn run_requests(net: &Net, inbox: &Inbox, room: &ReplyRoom, most: usize, deliver: &impl Deliver) -> Result<usize> {
-    let (source, Some(mut batch)) = (inbox.source(), inbox.batch()) else { return Ok(0) };
-    if (room.spare.get().is_none() || batch.reader.short_of_room) && !room.find(net, source, &mut batch.reader) {
+fn run_requests(
+    net: &Net,
+    inbox: &Inbox,
+    reader: &mut Reader,
+    room: &ReplyRoom,
+    most: usize,
+    deliver: &impl Deliver,
+) -> Result<usize, Boxed> {
+    if (room.spare.get().is_none() || reader.short_of_room) && !room.find(net, inbox.source(), reader) {
         return Ok(0);
     }
     // Set beforehand, in case a handler replies and then fails.
-    batch.reader.short_of_room = true;
+    reader.short_of_room = true;
     room.used.set(false);
     let (_in_handler, mut has_room) = (InHandler::enter(), true);
-    batch.each(
+    let count = inbox.read_batch(
+        reader,
         most,
         #[inline(always)]
         |parcel| {
-            deliver.request(&Delivery { inbox, parcel, room })?;
+            if most == 1 {
+                net.expect_to_send(inbox.source(), Kind::Reply);
+            }
+            deliver.request(&Delivery { inbox, parcel }, room)?;
             // Looking now, not when the next request has come, keeps it out of a round trip's time.
             if room.used.get() {
                 room.used.set(false);
-                has_room = room.spare.get().is_some() && net.has_reply_room(source, false);
+                has_room = room.spare.get().is_some() && net.has_reply_room(inbox.source(), false);
             }
             Ok(has_room)
         },
     )?;
-    batch.reader.short_of_room = !has_room;
-    Ok(batch.count)
+    reader.short_of_room = !has_room;
+    Ok(count)
+}
+
+/// As [`Dispatcher::run_one_request`], for a reply.
+#[inline(always)]
+pub fn run_one_reply(net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
+    match inbox.reader.try_lock_favoured() {
+        Some(mut reader) => run_replies(net, inbox, &mut reader, 1, deliver),
+        None => run_reply_batch(net, inbox, deliver),
+    }
 }
 
 #[inline(never)]
-fn run_replies(inbox: &Inbox, most: usize, deliver: &impl Deliver) -> Result<usize> {
-    let Some(mut batch) = inbox.batch() else { return Ok(0) };
-    let (_in_handler, room) = (InHandler::enter(), &ReplyRoom::default());
-    batch.each(
+fn run_reply_batch(net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
+    inbox.reader.try_lock().map_or(Ok(0), |mut reader| run_replies(net, inbox, &mut reader, BATCH, deliver))
+}
+
+#[inline(always)]
+fn run_replies(
+    net: &Net,
+    inbox: &Inbox,
+    reader: &mut Reader,
+    most: usize,
+    deliver: &impl Deliver,
+) -> Result<usize, Boxed> {
+    let _in_handler = InHandler::enter();
+    inbox.read_batch(
+        reader,
         most,
         #[inline(always)]
-        |parcel| deliver.reply(&Delivery { inbox, parcel, room }).map(|()| true),
-    )?;
-    Ok(batch.count)
+        |parcel| {
+            if most == 1 {
+                net.expect_to_send(inbox.source(), Kind::Request);
+            }
+            deliver.reply(&Delivery { inbox, parcel }).map(|()| true)
+        },
+    )
 }
 
 /// The room of a thread that runs requests while another has the shared one.

@@ -30,6 +30,8 @@ pub struct Board {
     pub header: Shared<GroupHeader>,
     pub members: Shared<[Member]>,
     pub awaited: Shared<[AtomicU32]>,
+    /// The processor on which each rank last waited. Only a hint.
+    pub cpus: Shared<[AtomicU32]>,
     pub progress: Shared<[Progress]>,
     /// `SLOTS` rows with a slot for each rank, so that a barrier reads one row.
     pub slots: Shared<[Slot]>,
@@ -44,9 +46,9 @@ impl Board {
 
     /// Shows this rank's slot, which the caller has filled.
     #[inline(always)]
-    pub fn post(&self, number: u64) {
+    pub fn post(&self, slot: &Slot, number: u64) {
         // Pairs with `has_posted`.
-        self.row(number)[self.rank].number.store(number, Release);
+        slot.number.store(number, Release);
         self.announce(Some(number));
     }
 
@@ -55,11 +57,26 @@ impl Board {
         self.row(number)[rank].number.load(Acquire) == number
     }
 
-    /// Whether all have posted. `seen` counts those known to have, so that no slot is read twice.
+    /// Whether all others have posted in `row`. `seen` counts those known to have, so that no slot is read twice.
+    /// A reader may take a line away, so a rank never reads its own.
     #[inline(always)]
-    pub fn is_complete(&self, number: u64, seen: &mut usize) -> bool {
-        *seen += self.row(number)[*seen..].iter().take_while(|slot| slot.number.load(Acquire) == number).count();
-        *seen == self.members.len()
+    pub fn is_complete(&self, row: &[Slot], number: u64, seen: &mut usize) -> bool {
+        while let Some(slot) = row.get(*seen) {
+            if *seen != self.rank && slot.number.load(Acquire) != number {
+                return false;
+            }
+            *seen += 1;
+        }
+        true
+    }
+
+    /// Says where this rank runs, and whether all others that last ran there have posted.
+    pub fn is_last_on(&self, cpu: u32, number: u64) -> bool {
+        if self.cpus[self.rank].load(Relaxed) != cpu {
+            self.cpus[self.rank].store(cpu, Relaxed);
+        }
+        let mut here = (0..).zip(self.cpus.iter()).filter(|&(rank, at)| rank != self.rank && at.load(Relaxed) == cpu);
+        here.all(|(rank, _)| self.has_posted(rank, number))
     }
 
     /// Lets others reuse the slots and chunks of this collective.
@@ -89,7 +106,7 @@ impl Board {
 
     #[cold]
     fn wake_sleepers(&self, posted: Option<u64>) {
-        let complete = posted.is_some_and(|number| self.is_complete(number, &mut 0));
+        let complete = posted.is_some_and(|number| self.is_complete(self.row(number), number, &mut 0));
         for (awaited, member) in self.awaited.iter().zip(self.members.iter()) {
             let code = awaited.load(Relaxed);
             if code == Awaited::Rank(self.rank).code() || (complete && code == Awaited::Everyone.code()) {

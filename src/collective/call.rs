@@ -11,7 +11,7 @@ const BROADCAST: u64 = 2;
 const EXCHANGE: u64 = 3;
 const REFUSED: u64 = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Call {
     /// One of the constants above, with a broadcast's root in the upper half.
     operation: u64,
@@ -77,7 +77,7 @@ impl Call {
 }
 
 /// The call that a complete row of slots agrees on. A barrier without an id agrees with any.
-#[inline(always)]
+#[inline(never)]
 pub fn agreed(row: &[Slot]) -> Result<Call> {
     let (mut agreed, mut agreed_rank) = (Call::read(&row[0]), 0);
     for (rank, slot) in row.iter().enumerate().skip(1) {

@@ -11,11 +11,16 @@ use transfer::Chunks;
 use crate::net::lock::{Guard, Lock};
 use crate::net::wait::{Idle, Serve};
 use crate::net::{Net, local};
-use crate::os::atomic::Ordering::Acquire;
+use crate::os::atomic::Ordering::{Acquire, Relaxed};
 use crate::os::memory::Region;
+use crate::os::prefetch::prefetch_for_writing;
+use crate::os::thread::current_cpu;
 use crate::segment::layout::SLOTS;
 use crate::segment::life::Status;
 use crate::{Deadline, Error, Result};
+
+/// About 3 µs.
+const LINGER_PAUSES: u32 = 128;
 
 /// One rank's part in the collectives of a group.
 pub struct Group {
@@ -29,8 +34,11 @@ pub struct Group {
 struct State {
     /// The last collective that this rank has posted.
     number: u64,
-    /// A hash of the calls that not everyone has checked.
+    /// What it posted: its call, and a hash of the earlier ones that not everyone has checked.
+    call: Call,
     history: u64,
+    /// Whether everyone has checked that call too.
+    is_checked: bool,
     /// Every rank is known to have finished this collective.
     all_finished: u64,
     /// A barrier has been posted, and has not been seen complete.
@@ -49,6 +57,7 @@ impl Group {
             header: segment.region(geometry.group).view(0),
             members: segment.members.clone(),
             awaited: segment.array(geometry.awaited),
+            cpus: segment.array(geometry.cpus),
             progress: segment.array(geometry.progress),
             slots: segment.array(geometry.slots),
         };
@@ -100,9 +109,13 @@ impl<S: Serve> Turn<'_, S> {
         }
         self.await_everyone()?;
         self.state.in_barrier = false;
-        let agreed = self.compare_calls();
-        self.finish(agreed.is_err());
-        agreed.map(Call::id)
+        if !self.all_say_the_same() {
+            let agreed = self.compare_calls();
+            self.finish(agreed.is_err());
+            return agreed.map(Call::id);
+        }
+        self.finish(false);
+        Ok(self.state.call.id())
     }
 
     #[inline(always)]
@@ -111,24 +124,44 @@ impl<S: Serve> Turn<'_, S> {
             let open = Error::Misuse("a barrier is still open; finish it with barrier_wait first");
             return Err(doom(self.board, self.state.number, Awaited::Everyone).unwrap_or(open));
         }
-        self.state.gave_up.clone().map_or(Ok(()), Err)
+        if let Some(error) = &self.state.gave_up {
+            return Err(error.clone());
+        }
+        Ok(())
     }
 
     #[inline(always)]
     fn post(&mut self, call: Call) {
-        let State { number, history, .. } = &mut *self.state;
-        *number += 1;
-        call.write(&self.board.row(*number)[self.board.rank], *history);
-        *history = call.fold_into(*history);
-        self.board.post(*number);
+        let state = &mut *self.state;
+        let (number, history) =
+            (state.number + 1, if state.is_checked { 0 } else { state.call.fold_into(state.history) });
+        let slot = &self.board.row(number)[self.board.rank];
+        call.write(slot, history);
+        self.board.post(slot, number);
+        // Its last reader still has the line.
+        prefetch_for_writing(&self.board.row(number + 2)[self.board.rank]);
+        (state.number, state.call, state.history, state.is_checked) = (number, call, history, false);
     }
 
     #[inline(always)]
     fn await_everyone(&mut self) -> Result<()> {
         let (board, number, mut seen) = (self.board, self.state.number, 0);
-        self.wait(Awaited::Everyone, || board.is_complete(number, &mut seen))?;
+        let (row, mut may_linger) = (board.row(number), self.net.is_crowded() && !self.idle.deadline().is_now());
+        self.wait(Awaited::Everyone, || {
+            board.is_complete(row, number, &mut seen) || (may_linger && linger(board, number, &mut may_linger))
+        })?;
         self.state.all_finished = number - 1;
         Ok(())
+    }
+
+    /// The common outcome of `compare_calls`.
+    #[inline(always)]
+    fn all_say_the_same(&mut self) -> bool {
+        let State { number, call, history, .. } = *self.state;
+        let mut others = self.board.row(number).iter().enumerate().filter(|&(rank, _)| rank != self.board.rank);
+        self.state.is_checked =
+            others.all(|(_, slot)| Call::read(slot) == call && slot.history.load(Relaxed) == history);
+        self.state.is_checked
     }
 
     /// Checks a complete row. If every rank does so, all learn the same and start a clean history.
@@ -136,9 +169,7 @@ impl<S: Serve> Turn<'_, S> {
     fn compare_calls(&mut self) -> Result<Call> {
         let row = self.board.row(self.state.number);
         let agreed = call::agreed(row);
-        if agreed.is_ok() || row.iter().all(|slot| Call::read(slot).reads_all()) {
-            self.state.history = 0;
-        }
+        self.state.is_checked = agreed.is_ok() || row.iter().all(|slot| Call::read(slot).reads_all());
         agreed
     }
 
@@ -171,9 +202,6 @@ impl<S: Serve> Turn<'_, S> {
 
     #[inline(always)]
     fn wait(&mut self, awaited: Awaited, mut is_done: impl FnMut() -> bool) -> Result<()> {
-        if is_done() {
-            return Ok(());
-        }
         let (board, number, mut expecting) = (self.board, self.state.number, None);
         self.idle.reset();
         self.net.wait(
@@ -188,6 +216,20 @@ impl<S: Serve> Turn<'_, S> {
             },
         )
     }
+}
+
+/// In a crowded job, the last rank to arrive on a processor has nobody to yield to. It spins, once, for about as long
+/// as a switch of processes takes, and is then the first to go on. Returns whether the collective is complete.
+#[inline(never)]
+fn linger(board: &Board, number: u64, may_linger: &mut bool) -> bool {
+    if !board.is_last_on(current_cpu(), number) {
+        return false;
+    }
+    *may_linger = false;
+    let mut seen = 0;
+    (0..LINGER_PAUSES)
+        .inspect(|_| std::hint::spin_loop())
+        .any(|_| board.is_complete(board.row(number), number, &mut seen))
 }
 
 /// Why collective `number` cannot complete, if it has not.

@@ -6,6 +6,7 @@ use super::call::Call;
 use super::{Turn, doom};
 use crate::net::wait::Serve;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::os::copy::copy_bytes;
 use crate::segment::geometry::Span;
 use crate::segment::layout::{CHUNK_BYTES, CHUNKS, Slot};
 use crate::{Error, Result};
@@ -60,7 +61,9 @@ impl<S: Serve> Turn<'_, S> {
         self.transfer(|turn| {
             let mut written = turn.post_with_data(Call::exchange(len), mine)?;
             turn.await_everyone()?;
-            turn.compare_calls()?;
+            if !turn.all_say_the_same() {
+                turn.compare_calls()?;
+            }
             for index in 0..len.div_ceil(CHUNK_BYTES) {
                 turn.write_chunks(mine, &mut written, index + 1)?;
                 // Starting with the next rank spreads the readers over the writers.
@@ -68,7 +71,7 @@ impl<S: Serve> Turn<'_, S> {
                     turn.read_chunk(source, index, &mut all[source * len..][..len])?;
                 }
                 let part = chunk_range(index, len);
-                all[rank * len..][part.clone()].copy_from_slice(&mine[part]);
+                copy_bytes(&mut all[rank * len..][part.clone()], &mine[part]);
                 turn.count_read(index, len);
             }
             Ok(())

@@ -3,6 +3,8 @@
 use bytemuck::Pod;
 
 use super::Endpoint;
+use crate::error::Boxed;
+use crate::net::inbox::Inbox;
 use crate::net::wait::Serve;
 use crate::{Deadline, Error, Result};
 
@@ -24,10 +26,12 @@ impl Endpoint {
         if !turn.is_in_barrier() {
             turn.notify(None)?;
         }
-        turn.await_barrier().map(drop).inspect_err(Error::trace)
+        turn.await_barrier().inspect_err(Error::trace)?;
+        Ok(())
     }
 
     /// Arrives at a barrier without waiting. Ranks that give an `id` must give the same.
+    #[inline]
     pub fn barrier_notify(&self, id: impl Into<Option<u32>>) -> Result<()> {
         self.group.enter(&self.net, self, Deadline::NOW)?.notify(id.into())
     }
@@ -40,7 +44,8 @@ impl Endpoint {
 
     /// As [`barrier_wait`](Self::barrier_wait), with a deadline. It can be called again after that.
     pub fn barrier_wait_by(&self, deadline: impl Into<Deadline>) -> Result<Option<u32>> {
-        self.group.enter(&self.net, self, deadline.into())?.await_barrier().inspect_err(Error::trace)
+        let id = self.group.enter(&self.net, self, deadline.into())?.await_barrier().inspect_err(Error::trace)?;
+        Ok(id)
     }
 
     /// Copies `root`'s `data` to every other rank's. The root may return before they have it.
@@ -87,16 +92,28 @@ impl Endpoint {
 /// Keeps a handler's error for the next poll, since a transfer cannot be resumed.
 pub(super) struct Patient<'a>(pub &'a Endpoint);
 
-impl Serve for Patient<'_> {
-    #[inline(always)]
-    fn serve(&self, most: usize) -> Result<usize> {
-        match self.0.serve(most) {
-            Err(error @ (Error::Handler(_) | Error::NoHandler { .. })) => {
-                self.0.held_error.hold(error);
-                Ok(1)
-            }
-            result => result,
+impl Patient<'_> {
+    #[cold]
+    fn hold(&self, error: Boxed) -> Result<usize, Boxed> {
+        if !matches!(*error.0, Error::Handler(_) | Error::NoHandler { .. }) {
+            return Err(error);
         }
+        self.0.held_error.hold(error.unbox());
+        Ok(1)
+    }
+}
+
+impl Serve for Patient<'_> {
+    fn serve(&self) -> Result<usize, Boxed> {
+        self.0.serve().or_else(|error| self.hold(error))
+    }
+
+    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed> {
+        self.0.serve_request(inbox).or_else(|error| self.hold(error))
+    }
+
+    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed> {
+        self.0.serve_reply(inbox).or_else(|error| self.hold(error))
     }
 }
 

@@ -3,13 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Result;
+use crate::error::Boxed;
 use crate::net::Net;
 use crate::net::local::InHandler;
 use crate::net::lock::Lock;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
 
-pub type DepartureHandler = dyn Fn(usize, Status) -> Result<()> + Send + Sync;
+pub type DepartureHandler = dyn Fn(usize, Status) -> Result<(), Boxed> + Send + Sync;
 
 pub struct Departures {
     /// The segment's count of alarms when everything had last been told.
@@ -29,7 +30,7 @@ impl Departures {
 
     /// Runs the handler for each rank that has gone and whose last active message has been handled.
     #[cold]
-    pub fn tell(&self, net: &Net, handler: &DepartureHandler) -> Result<usize> {
+    pub fn tell(&self, net: &Net, handler: &DepartureHandler) -> Result<usize, Boxed> {
         let Some(mut told) = self.told.try_lock() else { return Ok(0) };
         let (alarms, mut count, mut all_told) = (net.segment().alarms(), 0, true);
         for (rank, member) in net.segment().members.iter().enumerate() {

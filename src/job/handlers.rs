@@ -8,13 +8,13 @@ use super::Endpoint;
 use super::departures::DepartureHandler;
 use super::incoming::{ActiveMessage, Request};
 use crate::am::LONG;
-use crate::am::dispatch::{Deliver, Delivery};
+use crate::am::dispatch::{Deliver, Delivery, ReplyRoom};
 use crate::am::table::Table;
-
+use crate::error::Boxed;
 use crate::{Error, Result, Status};
 
-type RequestHandler = dyn Fn(Request<'_>) -> Result<()> + Send + Sync;
-type ReplyHandler = dyn Fn(ActiveMessage<'_>) -> Result<()> + Send + Sync;
+type RequestHandler = dyn Fn(ActiveMessage<'_>, &ReplyRoom) -> Result<(), Boxed> + Send + Sync;
+type ReplyHandler = dyn Fn(ActiveMessage<'_>) -> Result<(), Boxed> + Send + Sync;
 
 /// What a handler may return: nothing, or a result whose error goes to the call that polled, as
 /// [`Error::Handler`].
@@ -22,14 +22,14 @@ pub trait Outcome: sealed::Sealed {}
 
 mod sealed {
     pub trait Sealed {
-        fn into_result(self) -> crate::Result<()>;
+        fn into_result(self) -> Result<(), crate::error::Boxed>;
     }
 }
 
 impl Outcome for () {}
 impl sealed::Sealed for () {
     #[inline(always)]
-    fn into_result(self) -> Result<()> {
+    fn into_result(self) -> Result<(), Boxed> {
         Ok(())
     }
 }
@@ -37,8 +37,8 @@ impl sealed::Sealed for () {
 impl Outcome for Result<()> {}
 impl sealed::Sealed for Result<()> {
     #[inline(always)]
-    fn into_result(self) -> Result<()> {
-        self.map_err(|error| Error::Handler(Box::new(error)))
+    fn into_result(self) -> Result<(), Boxed> {
+        self.map_err(|error| Error::Handler(Box::new(error)).into())
     }
 }
 
@@ -64,7 +64,7 @@ impl Handlers {
         id: impl Into<Option<u16>>,
         handler: impl Fn(Request<'_>) -> R + Send + Sync + 'static,
     ) -> Result<u16> {
-        self.requests.register(id.into(), Box::new(move |request| handler(request).into_result()))
+        self.requests.register(id.into(), Box::new(move |message, room| handler(Request(message, room)).into_result()))
     }
 
     /// As [`on_request`](Self::on_request), for replies, which have ids of their own.
@@ -94,17 +94,17 @@ impl fmt::Debug for Handlers {
 
 impl Deliver for Endpoint {
     #[inline(always)]
-    fn request(&self, delivery: &Delivery<'_>) -> Result<()> {
-        let id = delivery.parcel.tag & !LONG;
+    fn request(&self, delivery: &Delivery<'_>, room: &ReplyRoom) -> Result<(), Boxed> {
+        let id = delivery.parcel.tag() & !LONG;
         let Some(handler) = self.handlers.requests.get(id) else {
             return unregistered(delivery.inbox.source(), "request", id);
         };
-        handler(Request(ActiveMessage { endpoint: self, delivery }))
+        handler(ActiveMessage { endpoint: self, delivery }, room)
     }
 
     #[inline(always)]
-    fn reply(&self, delivery: &Delivery<'_>) -> Result<()> {
-        let id = delivery.parcel.tag & !LONG;
+    fn reply(&self, delivery: &Delivery<'_>) -> Result<(), Boxed> {
+        let id = delivery.parcel.tag() & !LONG;
         let Some(handler) = self.handlers.replies.get(id) else {
             return unregistered(delivery.inbox.source(), "reply", id);
         };
@@ -113,10 +113,10 @@ impl Deliver for Endpoint {
 }
 
 #[cold]
-fn unregistered(rank: usize, kind: &'static str, id: u16) -> Result<()> {
+fn unregistered(rank: usize, kind: &'static str, id: u16) -> Result<(), Boxed> {
     let error = Error::NoHandler { rank, kind, id };
     tracing::warn!(%error);
-    Err(error)
+    Err(error.into())
 }
 
 /// A handler's error that the call which ran it could not report.

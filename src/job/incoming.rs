@@ -7,7 +7,7 @@ use super::Endpoint;
 use super::kept::Kept;
 use super::outgoing::Outgoing;
 use crate::am::LONG;
-use crate::am::dispatch::Delivery;
+use crate::am::dispatch::{Delivery, ReplyRoom};
 
 /// A request or a reply, as its handler sees it.
 #[derive(Clone, Copy)]
@@ -26,13 +26,13 @@ impl<'a> ActiveMessage<'a> {
     /// Its arguments.
     #[inline]
     pub fn args(&self) -> &'a [u32] {
-        self.delivery.parcel.args
+        self.delivery.parcel.args()
     }
 
     /// A Medium message's payload, aligned to 8 bytes. Empty for the others.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
-        if self.delivery.parcel.tag & LONG == 0 {
+        if self.delivery.parcel.tag() & LONG == 0 {
             self.delivery.parcel.payload
         } else {
             &self.delivery.parcel.payload[..0]
@@ -43,7 +43,7 @@ impl<'a> ActiveMessage<'a> {
     #[inline]
     pub fn landed(&self) -> Option<Range<usize>> {
         let range: [u8; 16] =
-            self.delivery.parcel.payload.try_into().ok().filter(|_| self.delivery.parcel.tag & LONG != 0)?;
+            self.delivery.parcel.payload.try_into().ok().filter(|_| self.delivery.parcel.tag() & LONG != 0)?;
         let [start, end] = bytemuck::cast::<_, [u64; 2]>(range);
         Some(start as usize..end as usize)
     }
@@ -83,7 +83,7 @@ impl fmt::Debug for ActiveMessage<'_> {
 /// ```compile_fail,E0599
 /// pshm::Endpoint::builder().on_reply(1, |reply| reply.reply(1).send());
 /// ```
-pub struct Request<'a>(pub(super) ActiveMessage<'a>);
+pub struct Request<'a>(pub(super) ActiveMessage<'a>, pub(super) &'a ReplyRoom);
 
 impl<'a> Request<'a> {
     /// Starts the reply, for the source's reply handler `id`.
@@ -91,7 +91,7 @@ impl<'a> Request<'a> {
     /// Sending it never waits. If the source has gone, it is dropped without an error.
     #[inline]
     pub fn reply(self, id: u16) -> Outgoing<'a> {
-        Outgoing::new(self.0.endpoint, self.source(), id, Some(self.0.delivery.room))
+        Outgoing::new(self.0.endpoint, self.source(), id, Some(self.1))
     }
 }
 

@@ -7,6 +7,7 @@ use crate::net::inbox::Inbox;
 use crate::net::large::receive::{Attempt, Special, Step};
 use crate::net::received::Received;
 use crate::net::wait::{Idle, Peers};
+use crate::os::copy::copy_bytes;
 use crate::segment::layout::Kind;
 use crate::{Deadline, Error, Result};
 
@@ -64,10 +65,10 @@ impl Endpoint {
         if underway.is_none() && !inbox.has_special() {
             let mut fits = Ok(());
             let received = inbox.receive_if(|parcel| {
-                if parcel.tag == 0 {
+                if parcel.tag() == 0 {
                     fits = check(parcel.payload.len());
                 }
-                parcel.tag == 0 && fits.is_ok()
+                parcel.tag() == 0 && fits.is_ok()
             })?;
             return fits.map(|()| received.map(|received| copy_to(buffer, received.payload())));
         }
@@ -153,7 +154,7 @@ impl Endpoint {
         while let Some(inbox) = self.net.announced_inbox(from, Kind::Plain).filter(|inbox| inbox.is_ready()) {
             let dropped = match inbox.has_special() {
                 true => self.net.special(inbox)?.ok_or(Error::WouldBlock)?.discard()?,
-                false => inbox.receive_if(|parcel| parcel.tag == 0)?.is_some(),
+                false => inbox.receive_if(|parcel| parcel.tag() == 0)?.is_some(),
             };
             if dropped {
                 return Ok(true);
@@ -202,6 +203,6 @@ impl Endpoint {
 }
 
 fn copy_to(buffer: &mut [u8], payload: &[u8]) -> Step<usize> {
-    buffer[..payload.len()].copy_from_slice(payload);
+    copy_bytes(&mut buffer[..payload.len()], payload);
     Step::Done(payload.len())
 }

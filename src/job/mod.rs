@@ -30,9 +30,11 @@ use neighbours::Neighbours;
 use outgoing::Outgoing;
 use pending::Pending;
 
-use crate::am::dispatch::Dispatcher;
+use crate::am::dispatch::{Dispatcher, run_one_reply};
 use crate::collective::Group;
-use crate::net::wait::{BATCH, Idle, Peers, Serve};
+use crate::error::Boxed;
+use crate::net::inbox::Inbox;
+use crate::net::wait::{Idle, Peers, Serve};
 use crate::net::{Net, Tuning, local};
 use crate::segment::join::Membership;
 use crate::segment::layout::Kind;
@@ -120,20 +122,20 @@ impl Endpoint {
         self.check_may_wait(Peers::All, Deadline::NEVER)?;
         self.net.segment().origin.check()?;
         self.held_error.report()?;
-        self.serve(BATCH).inspect_err(Error::trace)
+        self.serve().map_err(Boxed::unbox).inspect_err(Error::trace)
     }
 
     /// Runs handlers until `is_done` holds.
     ///
     /// It is tested again after each message, and after [`wake`](Self::wake). The wait fails if
     /// another rank has died or all have left, once their active messages have been handled.
-    #[inline]
+    #[inline(always)]
     pub fn wait_until(&self, is_done: impl FnMut() -> bool) -> Result<()> {
         self.wait_by(Peers::All, Deadline::NEVER, is_done)
     }
 
     /// As [`wait_until`](Self::wait_until), with a deadline, and depending only on some ranks.
-    #[inline]
+    #[inline(always)]
     pub fn wait_by<'a>(
         &self,
         on: impl Into<Peers<'a>>,
@@ -144,7 +146,10 @@ impl Endpoint {
         self.check_may_wait(on, deadline)?;
         self.held_error.report()?;
         let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
-        self.net.wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(()))).inspect_err(Error::trace)
+        self.net
+            .wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(())))
+            .inspect_err(Error::trace)?;
+        Ok(())
     }
 
     /// Makes this endpoint's waiting threads test their conditions again. Call it after changing one
@@ -165,9 +170,9 @@ impl Endpoint {
 }
 
 impl Serve for Endpoint {
-    #[inline(always)]
-    fn serve(&self, most: usize) -> Result<usize> {
-        let mut handled = self.dispatcher.poll(&self.net, most, self)?;
+    #[inline(never)]
+    fn serve(&self) -> Result<usize, Boxed> {
+        let mut handled = self.dispatcher.poll(&self.net, self)?;
         if self.pending.has_any() {
             handled += self.advance_pending();
         }
@@ -177,6 +182,16 @@ impl Serve for Endpoint {
             return Ok(handled + self.departures.tell(&self.net, handler)?);
         }
         Ok(handled)
+    }
+
+    #[inline(never)]
+    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed> {
+        self.dispatcher.run_one_request(&self.net, inbox, self)
+    }
+
+    #[inline(never)]
+    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed> {
+        run_one_reply(&self.net, inbox, self)
     }
 }
 

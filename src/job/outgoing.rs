@@ -10,6 +10,7 @@ use crate::am::table::MAX_HANDLERS;
 use crate::net::draft::Draft;
 use crate::net::local;
 use crate::net::outbox::Envelope;
+use crate::os::copy::copy_bytes;
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
@@ -71,17 +72,11 @@ impl<'a> Outgoing<'a> {
     #[inline(always)]
     pub fn send_by(self, deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
-        let may_send = self.room.is_some() || deadline.is_now() || !local::in_handler();
-        if may_send
-            && self.window_offset.is_none()
-            && self.parts.is_empty()
-            && usize::from(self.handler) < MAX_HANDLERS
-            && self.endpoint.net.try_send(self.envelope(0, self.payload.len()), self.payload)
-        {
-            if let Some(room) = self.room {
-                room.used.set(true);
+        if self.window_offset.is_none() && self.parts.is_empty() && self.may_send(deadline) {
+            self.room.map(ReplyRoom::spend);
+            if self.endpoint.net.try_send(self.envelope(0, self.payload.len()), self.payload) {
+                return Ok(());
             }
-            return Ok(());
         }
         // In parts, so that the common case need not put the message in memory.
         let Self { endpoint, to, handler, args, payload, parts, window_offset, room } = self;
@@ -137,15 +132,27 @@ impl<'a> Outgoing<'a> {
             let draft = self.draft(LONG, size_of::<[u64; 2]>(), deadline)?;
             return draft.map_or(Ok(()), |draft| endpoint.land(to, offset, payload, draft));
         }
+        if parts.is_empty() && self.may_send(deadline) {
+            let spare = self.room.map(ReplyRoom::spend);
+            if endpoint.net.try_send_paged(self.envelope(0, payload.len()), payload, spare)? {
+                return Ok(());
+            }
+        }
         let len = parts.iter().fold(payload.len(), |len, part| len.saturating_add(part.len()));
         if let Some(mut draft) = self.draft(0, len, deadline)? {
             let mut rest = draft.payload_mut();
             for part in [payload].iter().chain(parts) {
-                rest.split_off_mut(..part.len()).expect("counted above").copy_from_slice(part);
+                copy_bytes(rest.split_off_mut(..part.len()).expect("counted above"), part);
             }
             draft.commit();
         }
         Ok(())
+    }
+
+    /// If not, `draft` says why.
+    #[inline(always)]
+    fn may_send(&self, deadline: Deadline) -> bool {
+        usize::from(self.handler) < MAX_HANDLERS && (self.room.is_some() || deadline.is_now() || !local::in_handler())
     }
 
     /// `None` for a reply to a rank that has gone.

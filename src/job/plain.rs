@@ -42,6 +42,10 @@ impl Endpoint {
         if payload.len() > MAX_PAYLOAD {
             return self.net.send_large(to, payload, deadline, &Patient(self));
         }
+        let may_send = deadline.is_now() || !local::in_handler();
+        if may_send && self.net.try_send_paged(envelope(to, payload.len()), payload, None)? {
+            return Ok(());
+        }
         self.net.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload))
     }
 
@@ -80,7 +84,7 @@ impl Endpoint {
         let mut next = self.net.next_in_turn(|rank| from.contains(rank));
         loop {
             if let Some(inbox) = next
-                && let Some(received) = inbox.receive_if(|parcel| parcel.tag == 0)?
+                && let Some(received) = inbox.receive_if(|parcel| parcel.tag() == 0)?
             {
                 return Ok(Message(received));
             }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Endpoint;
+use crate::error::Boxed;
 use crate::net::local;
 use crate::net::wait::Idle;
 use crate::{Deadline, Result};
@@ -38,6 +39,14 @@ impl Waiter<'_> {
     /// Test the condition before every step. A sleep ends as in `wait_until`, or after `longest_sleep`.
     #[inline(always)]
     pub fn step(&mut self, longest_sleep: Option<Duration>) -> Result<()> {
+        if self.idle.may_glance() && !local::in_handler() {
+            return self.endpoint.net.glance_once(&mut self.idle, self.endpoint).map_err(Boxed::unbox);
+        }
+        self.step_in_full(longest_sleep)
+    }
+
+    #[inline(never)]
+    fn step_in_full(&mut self, longest_sleep: Option<Duration>) -> Result<()> {
         local::check_not_in_handler()?;
         self.endpoint.held_error.report()?;
         self.endpoint.net.serve_or_pause(&mut self.idle, self.endpoint, longest_sleep)

@@ -49,8 +49,10 @@ struct Block {
 pub struct Allocator {
     marks: Shared<[AtomicU32]>,
     /// An entry for each page used so far; only those that start a block mean anything. Pages beyond
-    /// are taken only when these do not suffice, which keeps memory and caches small.
+    /// are taken only when these do not suffice, or are fewer than `lap`.
     blocks: Vec<Block>,
+    /// The pages that pass before one is used again.
+    lap: usize,
     /// The block at which the next search starts.
     cursor: usize,
     /// The pages of the largest payload.
@@ -61,9 +63,10 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    pub fn new(marks: Shared<[AtomicU32]>, largest: usize, borrowers: usize) -> Self {
+    pub fn new(marks: Shared<[AtomicU32]>, largest: usize, borrowers: usize, lap: usize) -> Self {
         Self {
             blocks: Vec::with_capacity(marks.len()),
+            lap: lap.min(marks.len().saturating_sub(largest)),
             marks,
             cursor: 0,
             largest,
@@ -75,11 +78,17 @@ impl Allocator {
     /// Sets aside the first run of pages that could hold the largest payload. Every payload needs
     /// such a run, so small ones cannot starve a large one.
     pub fn find(&mut self) -> Option<usize> {
-        let start = self.search(self.cursor).or_else(|| self.search(0)).or_else(|| self.grow());
+        let ahead = self.search(self.cursor).or_else(|| (self.blocks.len() < self.lap).then(|| self.grow()).flatten());
+        let start = ahead.or_else(|| self.search(0)).or_else(|| self.grow());
         // Merging may have swallowed the block that the cursor was at.
         self.cursor = start.unwrap_or(0);
         self.split(start?, self.largest, State::SetAside);
         start
+    }
+
+    /// What `find` will give, if the pages have come back by then.
+    pub fn likely_next(&self) -> usize {
+        if self.cursor + self.largest <= self.blocks.len() { self.cursor } else { 0 }
     }
 
     /// Lends the first `pages` of a run that `find` set aside, and frees the rest.

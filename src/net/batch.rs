@@ -1,74 +1,80 @@
 //! Reading a run of messages in place, and releasing them together.
+#![allow(unsafe_code)]
 
+use super::envelope::Label;
 use super::fences::REPORT_EVERY;
 use super::inbox::{Inbox, NO_PAGE, Parcel, Reader};
 use super::local;
-use super::lock::Guard;
-use super::ring::{self, LONG_BODY, Position};
-use crate::Result;
+use super::ring::{LONG_BODY, unlikely};
+use crate::error::Boxed;
 
 impl Inbox {
-    /// Starts on the messages that are ready, unless another thread has.
+    /// Calls `handle` with up to `most` messages, until it returns false. Then, after a failure or a
+    /// panic too, releases them and wakes those who wait for that. `reader` is this inbox's.
     #[inline(always)]
-    pub fn batch(&self) -> Option<Batch<'_>> {
-        let reader = self.reader.try_lock()?;
-        Some(Batch { inbox: self, next: reader.consumer.position(), reader, count: 0, last_page: NO_PAGE })
-    }
-}
-
-/// One thread's turn at a ring. Dropping it, on a panic too, releases the messages that it has
-/// read and wakes those who wait for them.
-pub struct Batch<'a> {
-    inbox: &'a Inbox,
-    pub reader: Guard<'a, Reader>,
-    next: Position,
-    pub count: usize,
-    last_page: usize,
-}
-
-impl Batch<'_> {
-    /// Calls `handle` with each message until that returns false, or the batch is over. A long
-    /// message ends it, so that its room comes back at once.
-    #[inline(always)]
-    pub fn each(&mut self, most: usize, mut handle: impl FnMut(Parcel<'_>) -> Result<bool>) -> Result<()> {
-        let (inbox, mut next) = (self.inbox, self.next);
-        for count in 1..most + 1 {
-            let Some((record, label)) = next.peek(&inbox.records)? else { break };
-            next = record.next();
-            (self.next, self.count) = (next, count);
-            let parcel = inbox.open(record, label)?;
-            inbox.trace(&parcel);
-            if parcel.payload.len() >= LONG_BODY || parcel.page != NO_PAGE {
-                ring::unlikely();
-                self.last_page = parcel.page;
-                return handle(parcel).map(drop);
+    pub fn read_batch(
+        &self,
+        reader: &mut Reader,
+        mut most: usize,
+        mut handle: impl FnMut(Parcel<'_>) -> Result<bool, Boxed>,
+    ) -> Result<usize, Boxed> {
+        let batch = Unfinished { inbox: self, reader };
+        while most != 0
+            && let Some((record, label)) = batch.reader.consumer.peek()?
+        {
+            // SAFETY: just peeked.
+            unsafe { batch.reader.consumer.take(record) };
+            let parcel = self.open(record, Label(label))?;
+            self.trace(&parcel);
+            most -= 1;
+            // The room of long messages comes back sooner, and pages at once.
+            if !parcel.label.is_simple() {
+                unlikely();
+                (batch.reader.running_page, most) = (self.page_of(&parcel), 0);
+            } else if record.len >= LONG_BODY {
+                unlikely();
+                most = most.saturating_sub(record.len / LONG_BODY);
             }
             if !handle(parcel)? {
                 break;
             }
         }
-        self.next = next;
-        Ok(())
+        std::mem::forget(batch);
+        Ok(self.finish_batch(reader))
+    }
+
+    #[inline(always)]
+    fn finish_batch(&self, reader: &mut Reader) -> usize {
+        self.mark_done(reader);
+        if reader.running_page != NO_PAGE {
+            unlikely();
+            self.finish_running(std::mem::replace(&mut reader.running_page, NO_PAGE));
+        }
+        let (count, total) = (reader.consumer.held(), reader.consumer.release_all());
+        local::extend_streak(count as usize);
+        self.link.peer.doorbell.offer_room();
+        self.link.own_doorbell.wake();
+        if total % REPORT_EVERY < count {
+            self.keep_distance(reader);
+        }
+        count as usize
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn abandon_batch(&self, reader: &mut Reader) {
+        self.finish_batch(reader);
     }
 }
 
-impl Drop for Batch<'_> {
+struct Unfinished<'a> {
+    inbox: &'a Inbox,
+    reader: &'a mut Reader,
+}
+
+impl Drop for Unfinished<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let Self { inbox, next, count, last_page, .. } = *self;
-        let moved = next != self.reader.consumer.position();
-        inbox.mark_done(next);
-        if last_page != NO_PAGE {
-            inbox.finish_running(last_page);
-        }
-        let total = self.reader.consumer.skip_to(next, count);
-        if moved {
-            local::extend_streak(count);
-            inbox.link.peer.doorbell.offer_room();
-            inbox.link.own_doorbell.wake();
-        }
-        if total % REPORT_EVERY < count as u64 {
-            inbox.keep_distance(&self.reader);
-        }
+        self.inbox.abandon_batch(self.reader);
     }
 }

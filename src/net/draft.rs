@@ -12,7 +12,7 @@ use super::ring::{Producer, Record};
 use super::wait::Serve;
 use super::{Net, allocator, local};
 use crate::os::memory::Region;
-use crate::segment::layout::{Kind, MAX_ARGS};
+use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
 /// Failed attempts after which a thread has waited long.
@@ -62,9 +62,7 @@ impl Net {
             if !turn.may_go(attempts > PATIENCE) {
                 return Ok(None);
             }
-            self.try_draft(outbox, envelope, || {
-                self.pool(envelope.kind).allocate(envelope.to, envelope.kind, envelope.len)
-            })
+            self.try_draft(outbox, envelope, || self.take_pages(envelope, None))
         };
         self.wait_for_room(outbox, deadline, serve, attempt)
     }
@@ -82,9 +80,8 @@ impl Net {
 
     /// Tries to find room for one of those queued messages.
     pub fn draft_held_back(&self, envelope: Envelope<'_>) -> Result<Option<Draft<'_>>> {
-        let Envelope { to, kind, len, .. } = envelope;
-        self.check_alive(to)?;
-        let draft = self.try_draft(self.outbox_for(envelope)?, envelope, || self.pool(kind).allocate(to, kind, len))?;
+        self.check_alive(envelope.to)?;
+        let draft = self.try_draft(self.outbox_for(envelope)?, envelope, || self.take_pages(envelope, None))?;
         if draft.is_none() {
             self.doorbell().want_room();
         }
@@ -96,13 +93,46 @@ impl Net {
     pub fn draft_reply(&self, envelope: Envelope<'_>, spare: &Cell<Option<usize>>) -> Result<Draft<'_>> {
         let outbox = self.outbox_for(envelope)?;
         self.check_alive(envelope.to)?;
-        let lend = || {
-            spare
-                .take()
-                .map(|page| self.pool(Kind::Reply).lend(page, envelope.to, Kind::Reply, envelope.len))
-                .transpose()
-        };
-        self.try_draft(outbox, envelope, lend)?.ok_or(Error::Damaged("the room for a reply has gone"))
+        let draft = self.try_draft(outbox, envelope, || self.take_pages(envelope, Some(spare)))?;
+        draft.ok_or(Error::Damaged("the room for a reply has gone"))
+    }
+
+    /// As `try_send`, for a payload that takes pages. The record comes last, since the receiver would take
+    /// its line back during the copy.
+    pub fn try_send_paged(
+        &self,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+        spare: Option<&Cell<Option<usize>>>,
+    ) -> Result<bool> {
+        let Envelope { to, kind, tag, args, len } = envelope;
+        let record_len = Label::record_len(args.len(), PAGE_REFERENCE);
+        if let Some(outbox) = self.outbox(to, kind).filter(|outbox| outbox.may_send(args))
+            && (self.longest_inline + 1..=MAX_PAYLOAD).contains(&len)
+            && let Some(mut producer) = outbox.producer.try_lock()
+            && producer.has_room(record_len)
+            && let Some(first) = self.take_pages(envelope, spare)?
+        {
+            let link = &outbox.link;
+            link.pages.write(first * link.page_size, payload);
+            let record = producer.claim_known_room(record_len, false).expect("the room has been checked");
+            fill(&producer, record, bytemuck::cast_slice(&[first as u32, len as u32]), args);
+            allocator::set_pinned(&link.marks[first], false);
+            outbox.publish(producer, record, Label::new(tag, args.len(), true));
+            self.pool(kind).expect_another(len);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// A reply has its pages set aside in `spare`.
+    #[inline(always)]
+    fn take_pages(&self, envelope: Envelope<'_>, spare: Option<&Cell<Option<usize>>>) -> Result<Option<usize>> {
+        let Envelope { to, kind, len, .. } = envelope;
+        match spare {
+            None => self.pool(kind).allocate(to, kind, len),
+            Some(spare) => spare.take().map(|page| self.pool(kind).lend(page, to, kind, len)).transpose(),
+        }
     }
 
     /// Whether the largest reply to `to` would find room in its ring and its share of the pages.
@@ -170,7 +200,7 @@ impl<'a> Draft<'a> {
             Some(pages) => fill(&producer, record, bytemuck::cast_slice(&[pages.first as u32, len as u32]), args),
             None => fill(&producer, record, &[], args),
         }
-        let label = Label { tag, args: args.len(), paged: pages.is_some() };
+        let label = Label::new(tag, args.len(), pages.is_some());
         Self { producer, outbox, record, label, len, pages }
     }
 

@@ -6,6 +6,8 @@
 //!         | first page: u32 | length: u32 | arguments |
 //! ```
 
+use crate::segment::layout::MAX_ARGS;
+
 /// The body's stand-in for a payload that lies in the sender's pages.
 pub const PAGE_REFERENCE: usize = 8;
 
@@ -13,23 +15,37 @@ pub const PAGE_REFERENCE: usize = 8;
 pub const LARGE: u16 = 1;
 pub const BUFFER: u16 = 2;
 
+const PAGED: u32 = 1 << 21;
+
 #[derive(Debug, Clone, Copy)]
-pub struct Label {
-    /// The layer above's.
-    pub tag: u16,
-    pub args: usize,
-    pub paged: bool,
-}
+pub struct Label(pub u32);
 
 impl Label {
+    /// `tag` is the layer above's.
     #[inline(always)]
-    pub fn pack(self) -> u32 {
-        u32::from(self.tag) | (self.args as u32) << 16 | u32::from(self.paged) << 21
+    pub fn new(tag: u16, args: usize, paged: bool) -> Self {
+        Self(u32::from(tag) | (args as u32) << 16 | if paged { PAGED } else { 0 })
     }
 
     #[inline(always)]
-    pub fn unpack(label: u32) -> Self {
-        Self { tag: label as u16, args: (label >> 16) as usize & 31, paged: label >> 21 & 1 != 0 }
+    pub fn tag(self) -> u16 {
+        self.0 as u16
+    }
+
+    #[inline(always)]
+    pub fn args(self) -> usize {
+        (self.0 >> 16) as usize & 31
+    }
+
+    #[inline(always)]
+    pub fn is_paged(self) -> bool {
+        self.0 & PAGED != 0
+    }
+
+    /// Whether it is not paged and its number of arguments is valid, in one comparison.
+    #[inline(always)]
+    pub fn is_simple(self) -> bool {
+        self.0 < (MAX_ARGS as u32 + 1) << 16
     }
 
     /// The record's length leaves out the payload's padding, so that it gives the exact size.

@@ -3,7 +3,7 @@
 
 use std::slice::from_raw_parts;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use tracing::Level;
@@ -13,7 +13,7 @@ use super::fences::REPORT_EVERY;
 use super::kept::Lease;
 use super::large::receive::Partial;
 use super::lock::Lock;
-use super::ring::{self, Consumer, Damaged, Position, Record};
+use super::ring::{self, Consumer, Damaged, Record};
 use super::{Link, Net, allocator, local, wait};
 use crate::os::memory::Region;
 use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
@@ -22,9 +22,9 @@ use crate::{Error, Result};
 /// The receiving end of one ring.
 pub struct Inbox {
     /// Messages before this position have been dealt with. Polls read it without the lock.
-    done: AtomicU64,
+    done: AtomicUsize,
     pub(super) records: Region,
-    pub(super) reader: Lock<Reader>,
+    pub reader: Lock<Reader>,
     /// Whether it has had a message since the last sweep.
     pub(super) busy: AtomicBool,
     /// Held by the thread that works on a long message.
@@ -39,16 +39,33 @@ pub struct Reader {
     pub(super) consumer: Consumer,
     /// For a ring of requests: the next reply may find no room.
     pub short_of_room: bool,
+    /// The first page of the running handler's payload, or `NO_PAGE`.
+    pub(super) running_page: usize,
 }
 
 /// A received message.
 #[derive(Clone, Copy)]
 pub struct Parcel<'a> {
-    pub tag: u16,
-    pub args: &'a [u32],
     pub payload: &'a [u8],
-    /// The payload's first page, or `NO_PAGE`.
-    pub(super) page: usize,
+    /// Its length is in the label. Most handlers never ask.
+    args: *const u32,
+    pub(super) label: Label,
+}
+
+// SAFETY: it acts as two slices.
+unsafe impl Sync for Parcel<'_> {}
+
+impl<'a> Parcel<'a> {
+    #[inline(always)]
+    pub fn tag(&self) -> u16 {
+        self.label.tag()
+    }
+
+    #[inline(always)]
+    pub fn args(&self) -> &'a [u32] {
+        // SAFETY: `Inbox::open` found them inside the record, which lasts as long as the payload.
+        unsafe { from_raw_parts(self.args, self.label.args()) }
+    }
 }
 
 pub(super) const NO_PAGE: usize = usize::MAX;
@@ -65,43 +82,56 @@ impl Inbox {
         self.link.peer_rank
     }
 
+    /// Without the lock, it may be stale.
+    #[inline(always)]
+    fn next_header(&self) -> u64 {
+        // SAFETY: `done` only ever holds the consumer's positions.
+        unsafe { self.records.word_unchecked(self.done.load(Acquire)) }.load(Relaxed)
+    }
+
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        Position(self.done.load(Acquire)).is_ready(&self.records)
+        self.next_header() != 0
     }
 
     /// For a ready ring of plain messages: whether the next is a long one or a shared buffer.
     #[inline(always)]
     pub fn has_special(&self) -> bool {
-        Label::unpack(Position(self.done.load(Acquire)).label(&self.records)).tag != 0
+        Label(ring::label(self.next_header())).tag() != 0
     }
 
-    /// Checks a record's numbers, and finds its parts.
+    /// Checks the numbers of a record that `peek` has found, and finds its parts.
     #[inline(always)]
-    pub(super) fn open(&self, record: Record, label: u32) -> Result<Parcel<'_>, Damaged> {
-        let label = Label::unpack(label);
-        let inline_len = record.len.checked_sub(4 * label.args).filter(|_| label.args <= MAX_ARGS).ok_or(Damaged)?;
-        // SAFETY: `peek` found the record inside the ring, and its end is a multiple of 16, so the
-        // padding is inside too. The sender leaves it alone until it is released.
-        let (payload, args) = unsafe {
+    pub(super) fn open(&self, record: Record, label: Label) -> Result<Parcel<'_>, Damaged> {
+        let inline_len = record.len.checked_sub(4 * label.args()).ok_or(Damaged)?;
+        // SAFETY: the record is inside the ring, and its end is a multiple of 16, so the padding is
+        // inside too. The sender leaves it alone until it is released.
+        let (body, args) = unsafe {
             let body = self.records.pointer(0, 0).add(record.body).as_ptr();
-            (
-                from_raw_parts(body, inline_len),
-                from_raw_parts(body.add(Label::args_offset(inline_len)).cast(), label.args),
-            )
+            (from_raw_parts(body, inline_len), body.add(Label::args_offset(inline_len)).cast())
         };
-        let mut parcel = Parcel { tag: label.tag, args, payload, page: NO_PAGE };
-        if label.paged {
-            ring::unlikely();
-            let reference: [u8; PAGE_REFERENCE] = payload.try_into().map_err(|_| Damaged)?;
-            let [page, len] = bytemuck::cast::<_, [u32; 2]>(reference).map(|number| number as usize);
-            let (pages, offset) = (&self.link.pages, page * self.link.page_size);
-            let is_valid = len <= MAX_PAYLOAD && pages.contains(offset, len);
-            // SAFETY: the sender leaves lent pages alone until their mark is cleared.
-            parcel.payload = is_valid.then(|| unsafe { pages.bytes(offset, len) }).ok_or(Damaged)?;
-            parcel.page = page;
+        let payload = if label.is_simple() { body } else { self.follow(body, label).ok_or(Damaged)? };
+        Ok(Parcel { payload, args, label })
+    }
+
+    /// The payload that a paged record's body refers to.
+    #[cold]
+    fn follow(&self, body: &[u8], label: Label) -> Option<&[u8]> {
+        let reference: [u8; PAGE_REFERENCE] = body.try_into().ok()?;
+        let [page, len] = bytemuck::cast::<_, [u32; 2]>(reference).map(|number| number as usize);
+        let (pages, offset) = (&self.link.pages, page * self.link.page_size);
+        let is_valid = label.is_paged() && label.args() <= MAX_ARGS && len <= MAX_PAYLOAD;
+        // SAFETY: the sender leaves lent pages alone until their mark is cleared.
+        (is_valid && pages.contains(offset, len)).then(|| unsafe { pages.bytes(offset, len) })
+    }
+
+    /// The first page of a parcel's payload, or `NO_PAGE`.
+    #[inline(always)]
+    pub(super) fn page_of(&self, parcel: &Parcel<'_>) -> usize {
+        if parcel.label.is_simple() {
+            return NO_PAGE;
         }
-        Ok(parcel)
+        (parcel.payload.as_ptr().addr() - self.link.pages.pointer(0, 0).addr().get()) / self.link.page_size
     }
 
     #[inline(always)]
@@ -111,10 +141,10 @@ impl Inbox {
         }
     }
 
-    /// Tells polls that everything before `position` has been dealt with.
+    /// Tells polls that everything that has been taken has been dealt with.
     #[inline(always)]
-    pub(super) fn mark_done(&self, position: Position) {
-        self.done.store(position.0, Release);
+    pub(super) fn mark_done(&self, reader: &Reader) {
+        self.done.store(reader.consumer.position(), Release);
         self.busy.store(true, Relaxed);
     }
 
@@ -149,6 +179,7 @@ impl Net {
             let reader = self.new_lock(Reader {
                 consumer: Consumer::new(link.control.clone(), records.clone()),
                 short_of_room: false,
+                running_page: NO_PAGE,
             });
             Box::new(Inbox {
                 done: 0.into(),

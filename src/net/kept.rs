@@ -9,6 +9,7 @@ use super::allocator;
 use super::buffer::SharedBuffer;
 use super::inbox::{Inbox, Parcel};
 use crate::os::atomic::AtomicU32;
+use crate::os::copy::copy_bytes;
 use crate::os::memory::{Region, Shared};
 use crate::segment::join::Seat;
 use crate::segment::layout::Member;
@@ -47,8 +48,12 @@ impl Heap {
 
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut heap = Self { words: vec![0; bytes.len().div_ceil(8)].into(), len: bytes.len() };
-        heap.bytes_mut().copy_from_slice(bytes);
+        copy_bytes(heap.bytes_mut(), bytes);
         heap
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
@@ -85,7 +90,7 @@ impl Inbox {
     pub fn keep_running(&self, parcel: &Parcel<'_>) -> Body {
         let mut running = self.running_lease();
         if running.is_none() {
-            *running = self.lease(parcel.page, parcel.payload.len());
+            *running = self.lease(self.page_of(parcel), parcel.payload.len());
             self.has_running_lease.store(running.is_some(), Relaxed);
         }
         running.clone().map_or_else(|| Body::Heap(Heap::copy_of(parcel.payload)), Body::Pages)

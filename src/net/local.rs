@@ -1,6 +1,7 @@
 //! What each thread remembers about itself.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use crate::{Error, Result};
 
@@ -9,10 +10,12 @@ struct Local {
     /// Messages received since the thread last sent one or went idle.
     streak: Cell<u32>,
     polls: Cell<u32>,
+    /// The addresses that its next payload is likely to take, less those that it has fetched.
+    to_write: Cell<(usize, usize)>,
 }
 
 thread_local! {
-    static LOCAL: Local = const { Local { in_handler: Cell::new(false), streak: Cell::new(0), polls: Cell::new(0) } };
+    static LOCAL: Local = const { Local { in_handler: Cell::new(false), streak: Cell::new(0), polls: Cell::new(0), to_write: Cell::new((0, 0)) } };
 }
 
 /// Unique among living threads, a multiple of 4, and never 0.
@@ -68,4 +71,19 @@ pub fn streak() -> u32 {
 #[inline(always)]
 pub fn count_poll() -> u32 {
     LOCAL.with(|local| local.polls.replace(local.polls.get().wrapping_add(1)))
+}
+
+pub fn expect_to_write(addresses: Range<usize>) {
+    LOCAL.with(|local| local.to_write.set((addresses.start, addresses.end)));
+}
+
+/// Takes up to `most` addresses from the start of those.
+#[inline(always)]
+pub fn take_expected(most: usize) -> Range<usize> {
+    LOCAL.with(|local| {
+        let (start, end) = local.to_write.get();
+        let middle = end.min(start + most);
+        local.to_write.set((middle, end));
+        start..middle
+    })
 }

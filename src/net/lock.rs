@@ -46,12 +46,13 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        let me = local::thread_id();
-        self.try_lock_favoured(me).or_else(|| self.try_lock_shared(me))
+        self.try_lock_favoured().or_else(|| self.try_lock_shared(local::thread_id()))
     }
 
+    /// Only the favourite's way, which makes no call. After a failure, use `try_lock`.
     #[inline(always)]
-    fn try_lock_favoured(&self, me: usize) -> Option<Guard<'_, T>> {
+    pub fn try_lock_favoured(&self) -> Option<Guard<'_, T>> {
+        let me = local::thread_id();
         if self.favourite.load(Relaxed) != me || self.favoured_holder.load(Relaxed) != 0 {
             return None;
         }

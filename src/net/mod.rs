@@ -22,13 +22,14 @@ mod tests;
 pub mod wait;
 pub mod watcher;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 
 use envelope::Label;
 use fences::Fences;
 use inbox::Inbox;
 use lock::Lock;
+use once_cell::race::OnceBox;
 use outbox::Outbox;
 use pool::Pool;
 
@@ -68,9 +69,10 @@ pub struct Tuning {
 
 /// Rings are opened on first use.
 #[derive(Default)]
+#[repr(align(64))]
 struct Peer {
-    outboxes: [OnceLock<Box<Outbox>>; KINDS.len()],
-    inboxes: [OnceLock<Box<Inbox>>; KINDS.len()],
+    outboxes: [OnceBox<Outbox>; KINDS.len()],
+    inboxes: [OnceBox<Inbox>; KINDS.len()],
 }
 
 /// What either end of a ring needs besides its records.

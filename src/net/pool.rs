@@ -1,18 +1,27 @@
 //! A rank's payload pages: the allocator, shared between threads and backed by reserved memory.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicU32;
 
 use super::allocator::Allocator;
+use super::local;
+use super::lock::{Guard, Lock};
 use crate::Result;
+use crate::os::memory::{Region, Shared};
+use crate::os::prefetch::prefetch_for_writing;
 use crate::segment::Segment;
 use crate::segment::geometry::{PoolSpans, Span};
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
+
+/// Pages that have left both ends' private caches are written and read a third faster.
+const LAP_BYTES: usize = 1 << 20;
 
 pub struct Pool {
     segment: Segment,
     kind: Kind,
     spans: PoolSpans,
-    state: Mutex<State>,
+    marks: Shared<[AtomicU32]>,
+    pages: Region,
+    state: Lock<State>,
 }
 
 struct State {
@@ -33,10 +42,19 @@ fn borrower(rank: usize, kind: Kind) -> usize {
 impl Pool {
     pub fn new(segment: &Segment, rank: usize, kind: Kind) -> Self {
         let spans = segment.geometry.pool(rank, kind);
-        let largest = MAX_PAYLOAD.div_ceil(segment.geometry.shape.page_size);
-        let allocator =
-            Allocator::new(segment.array(spans.marks), largest, segment.members.len() * shares_per_rank(kind));
-        Self { segment: segment.clone(), kind, spans, state: Mutex::new(State { allocator, reserved: 0 }) }
+        let (page_size, borrowers) = (segment.geometry.shape.page_size, segment.members.len() * shares_per_rank(kind));
+        let (marks, pages) = (segment.array(spans.marks), segment.region(spans.pages));
+        let lap = if segment.is_crowded() { 0 } else { LAP_BYTES / page_size };
+        let allocator = Allocator::new(marks.clone(), MAX_PAYLOAD.div_ceil(page_size), borrowers, lap);
+        let doorbell = segment.members.map(|members| &members[rank].doorbell);
+        Self {
+            segment: segment.clone(),
+            kind,
+            spans,
+            marks,
+            pages,
+            state: Lock::new(State { allocator, reserved: 0 }, doorbell),
+        }
     }
 
     /// Lends `to` pages for `len` bytes, if it may have more and there are some. Returns the first.
@@ -60,6 +78,15 @@ impl Pool {
 
     pub fn lend(&self, page: usize, to: usize, kind: Kind, len: usize) -> Result<usize> {
         self.lend_locked(&mut self.state(), page, to, kind, len)
+    }
+
+    /// After a payload, guesses that the next is as long. If this thread then has to wait, it takes that
+    /// one's lines from the caches of their last readers.
+    pub fn expect_another(&self, len: usize) {
+        let page = self.state().allocator.likely_next();
+        prefetch_for_writing(self.marks.as_ptr().wrapping_add(page + 16));
+        let start = self.pages.pointer(0, 0).addr().get() + page * self.segment.geometry.shape.page_size;
+        local::expect_to_write(start..start + len);
     }
 
     pub fn put_back(&self, page: usize) {
@@ -97,7 +124,7 @@ impl Pool {
         })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> Guard<'_, State> {
+        self.state.lock()
     }
 }

@@ -4,11 +4,12 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use super::envelope::Label;
 use super::fences::REPORT_EVERY;
 use super::inbox::{Inbox, NO_PAGE, Parcel};
 use super::kept::{Body, Heap};
 use super::local;
-use super::ring::{Damaged, Position};
+use super::ring::Damaged;
 
 impl Inbox {
     /// Takes the next message if `is_wanted` accepts it. It stays until it is dropped.
@@ -17,15 +18,16 @@ impl Inbox {
         let mut reader = self.reader.lock();
         let mut received = None;
         if let Some((record, label)) = reader.consumer.peek()?
-            && let parcel = self.open(record, label)?
+            && let parcel = self.open(record, Label(label))?
             && is_wanted(&parcel)
         {
-            reader.consumer.take(record);
+            // SAFETY: just peeked.
+            unsafe { reader.consumer.take(record) };
             local::extend_streak(1);
             self.trace(&parcel);
-            received = Some((parcel.payload.into(), record.start, parcel.page));
+            received = Some((parcel.payload.into(), record.start, self.page_of(&parcel)));
         }
-        self.mark_done(reader.consumer.position());
+        self.mark_done(&reader);
         Ok(received.map(|(payload, start, page)| Received {
             inbox: self,
             payload,
@@ -37,7 +39,7 @@ impl Inbox {
 
     /// Out of line, so that dropping a message is short enough to inline and it can stay in registers.
     #[inline(never)]
-    fn release(&self, start: Position, page: usize, body: Option<Box<Body>>) {
+    fn release(&self, start: usize, page: usize, body: Option<Box<Body>>) {
         if body.is_some() {
             return;
         }
@@ -56,7 +58,7 @@ pub struct Received<'a> {
     pub inbox: &'a Inbox,
     /// No reference, which would have to stay valid after the drop has released the bytes.
     payload: NonNull<[u8]>,
-    start: Position,
+    start: usize,
     page: usize,
     /// If the payload lies here, the ring has been released already.
     body: ManuallyDrop<Option<Box<Body>>>,
@@ -71,13 +73,7 @@ impl<'a> Received<'a> {
     pub fn owning(inbox: &'a Inbox, body: Body) -> Self {
         let body = Box::new(body);
         // The bytes are not in the box itself, so moving it leaves the pointer valid.
-        Self {
-            inbox,
-            payload: body[..].into(),
-            start: Position::default(),
-            page: NO_PAGE,
-            body: ManuallyDrop::new(Some(body)),
-        }
+        Self { inbox, payload: body[..].into(), start: 0, page: NO_PAGE, body: ManuallyDrop::new(Some(body)) }
     }
 
     pub fn is_buffer(&self) -> bool {

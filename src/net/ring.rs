@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! record   | header | body, padded to 16 |         a long body starts on the next cache line
-//! header   | lap: 16 | length: 16 | label: 31 | released early: 1 |      from the lowest bit
+//! header   | length: 16 | 1 | gap follows: 1 | 0: 14 | label: 31 | released early: 1 |      from the lowest bit
 //! ```
 //!
-//! A header that bears the current lap is the ready mark, so a small message costs one line
-//! transfer. Before it fills a record, the producer overwrites the stale word after it, which
-//! might bear that lap by chance. A record never wraps: a header of length `WRAP` ends the lap early.
+//! A header that is not zero is the ready mark, so a small message costs one line transfer. Before it
+//! fills a record, the producer clears the stale word after it. A record never wraps: a header of
+//! length `WRAP` ends the lap early. The ring is never quite full, so two equal positions mean empty.
 #![allow(unsafe_code)]
 
 use crate::os::atomic::AtomicU64;
@@ -17,104 +17,56 @@ use crate::segment::layout::RingControl;
 
 const HEADER: usize = 8;
 const WRAP: usize = 0xffff;
+const READY: u64 = 1 << 16;
+const GAP_FOLLOWS: u64 = 1 << 17;
 const RELEASED_EARLY: u64 = 1 << 63;
 /// From this length on, copying aligned lines gains more than the padding costs.
 pub const LONG_BODY: usize = 256;
-
-/// The lap in the upper half, the offset in the lower. Laps wrap around harmlessly.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Position(pub u64);
-
-impl Position {
-    #[inline(always)]
-    pub fn offset(self) -> usize {
-        self.0 as u32 as usize
-    }
-
-    #[inline(always)]
-    fn lap(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    /// Never 0 on the first lap, when all memory is.
-    #[inline(always)]
-    fn mark(self) -> u16 {
-        !self.lap() as u16
-    }
-
-    fn next_lap(self) -> Self {
-        Self(u64::from(self.lap().wrapping_add(1)) << 32)
-    }
-
-    /// Whether a consumer here has something to read. Needs no lock.
-    #[inline(always)]
-    pub fn is_ready(self, records: &Region) -> bool {
-        word(records, self.offset()).load(Relaxed) as u16 == self.mark()
-    }
-
-    /// The label of what `is_ready` has found. Without a lock it may be stale, and at a lap's end it is 0.
-    #[inline(always)]
-    pub fn label(self, records: &Region) -> u32 {
-        (word(records, self.offset()).load(Relaxed) >> 32) as u32
-    }
-
-    /// The record here and its label. Steps over the end of a lap.
-    #[inline(always)]
-    pub fn peek(&mut self, records: &Region) -> Result<Option<(Record, u32)>, Damaged> {
-        loop {
-            // Pairs with `Producer::publish`.
-            let header = word(records, self.offset()).load(Acquire);
-            if header as u16 != self.mark() {
-                return Ok(None);
-            }
-            let record = Record::new(*self, (header >> 16) as u16 as usize);
-            if record.len != WRAP && record.end < records.len() {
-                return Ok(Some((record, (header >> 32) as u32)));
-            }
-            unlikely();
-            if record.len != WRAP || self.offset() == 0 {
-                return Err(Damaged);
-            }
-            *self = self.next_lap();
-        }
-    }
-}
-
-#[inline(always)]
-fn word(records: &Region, offset: usize) -> &AtomicU64 {
-    records.atomic(offset)
-}
+/// A reader's hardware prefetcher runs on past the end of a record, but not this far.
+const GAP: usize = 3 << 10;
+/// A ring with less room than this spends none on gaps.
+const ROOM_FOR_GAPS: usize = 32 << 10;
 
 #[cold]
 #[inline]
 pub fn unlikely() {}
 
-/// Where a record lies.
+/// Where a record lies, as offsets in the ring.
 #[derive(Debug, Clone, Copy)]
 pub struct Record {
-    pub start: Position,
-    /// The body's offset in the ring and its length.
+    pub start: usize,
     pub body: usize,
     pub len: usize,
-    end: usize,
+    pub end: usize,
+    pub has_gap: bool,
 }
 
 impl Record {
     #[inline(always)]
-    fn new(start: Position, len: usize) -> Self {
-        let after_header = start.offset() + HEADER;
+    fn new(start: usize, len: usize) -> Self {
         if len < LONG_BODY {
-            return Self { start, body: after_header, len, end: (after_header + len + 15) & !15 };
+            return Self { start, body: start + HEADER, len, end: (start + HEADER + len + 15) & !15, has_gap: false };
         }
         // A branch keeps the choice off the path from one header to the next.
         unlikely();
-        let body = (after_header + 63) & !63;
-        Self { start, body, len, end: (body + len + 63) & !63 }
+        let body = (start + HEADER + 63) & !63;
+        Self { start, body, len, end: (body + len + 63) & !63, has_gap: false }
+    }
+
+    /// Only a long record can have one.
+    #[inline(always)]
+    fn with_gap(self, wanted: bool) -> Self {
+        if self.len >= LONG_BODY && wanted { Self { end: self.end + GAP, has_gap: true, ..self } } else { self }
     }
 
     #[inline(always)]
-    pub fn next(&self) -> Position {
-        Position(self.start.0.wrapping_add((self.end - self.start.offset()) as u64))
+    fn from_header(start: usize, header: u64) -> Self {
+        Self::new(start, header as u16 as usize).with_gap(header & GAP_FOLLOWS != 0)
+    }
+
+    #[inline(always)]
+    fn header(&self, label: u32) -> u64 {
+        self.len as u64 | READY | if self.has_gap { GAP_FOLLOWS } else { 0 } | u64::from(label) << 32
     }
 }
 
@@ -123,10 +75,19 @@ pub fn longest_body(ring_len: usize) -> usize {
     (ring_len / 4).clamp(80, 16 << 10)
 }
 
+fn word(records: &Region, offset: usize) -> &AtomicU64 {
+    records.atomic(offset)
+}
+
+#[inline(always)]
+pub fn label(header: u64) -> u32 {
+    (header >> 32) as u32
+}
+
 pub struct Producer {
     control: Shared<RingControl>,
     records: Region,
-    next: Position,
+    next: usize,
     /// Records may end before this offset. It lags the consumer, and is refreshed only when reached.
     limit: usize,
     sent: u64,
@@ -135,7 +96,7 @@ pub struct Producer {
 impl Producer {
     pub fn new(control: Shared<RingControl>, records: Region) -> Self {
         assert!(records.len() >= 16 && records.len().is_multiple_of(16));
-        Self { control, limit: records.len(), records, next: Position::default(), sent: 0 }
+        Self { control, limit: records.len(), records, next: 0, sent: 0 }
     }
 
     #[inline(always)]
@@ -151,58 +112,58 @@ impl Producer {
     /// Finds room for a body. Nothing is visible until `publish`, and claiming again starts over.
     #[inline(always)]
     pub fn claim(&mut self, len: usize) -> Option<Record> {
-        let mut record = Record::new(self.next, len);
+        self.has_room(len).then(|| self.claim_known_room(len, false)).flatten()
+    }
+
+    /// As `claim`, without a look at the consumer. A gap keeps the next record's lines out of the consumer's cache.
+    #[inline(always)]
+    pub fn claim_known_room(&mut self, len: usize, wants_gap: bool) -> Option<Record> {
+        let record = Record::new(self.next, len).with_gap(wants_gap && self.next + ROOM_FOR_GAPS < self.limit);
         if record.end >= self.limit {
-            self.make_room(len).then_some(())?;
-            record = Record::new(self.next, len);
+            return None;
         }
         // First, so that the stores to the line that the consumer polls come back to back.
         // SAFETY: the end is a multiple of 16 below `limit`, which is inside the ring.
-        unsafe { self.records.word_unchecked(record.end) }.store(u64::from(!record.start.mark()), Relaxed);
+        unsafe { self.records.word_unchecked(record.end) }.store(0, Relaxed);
         Some(record)
     }
 
     #[cold]
     fn make_room(&mut self, len: usize) -> bool {
         // Pairs with `Consumer::release`: the consumer has finished reading what we will overwrite.
-        let released = Position(self.control.receiver.released.load(Acquire));
-        let same_lap = released.lap() == self.next.lap();
-        let released_offset = released.offset().min(self.records.len());
-        self.limit = if same_lap { self.records.len() } else { released_offset };
+        let released = (self.control.receiver.released.load(Acquire) as usize).min(self.records.len());
+        let same_lap = released <= self.next;
+        self.limit = if same_lap { self.records.len() } else { released };
         if Record::new(self.next, len).end < self.limit {
             // Right behind the consumer, each look would gain one record and cost it a line.
-            if !same_lap && self.limit - self.next.offset() < self.records.len() / 16 {
+            if !same_lap && self.limit - self.next < self.records.len() / 16 {
                 (0..16).for_each(|_| std::hint::spin_loop());
             }
             return true;
         }
-        let wrapped = Record::new(self.next.next_lap(), len);
-        if !same_lap || wrapped.end >= released_offset {
+        if !same_lap || Record::new(0, len).end >= released {
             return false;
         }
-        // Offset 0 holds a header of the lap now ending, so it cannot look ready.
-        word(&self.records, self.next.offset()).store(header(self.next, WRAP, 0), Release);
-        (self.next, self.limit) = (wrapped.start, released_offset);
+        word(&self.records, 0).store(0, Relaxed);
+        word(&self.records, self.next).store(READY | WRAP as u64, Release);
+        (self.next, self.limit) = (0, released);
         true
     }
 
     /// Shows the latest claim to the consumer. `label` is below 2^31. Returns the count so far.
+    ///
+    /// # Safety
+    /// `record` is this producer's latest claim.
     #[inline(always)]
-    pub fn publish(&mut self, record: Record, label: u32) -> u64 {
-        // Pairs with `Position::peek`.
-        // SAFETY: `next` is only ever 0, or the end of a claim.
-        unsafe { self.records.word_unchecked(self.next.offset()) }.store(header(self.next, record.len, label), Release);
-        self.next = record.next();
+    pub unsafe fn publish(&mut self, record: Record, label: u32) -> u64 {
+        // Pairs with `Consumer::peek`.
+        // SAFETY: a claim starts at 0, or at the end of another.
+        unsafe { self.records.word_unchecked(record.start) }.store(record.header(label), Release);
         let sent = self.sent + 1;
-        self.sent = sent;
+        (self.next, self.sent) = (record.end, sent);
         self.control.sender.messages.store(sent, Relaxed);
         sent
     }
-}
-
-#[inline(always)]
-fn header(start: Position, len: usize, label: u32) -> u64 {
-    u64::from(start.mark()) | (len as u64) << 16 | u64::from(label) << 32
 }
 
 /// A header that no producer would write.
@@ -213,66 +174,92 @@ pub struct Consumer {
     control: Shared<RingControl>,
     records: Region,
     /// Records between `released` and `next` have been taken, and some are still in use.
-    released: Position,
-    next: Position,
-    last_taken: Position,
+    /// Both are multiples of 16 inside the ring.
+    released: usize,
+    next: usize,
     released_count: u64,
+    taken_count: u64,
 }
 
 impl Consumer {
     pub fn new(control: Shared<RingControl>, records: Region) -> Self {
-        let start = Position::default();
-        Self { control, records, released: start, next: start, last_taken: start, released_count: 0 }
+        assert!(records.len() >= 16 && records.len().is_multiple_of(16));
+        Self { control, records, released: 0, next: 0, released_count: 0, taken_count: 0 }
     }
 
     #[inline(always)]
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> usize {
         self.next
     }
 
-    /// The next record and its label, without taking it.
+    /// The next record and its label, without taking it. Steps over the end of a lap.
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
-        let before = self.next;
-        let found = self.next.peek(&self.records)?;
-        if self.next != before {
-            self.release_marked();
+        loop {
+            // Pairs with `Producer::publish`.
+            // SAFETY: `next` is only ever 0, or the end of a record that was checked below.
+            let header = unsafe { self.records.word_unchecked(self.next) }.load(Acquire);
+            if header == 0 {
+                return Ok(None);
+            }
+            let record = Record::from_header(self.next, header);
+            if record.len != WRAP && record.end < self.records.len() {
+                return Ok(Some((record, label(header))));
+            }
+            self.wrap(record.len)?;
         }
-        Ok(found)
     }
 
-    /// Moves past the record that `peek` gave. Its bytes stay until it is released.
-    #[inline(always)]
-    pub fn take(&mut self, record: Record) {
-        (self.last_taken, self.next) = (record.start, record.next());
+    #[cold]
+    fn wrap(&mut self, len: usize) -> Result<(), Damaged> {
+        if len != WRAP || self.next == 0 {
+            return Err(Damaged);
+        }
+        self.next = 0;
+        self.release_marked();
+        Ok(())
     }
 
-    /// Takes and releases the `count` records before `position`, for a caller that peeks by itself.
-    /// Returns the count so far.
+    /// Moves past a record. Its bytes stay until it is released.
+    ///
+    /// # Safety
+    /// This consumer's `peek` gave the record.
     #[inline(always)]
-    pub fn skip_to(&mut self, position: Position, count: usize) -> u64 {
-        (self.released, self.next) = (position, position);
-        // Pairs with `Producer::make_room`.
-        self.control.receiver.released.store(position.0, Release);
-        self.count_released(count)
+    pub unsafe fn take(&mut self, record: Record) {
+        self.next = record.end;
+        self.taken_count += 1;
+    }
+
+    /// How many records are taken and not released.
+    #[inline(always)]
+    pub fn held(&self) -> u64 {
+        self.taken_count - self.released_count
+    }
+
+    /// Gives the room of all taken records back. Returns the count so far.
+    #[inline(always)]
+    pub fn release_all(&mut self) -> u64 {
+        self.release_to(self.next, self.taken_count)
     }
 
     /// Gives the room of the taken record at `start` back, in any order. Returns the count so far.
     #[inline(always)]
-    pub fn release(&mut self, start: Position) -> u64 {
-        if start == self.released && start == self.last_taken {
-            return self.skip_to(self.next, 1);
+    pub fn release(&mut self, start: usize) -> u64 {
+        if self.held() == 1 {
+            return self.release_all();
         }
-        word(&self.records, start.offset()).fetch_or(RELEASED_EARLY, Relaxed);
+        word(&self.records, start).fetch_or(RELEASED_EARLY, Relaxed);
         self.release_marked()
     }
 
     #[inline(always)]
-    fn count_released(&mut self, count: usize) -> u64 {
-        let total = self.released_count + count as u64;
-        self.released_count = total;
-        self.control.receiver.messages.store(total, Release);
-        total
+    fn release_to(&mut self, position: usize, count: u64) -> u64 {
+        (self.released, self.released_count) = (position, count);
+        let shared = &self.control.receiver;
+        // Pairs with `Producer::make_room`.
+        shared.released.store(position as u64, Release);
+        shared.messages.store(count, Release);
+        count
     }
 
     /// Roughly how many records are published and not released.
@@ -282,23 +269,21 @@ impl Consumer {
 
     #[cold]
     fn release_marked(&mut self) -> u64 {
-        let mut count = 0;
-        while self.released != self.next {
-            let header = word(&self.records, self.released.offset()).load(Relaxed);
-            let record = Record::new(self.released, (header >> 16) as u16 as usize);
-            let on_last_lap = self.released.lap() == self.next.lap();
+        let (mut position, mut count) = (self.released, self.released_count);
+        while position != self.next {
+            let header = word(&self.records, position).load(Relaxed);
+            let (record, on_last_lap) = (Record::from_header(position, header), position < self.next);
             // The bounds matter only if the header has been damaged since it was read.
-            let bound = if on_last_lap { self.next.offset() + 1 } else { self.records.len() };
-            self.released = match record.len {
-                WRAP if !on_last_lap => self.released.next_lap(),
-                _ if header & RELEASED_EARLY != 0 && record.end < bound => {
+            let bound = if on_last_lap { self.next + 1 } else { self.records.len() };
+            position = match record.len {
+                WRAP if !on_last_lap => 0,
+                _ if header & RELEASED_EARLY != 0 && record.end < bound && count < self.taken_count => {
                     count += 1;
-                    record.next()
+                    record.end
                 }
                 _ => break,
             };
         }
-        self.control.receiver.released.store(self.released.0, Release);
-        self.count_released(count)
+        self.release_to(position, count)
     }
 }

@@ -13,7 +13,7 @@ impl Net {
     #[inline(always)]
     pub fn inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
         let opened = self.peers.get(from)?.inboxes[kind as usize].get();
-        Some(opened.map(Box::as_ref).unwrap_or_else(|| self.open_inbox(from, kind)))
+        Some(opened.unwrap_or_else(|| self.open_inbox(from, kind)))
     }
 
     /// The ring from any sender, unless it has never been announced.
@@ -25,6 +25,13 @@ impl Net {
     #[inline(always)]
     pub fn ready_inbox(&self, from: usize, kind: Kind) -> Option<&Inbox> {
         self.inbox(from, kind).filter(|inbox| inbox.is_ready())
+    }
+
+    /// A ready ring that is open already, from one of the first 64 ranks.
+    #[inline(always)]
+    pub fn glance(&self, kind: Kind) -> Option<&Inbox> {
+        let ready = |from: usize| self.peers.get(from)?.inboxes[kind as usize].get().filter(|inbox| inbox.is_ready());
+        self.doorbell().first_senders(kind).find_map(ready)
     }
 
     /// Among the senders that `wanted` accepts: the first with a plain message after the last one

@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::ring::unlikely;
 use super::{Net, local};
+use crate::error::Boxed;
+use crate::os::prefetch::prefetch_for_writing;
 use crate::segment::doorbell::Ticket;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
@@ -14,7 +16,10 @@ use crate::{Deadline, Error, Result};
 /// The most messages that one poll takes from one ring.
 pub const BATCH: usize = 64;
 /// Polls that take about 3 µs, which is what a wake-up would cost.
-const SPINS: u32 = 512;
+const SPINS: u32 = 320;
+/// Between two full steps of a wait, this many look only at the rings. The later half pause, which would
+/// delay a near core's answer, but lets a distant one keep the line until it has written it.
+const GLANCES: u32 = 64;
 /// Yielding bridges the gaps of a busy peer. With a message every 10 ms, it costs 0.5% of a core.
 const YIELD_TIME: Duration = Duration::from_micros(50);
 /// With more ranks than cores one yield outlasts that time, and a few beat a sleep.
@@ -22,8 +27,11 @@ const LEAST_YIELDS: u32 = 4;
 
 /// The work that a waiting thread does for others.
 pub trait Serve {
-    /// Runs the handlers of up to `most` messages from each ring, and returns how many.
-    fn serve(&self, most: usize) -> Result<usize>;
+    /// Runs a batch of handlers from each ring, and whatever else is due. Returns how many.
+    fn serve(&self) -> Result<usize, Boxed>;
+    /// Runs the handler of a ring that was empty just now, if it can. Returns how many ran.
+    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed>;
+    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed>;
 }
 
 /// The ranks that a wait depends on. A rank, or a slice of them, converts into it.
@@ -65,7 +73,9 @@ impl Peers<'_> {
 pub struct Idle {
     deadline: Deadline,
     spins: u32,
-    /// Pauses between attempts while spinning. Even one adds a third to a round trip.
+    /// The glances that are left until the next full step.
+    glances: u32,
+    /// Pauses between attempts while spinning.
     gap: u32,
     yields: u32,
     /// Set once the least number of yields is over.
@@ -76,12 +86,17 @@ pub struct Idle {
 impl Idle {
     #[inline(always)]
     pub fn new(deadline: Deadline) -> Self {
-        Self { deadline, spins: 0, gap: 0, yields: 0, yielding_since: None, ticket: None }
+        Self { deadline, spins: 0, glances: 0, gap: 0, yields: 0, yielding_since: None, ticket: None }
     }
 
     #[inline(always)]
     pub fn deadline(&self) -> Deadline {
         self.deadline
+    }
+
+    #[inline(always)]
+    pub fn may_glance(&self) -> bool {
+        self.glances != 0
     }
 
     /// Whether the next pause may be a sleep.
@@ -93,7 +108,7 @@ impl Idle {
     /// Starts over after progress, with the same deadline.
     #[inline(always)]
     pub fn reset(&mut self) {
-        (self.spins, self.yields, self.ticket) = (0, 0, None);
+        (self.spins, self.glances, self.yields, self.ticket) = (0, 0, 0, None);
     }
 }
 
@@ -107,34 +122,65 @@ impl Net {
         doom: impl Fn() -> Option<Error>,
         mut attempt: impl FnMut(&mut Idle) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut failure: Option<Error> = None;
+        let mut failure = None;
         loop {
             if let Some(result) = attempt(idle)? {
                 return Ok(result);
             }
-            // A failure counts only if one more attempt, made after it was seen, has failed too.
-            if let Some(error) = &failure {
-                return Err(error.clone());
-            }
-            if self.segment().alarms() != 0 {
-                unlikely();
-                failure = doom();
-                if failure.is_some() {
-                    // The program's handler for departures may make the wait succeed after all.
-                    if !idle.deadline.is_now() {
-                        serve.serve(BATCH)?;
-                    }
-                    continue;
-                }
-            }
-            if idle.deadline.is_now() {
-                return self.segment().origin.check().and(Err(Error::WouldBlock));
-            }
-            self.serve_or_pause(idle, serve, None)?;
-            if idle.deadline.has_passed() {
-                failure = Some(Error::TimedOut);
+            if idle.glances != 0 {
+                self.glance_once(idle, serve).map_err(Boxed::unbox)?;
+            } else {
+                self.step(idle, serve, &doom, &mut failure)?;
             }
         }
+    }
+
+    /// A full step of a wait.
+    #[inline(never)]
+    fn step(
+        &self,
+        idle: &mut Idle,
+        serve: &impl Serve,
+        doom: &dyn Fn() -> Option<Error>,
+        failure: &mut Option<Error>,
+    ) -> Result<()> {
+        // A failure counts only if one more attempt, made after it was seen, has failed too.
+        if let Some(error) = failure {
+            return Err(error.clone());
+        }
+        if self.segment().alarms() != 0 {
+            *failure = doom();
+        }
+        match (&failure, idle.deadline.is_now()) {
+            (None, true) => return self.segment().origin.check().and(Err(Error::WouldBlock)),
+            (None, false) => self.serve_or_pause(idle, serve, None)?,
+            (Some(_), true) => {}
+            // The program's handler for departures may make the wait succeed after all.
+            (Some(_), false) => _ = serve.serve().map_err(Boxed::unbox)?,
+        }
+        if failure.is_none() && idle.deadline.has_passed() {
+            (*failure, idle.glances) = (Some(Error::TimedOut), 0);
+        }
+        Ok(())
+    }
+
+    /// The short step of a wait that spins. Whatever it overlooks, the next full step finds.
+    #[inline(always)]
+    pub fn glance_once(&self, idle: &mut Idle, serve: &impl Serve) -> Result<(), Boxed> {
+        idle.glances -= 1;
+        let handled = if let Some(inbox) = self.glance(Kind::Reply) {
+            serve.serve_reply(inbox)
+        } else if let Some(inbox) = self.glance(Kind::Request) {
+            serve.serve_request(inbox)
+        } else {
+            pause(u32::from(idle.glances <= GLANCES / 2));
+            return Ok(());
+        };
+        idle.glances = 0;
+        if handled? != 0 {
+            idle.spins = 0;
+        }
+        Ok(())
     }
 
     /// Waits for a send to find room.
@@ -168,16 +214,40 @@ impl Net {
 
     #[inline(always)]
     pub fn serve_or_pause(&self, idle: &mut Idle, serve: &impl Serve, longest_sleep: Option<Duration>) -> Result<()> {
-        // A ring that was empty just now has one message, and looking for a second costs a line transfer.
-        if serve.serve(if idle.spins == 0 { BATCH } else { 1 })? != 0 {
+        if serve.serve().map_err(Boxed::unbox)? != 0 {
             idle.reset();
         } else if idle.spins < self.spins {
-            spin(idle);
+            self.spin(idle);
         } else {
             self.segment().origin.check()?;
             self.yield_or_sleep(idle, longest_sleep);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn spin(&self, idle: &mut Idle) {
+        // Taking many lines at once would slow the peer, which is still reading the last payload.
+        let most = match idle.spins {
+            _ if idle.gap != 0 => 0,
+            0 => 2048,
+            _ => 512,
+        };
+        let lines = local::take_expected(most);
+        lines.clone().step_by(64).for_each(|line| prefetch_for_writing(line as *const u8));
+        if idle.spins != 0 && !lines.is_empty() {
+            idle.spins += 1;
+            return;
+        }
+        match (idle.spins, local::streak()) {
+            (_, 0..4) if idle.gap == 0 && self.size() <= 64 => idle.glances = GLANCES,
+            (_, 0..4) => {}
+            (0, streak) => let_sender_get_ahead(streak),
+            _ => local::end_streak(),
+        }
+        pause(idle.gap);
+        // A full step, or a pause, lasts for several glances.
+        idle.spins += 2 + idle.glances + 2 * idle.gap;
     }
 
     #[inline(never)]
@@ -196,6 +266,11 @@ impl Net {
             idle.ticket = Some(self.doorbell().prepare_to_sleep());
             self.fences.insist();
         }
+    }
+
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.spins == 0
     }
 
     pub(super) fn spins_for(crowded: bool) -> u32 {
@@ -222,18 +297,6 @@ impl Net {
         }
         left.filter(|_| !any_may_send)
     }
-}
-
-#[inline(always)]
-fn spin(idle: &mut Idle) {
-    match (idle.spins, local::streak()) {
-        (_, 0..4) => {}
-        (0, streak) => let_sender_get_ahead(streak),
-        _ => local::end_streak(),
-    }
-    pause(idle.gap);
-    // A pause lasts for several polls.
-    idle.spins += 1 + 4 * idle.gap;
 }
 
 /// Polling the line that is being written slows a stream several times over. A round trip makes no

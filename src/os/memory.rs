@@ -5,7 +5,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::copy::racy_copy;
 use super::fork::Mapping;
+use super::prefetch::prefetch_for_writing;
 
 /// A type that can be laid over shared memory.
 ///
@@ -183,20 +185,10 @@ impl Region {
         unsafe { racy_copy(into.as_mut_ptr(), self.pointer(offset, into.len()).as_ptr(), into.len()) }
     }
 
-    /// Starts taking a line from other cores. Any offset will do.
+    /// Any offset will do.
     #[inline(always)]
     pub fn prefetch_for_writing(&self, offset: usize) {
-        let _line = self.start.as_ptr().wrapping_add(offset);
-        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
-        };
-        // SAFETY: as above.
-        #[cfg(target_arch = "aarch64")]
-        unsafe {
-            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
-        };
+        prefetch_for_writing(self.start.as_ptr().wrapping_add(offset));
     }
 
     /// Maps all pages in one call, which costs less than a fault on each. They must be reserved.
@@ -207,15 +199,4 @@ impl Region {
         // Kernels before 5.14 refuse, and then fault them in on use.
         unsafe { libc::madvise(first_page.cast(), skipped + self.len, libc::MADV_POPULATE_WRITE) };
     }
-}
-
-/// A copy that may race. Rust has no atomic `memcpy`, so this calls the C library's through a
-/// pointer that the compiler cannot see through: what runs is machine code, for which a race only
-/// mixes bytes.
-#[inline]
-unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
-    type Copy = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
-    static COPY: Copy = libc::memmove;
-    // SAFETY: the static is always valid; the caller vouches for the ranges.
-    unsafe { (&raw const COPY).read_volatile()(to.cast(), from.cast(), len) };
 }

@@ -1,6 +1,7 @@
 //! Every system call, and all access to raw shared memory.
 #![allow(unsafe_code)]
 
+pub mod copy;
 pub mod eventfd;
 pub mod file;
 pub mod fork;
@@ -10,6 +11,7 @@ pub mod limits;
 pub mod memory;
 pub mod named;
 pub mod peek;
+pub mod prefetch;
 pub mod rendezvous;
 pub mod robust;
 pub mod thread;

@@ -49,6 +49,12 @@ pub fn allowed_cpus() -> impl Iterator<Item = usize> {
     (0..CpuSet::count()).filter(move |&cpu| allowed.as_ref().map_or(true, |set| set.is_set(cpu) == Ok(true)))
 }
 
+/// The processor that this thread runs on, or one that it has just left.
+pub fn current_cpu() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { libc::sched_getcpu() as u32 }
+}
+
 pub fn online_cpus() -> usize {
     // SAFETY: sysconf takes no pointers.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize

@@ -45,20 +45,25 @@ impl Doorbell {
         }
     }
 
-    /// As `ring`. Nothing that it checks can change within one spell of being relaxed, so once in each
-    /// is enough. `heard_in` is the sender's memory of that.
+    /// Whether a sender may leave out `ring`. Nothing that it checks can change within one spell of being
+    /// relaxed, so once in each is enough. `heard_in` is the sender's memory of that.
+    #[inline(always)]
+    pub fn has_heard(&self, heard_in: &AtomicU32) -> bool {
+        compiler_fence(SeqCst);
+        self.relaxed.load(Acquire) == heard_in.load(Acquire)
+    }
+
     #[inline(always)]
     pub fn ring_unless_heard(&self, lane: Lane, heard_in: &AtomicU32) {
-        compiler_fence(SeqCst);
-        let spell = self.relaxed.load(Acquire);
-        if spell != heard_in.load(Acquire) {
+        if !self.has_heard(heard_in) {
+            let spell = self.relaxed.load(Acquire);
             self.ring(lane);
             heard_in.store(if spell == 0 { NEVER_HEARD } else { spell }, Release);
         }
     }
 
     /// Tells the rank that a ring has a new record.
-    #[inline(never)]
+    #[inline(always)]
     pub fn ring(&self, lane: Lane) {
         self.fence(); // Pairs with those in `unwatch` and `prepare_to_sleep`.
         if !self.is_watched(lane) || self.summary.load(Relaxed) & 1 << lane.word == 0 {
@@ -105,6 +110,13 @@ impl Doorbell {
             bits: 0,
             base: 0,
         }
+    }
+
+    /// Those of `senders` that are below 64, in fewer steps.
+    #[inline(always)]
+    pub fn first_senders(&self, kind: Kind) -> impl Iterator<Item = usize> {
+        let mut bits = self.watched[kind as usize].load(Acquire);
+        std::iter::from_fn(move || pop_lowest(&mut bits))
     }
 
     /// Wakes the rank's sleeping threads. Call it after writing the news.

@@ -1,7 +1,7 @@
 //! Where everything lies in a job's segment.
 //!
 //! ```text
-//! reserved at creation   header | members | group: header, awaited, progress, slots
+//! reserved at creation   header | members | group: header, awaited, cpus, progress, slots
 //! reserved on first use  chunks   [rank]
 //!                        buffers  [rank]: who holds each
 //!                        rings    [receiver][kind][sender]: control, records
@@ -28,9 +28,10 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Rings shrink as ranks grow, since their number grows with the square.
+    /// Rings shrink as ranks grow, since their number grows with the square. Two ranks get 1 MiB, so that
+    /// a line has left their private caches before it is used again, which doubles a stream's speed.
     pub fn default_depth(ranks: usize) -> usize {
-        (8192 / ranks.next_power_of_two()).clamp(64, 4096)
+        if ranks <= 2 { 16384 } else { (8192 / ranks.next_power_of_two()).max(64) }
     }
 
     /// Pools grow with the ranks, so that each ring can have a payload in flight whatever the others hold.
@@ -105,6 +106,7 @@ pub struct Geometry {
     pub members: Span,
     pub group: Span,
     pub awaited: Span,
+    pub cpus: Span,
     pub progress: Span,
     pub slots: Span,
     pub chunks: Span,
@@ -120,7 +122,8 @@ impl Geometry {
         let members = header.then(128, ranks * size_of::<Member>());
         let group = members.then(128, size_of::<GroupHeader>());
         let awaited = group.then(128, ranks * size_of::<u32>());
-        let progress = awaited.then(128, ranks * size_of::<Progress>());
+        let cpus = awaited.then(128, ranks * size_of::<u32>());
+        let progress = cpus.then(128, ranks * size_of::<Progress>());
         let slots = progress.then(128, SLOTS * ranks * size_of::<Slot>());
         let chunks = slots.then(page_size, ranks * CHUNKS * CHUNK_BYTES);
         // A small message takes at most a line. The extra lines are lost where the ring wraps.
@@ -128,7 +131,7 @@ impl Geometry {
         let buffers = chunks.then(page_size, ranks * MAX_BUFFERS * size_of::<BufferEntry>());
         let rings = buffers.then(page_size, ranks * KINDS.len() * ranks * ring);
         let pools = rings.then(page_size, ranks * Self::pools_from(shape, 0)[1].pages.end());
-        Self { shape, members, group, awaited, progress, slots, chunks, buffers, rings, pools }
+        Self { shape, members, group, awaited, cpus, progress, slots, chunks, buffers, rings, pools }
     }
 
     /// The bytes at the start that every member reads, whatever it does.
@@ -177,8 +180,8 @@ mod tests {
                 [(1, 4, 1 << 20), (3, 77, 1_234_567), (64, 128, 16 << 20), (MAX_RANKS, 1 << 16, 1 << 30)]
             {
                 let geometry = Geometry::new(Shape { ranks, page_size, queue_depth, queue_memory, ..Shape::default() });
-                let Geometry { members, group, awaited, progress, slots, chunks, buffers, .. } = geometry;
-                let mut spans = vec![members, group, awaited, progress, slots, chunks, buffers];
+                let Geometry { members, group, awaited, cpus, progress, slots, chunks, buffers, .. } = geometry;
+                let mut spans = vec![members, group, awaited, cpus, progress, slots, chunks, buffers];
                 let some = || (0..ranks).filter(move |rank| rank % 100 < 3 || rank + 1 == ranks);
                 for receiver in some() {
                     for kind in KINDS {

@@ -28,7 +28,9 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
         let data = Region::zeroed(8 * ROWS * ranks);
         let as_rank = |rank| {
             let (header, members, awaited, progress, slots) = shared.clone();
-            thread(&data, move |data| body(&Board { rank, header, members, awaited, progress, slots }, &data))
+            thread(&data, move |data| {
+                body(&Board { rank, header, members, cpus: awaited.clone(), awaited, progress, slots }, &data)
+            })
         };
         (0..ranks).map(as_rank).collect()
     });
@@ -49,9 +51,9 @@ fn barrier(board: &Board, data: &Region, number: u64) {
     let ranks = board.members.len();
     let offset = |rank| 8 * (number as usize * ranks + rank);
     data.write_payload(offset(board.rank), number);
-    board.post(number);
+    board.post(&board.row(number)[board.rank], number);
     let mut seen = 0;
-    wait(board, Awaited::Everyone, || board.is_complete(number, &mut seen));
+    wait(board, Awaited::Everyone, || board.is_complete(board.row(number), number, &mut seen));
     (0..ranks).for_each(|rank| assert_eq!(data.read_payload(offset(rank)), number));
     board.finish(number);
 }
@@ -71,7 +73,7 @@ fn a_root_reuses_what_has_been_read() {
     check_ranks(3, 2, |board, data| {
         if board.rank == 0 {
             data.write_payload(0, 1);
-            board.post(1);
+            board.post(&board.row(1)[board.rank], 1);
             wait(board, Awaited::Rank(1), || board.has_read(1, 1, u64::MAX));
             data.write_payload(0, 2);
         } else {

@@ -13,7 +13,7 @@ fn check_loans(sizes: [usize; 3]) {
     check(3, move || {
         let marks: Shared<[AtomicU32]> = (0..PAGES).map(|_| 0.into()).collect();
         vec![thread(&(marks, Region::zeroed(8 * PAGES)), move |pool| {
-            let mut allocator = Allocator::new(pool.0.clone(), LARGEST, sizes.len());
+            let mut allocator = Allocator::new(pool.0.clone(), LARGEST, sizes.len(), 0);
             for (borrower, pages) in sizes.into_iter().enumerate() {
                 let start = spin_until(|| allocator.find());
                 allocator.lend(start, pages, borrower);

@@ -1,6 +1,7 @@
 //! Records arrive whole, once and in order, and keep their bytes until they are released.
+#![allow(unsafe_code)]
 
-use crate::net::ring::{Consumer, Position, Producer, Record};
+use crate::net::ring::{Consumer, Producer, Record};
 use crate::os::memory::{Region, Shared};
 use crate::segment::layout::RingControl;
 use crate::{check, spin_until, thread};
@@ -9,9 +10,9 @@ const RING: usize = 64;
 /// The third wraps and ends inside the first one's body. The fourth needs all of the first lap released.
 const LENGTHS: [usize; 4] = [24, 8, 8, 24];
 
-/// Every payload word looks like a ready header of the second lap.
+/// Every payload word looks like a header.
 fn payload(label: u32) -> u64 {
-    0xfffe | 8 << 16 | u64::from(100 + label) << 32
+    8 | 1 << 16 | u64::from(100 + label) << 32
 }
 
 fn words(record: Record) -> impl Iterator<Item = usize> {
@@ -24,7 +25,12 @@ fn read(records: &Region, (record, label): (Record, u32), expected: u32) {
 }
 
 fn take(consumer: &mut Consumer) -> (Record, u32) {
-    spin_until(|| consumer.peek().unwrap().inspect(|&(record, _)| consumer.take(record)))
+    spin_until(|| try_take(consumer))
+}
+
+fn try_take(consumer: &mut Consumer) -> Option<(Record, u32)> {
+    // SAFETY: just peeked.
+    consumer.peek().unwrap().inspect(|&(record, _)| unsafe { consumer.take(record) })
 }
 
 fn check_against_producer(consume: fn(Consumer, &Region)) {
@@ -35,7 +41,8 @@ fn check_against_producer(consume: fn(Consumer, &Region)) {
             for (label, len) in (0..).zip(LENGTHS) {
                 let record = spin_until(|| producer.claim(len));
                 words(record).for_each(|offset| producer.records().write_payload(offset, payload(label)));
-                producer.publish(record, label);
+                // SAFETY: just claimed.
+                unsafe { producer.publish(record, label) };
             }
         });
         vec![
@@ -72,15 +79,14 @@ fn released_out_of_order() {
 #[test]
 fn released_in_batches() {
     check_against_producer(|mut consumer, records| {
-        let (mut position, mut label) = (Position::default(), 0);
+        let mut label = 0;
         while label < 4 {
-            spin_until(|| position.is_ready(records).then_some(()));
-            let first = label;
-            while let Some(found) = position.peek(records).unwrap() {
+            let mut next = Some(take(&mut consumer));
+            while let Some(found) = next {
                 read(records, found, label);
-                (position, label) = (found.0.next(), label + 1);
+                (next, label) = (try_take(&mut consumer), label + 1);
             }
-            assert_eq!(consumer.skip_to(position, (label - first) as usize), u64::from(label));
+            assert_eq!(consumer.release_all(), u64::from(label));
         }
     });
 }

@@ -9,7 +9,13 @@ mod send;
 
 use crate::segment::layout::MAX_PAYLOAD;
 
-const CHUNK: usize = MAX_PAYLOAD;
+const BLOCK: usize = MAX_PAYLOAD;
+
+/// The bytes that the sender writes before it tells the receiver, which divide a block. The two copy side by
+/// side except for the first and the last chunk, so a shorter message has shorter ones.
+fn chunk_len(message_len: usize) -> usize {
+    (message_len / 16).clamp(BLOCK / 4, BLOCK).next_power_of_two()
+}
 
 /// What the ring's record holds.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use nix::unistd::Pid;
 
-use super::{CHUNK, DONE, Offer, State, WANTS_CHUNKS};
+use super::{BLOCK, DONE, Offer, State, WANTS_CHUNKS, chunk_len};
 use crate::net::Net;
 use crate::net::envelope::BUFFER;
 use crate::net::inbox::Inbox;
@@ -67,10 +67,12 @@ impl Inbox {
     pub fn awaits_chunks(&self) -> bool {
         // A thread that holds the lock wakes us as it lets go.
         let Some(partial) = self.partial.try_lock() else { return true };
-        let Some(Partial { attempt: Attempt { asked: Some(asked), done, .. }, .. }) = *partial else { return false };
+        let Some(Partial { attempt: Attempt { asked: Some(asked), done, .. }, ref heap }) = *partial else {
+            return false;
+        };
+        let read = done / chunk_len(heap.len());
         let shared = &self.link.control.sender.transfer;
-        let has_chunks =
-            shared.serving.load(Acquire) == asked.0 && shared.chunks_written.load(Relaxed) as usize > done / CHUNK;
+        let has_chunks = shared.serving.load(Acquire) == asked.0 && shared.chunks_written.load(Relaxed) as usize > read;
         shared.state.load(Relaxed) == asked.0 && self.link.peer.is_alive() && !has_chunks
     }
 }
@@ -81,7 +83,7 @@ impl Net {
         let Some(partial) = inbox.partial.try_lock() else { return Ok(None) };
         let mut head = None;
         inbox.receive_if(|parcel| {
-            head = (parcel.tag != 0).then(|| (parcel.tag, parcel.payload.try_into().unwrap_or_default()));
+            head = (parcel.tag() != 0).then(|| (parcel.tag(), parcel.payload.try_into().unwrap_or_default()));
             false
         })?;
         Ok(head.map(|(tag, note)| Special { net: self, inbox, partial, tag, note }))
@@ -193,8 +195,10 @@ impl Special<'_> {
         let damaged = || Error::Damaged("a chunk lies outside its sender's pages");
         let blocks = shared.blocks.get(..shared.block_count.load(Relaxed) as usize).filter(|blocks| !blocks.is_empty());
         let (blocks, written) = (blocks.ok_or_else(damaged)?, shared.chunks_written.load(Acquire) as usize);
-        for (index, chunk) in into.chunks_mut(CHUNK).enumerate().take(written).skip(attempt.done.div_ceil(CHUNK)) {
-            let offset = blocks[index % blocks.len()].load(Relaxed) as usize * link.page_size;
+        let len = chunk_len(into.len());
+        for (index, chunk) in into.chunks_mut(len).enumerate().take(written).skip(attempt.done.div_ceil(len)) {
+            let page = blocks[index * len / BLOCK % blocks.len()].load(Relaxed) as usize;
+            let offset = page * link.page_size + index * len % BLOCK;
             link.pages.contains(offset, chunk.len()).then(|| link.pages.read(offset, chunk)).ok_or_else(damaged)?;
             attempt.done += chunk.len();
             link.control.receiver.chunks_read.store(index as u64 + 1, Release);

@@ -3,12 +3,13 @@
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::{CANCELLED, CHUNK, DONE, Offer, State, WANTS_CHUNKS};
+use super::{BLOCK, CANCELLED, DONE, Offer, State, WANTS_CHUNKS, chunk_len};
 use crate::net::draft::Pages;
 use crate::net::envelope::LARGE;
 use crate::net::outbox::{Envelope, Outbox};
 use crate::net::wait::{Idle, Serve};
 use crate::net::{Net, local};
+use crate::os::copy::copy_bytes;
 use crate::segment::layout::{Kind, PIPELINE_BLOCKS, Transfer};
 use crate::{Deadline, Error, Result};
 
@@ -16,13 +17,13 @@ impl Net {
     /// Returns once the receiver has the whole payload.
     pub fn send_large(&self, to: usize, payload: &[u8], mut deadline: Deadline, serve: &impl Serve) -> Result<()> {
         if deadline.is_now() {
-            return Error::at_most("the length of a message that is sent without waiting", payload.len(), CHUNK);
+            return Error::at_most("the length of a message that is sent without waiting", payload.len(), BLOCK);
         }
         local::check_not_in_handler()?;
         if to == self.rank {
             // The thread that would receive it may be this one.
             let mut buffer = self.create_buffer(payload.len())?;
-            buffer.copy_from_slice(payload);
+            copy_bytes(&mut buffer, payload);
             return self.send_buffer(to, &mut buffer, deadline, serve);
         }
         deadline.remaining();
@@ -49,7 +50,7 @@ impl Net {
     }
 
     fn pipeline_block<'a>(&self, outbox: &'a Outbox) -> Result<Option<Pages<'a>>> {
-        let first = self.pool(Kind::Plain).allocate(outbox.link.peer_rank, Kind::Plain, CHUNK)?;
+        let first = self.pool(Kind::Plain).allocate(outbox.link.peer_rank, Kind::Plain, BLOCK)?;
         Ok(first.map(|first| Pages { outbox, first }))
     }
 }
@@ -81,10 +82,13 @@ impl<'a> Sending<'a> {
         if state != self.serving {
             self.start_over(state);
         }
-        // Pairs with the receiver's store: it has finished with the blocks before these.
-        let room = (link.control.receiver.chunks_read.load(Acquire) as usize).saturating_add(self.blocks.len());
-        for chunk in self.payload.chunks(CHUNK).take(room).skip(self.written) {
-            link.pages.write(self.blocks[self.written % self.blocks.len()].first * link.page_size, chunk);
+        // Pairs with the receiver's store: it has finished with the chunks before these.
+        let read = link.control.receiver.chunks_read.load(Acquire) as usize;
+        let len = chunk_len(self.payload.len());
+        let room = read.saturating_add(self.blocks.len() * BLOCK / len);
+        for chunk in self.payload.chunks(len).take(room).skip(self.written) {
+            let (block, offset) = (self.written * len / BLOCK, self.written * len % BLOCK);
+            link.pages.write(self.blocks[block % self.blocks.len()].first * link.page_size + offset, chunk);
             self.written += 1;
             shared.chunks_written.store(self.written as u64, Release);
             link.peer.doorbell.wake();
@@ -95,7 +99,7 @@ impl<'a> Sending<'a> {
 
     fn start_over(&mut self, state: State) {
         let shared = self.shared();
-        while self.blocks.len() < PIPELINE_BLOCKS.min(self.payload.len().div_ceil(CHUNK))
+        while self.blocks.len() < PIPELINE_BLOCKS.min(self.payload.len().div_ceil(BLOCK))
             && let Ok(Some(block)) = self.net.pipeline_block(self.outbox)
         {
             self.blocks.push(block);

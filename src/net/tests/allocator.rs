@@ -9,7 +9,7 @@ const BORROWERS: usize = 4;
 
 fn allocator(pages: usize, largest: usize) -> (Allocator, Shared<[AtomicU32]>) {
     let marks = zeroed(4 * pages).slice(0, pages);
-    (Allocator::new(marks.clone(), largest, BORROWERS), marks)
+    (Allocator::new(marks.clone(), largest, BORROWERS, 0), marks)
 }
 
 fn lend(allocator: &mut Allocator, pages: usize, borrower: usize) -> Option<usize> {
@@ -83,11 +83,19 @@ fn a_search_resumes_where_it_stopped_and_merges() {
 }
 
 #[test]
+fn returned_pages_rest_until_a_lap_is_over() {
+    let marks = zeroed(4 * 64).slice(0, 64);
+    let mut allocator = Allocator::new(marks.clone(), 4, 1, 12);
+    let starts = [(); 7].map(|()| lend(&mut allocator, 4, 0).inspect(|&start| give_back(&marks[start])).unwrap());
+    assert_eq!(starts, [0, 4, 8, 0, 4, 8, 0]);
+}
+
+#[test]
 fn every_borrower_gets_a_block_while_all_others_stall() {
     let (borrowers, largest) = (64, 16);
     for pages in [1, 5, 16] {
         let marks = zeroed(4 * 4096).slice(0, borrowers * 4 * largest);
-        let mut allocator = Allocator::new(marks, largest, borrowers);
+        let mut allocator = Allocator::new(marks, largest, borrowers, 256);
         for borrower in 0..borrowers {
             while allocator.may_borrow(borrower) {
                 lend(&mut allocator, pages, borrower).expect("room");

@@ -1,4 +1,7 @@
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use proptest::prelude::*;
 
@@ -17,7 +20,17 @@ fn ring(queue_depth: usize) -> (Producer, Consumer, Region) {
 }
 
 fn take(consumer: &mut Consumer) -> Option<(Record, u32)> {
-    consumer.peek().unwrap().inspect(|&(record, _)| consumer.take(record))
+    // SAFETY: just peeked.
+    consumer.peek().unwrap().inspect(|&(record, _)| unsafe { consumer.take(record) })
+}
+
+fn publish(producer: &mut Producer, record: Record, label: u32) {
+    // SAFETY: every caller has just claimed it.
+    unsafe { producer.publish(record, label) };
+}
+
+fn is_ready(consumer: &Consumer, records: &Region) -> bool {
+    records.atomic::<AtomicU64>(consumer.position()).load(Relaxed) != 0
 }
 
 fn body(records: &Region, record: Record) -> Vec<u8> {
@@ -46,26 +59,25 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_ring_acts_as_a_queue(depth in 4..80usize, steps in prop::collection::vec(step(), 0..1500)) {
+    fn a_ring_acts_as_a_queue(depth in prop_oneof![4..80usize, Just(700)], steps in prop::collection::vec(step(), 0..1500)) {
         let (mut producer, mut consumer, records) = ring(depth);
         let (mut queued, mut held) = (VecDeque::new(), Vec::new());
         for (label, step) in (0..).zip(steps) {
             match step {
                 Step::Send { len, commit } => {
                     let len = len % (longest_body(records.len()) + 1);
-                    let Some(record) = producer.claim(len) else {
+                    let Some(record) = producer.claim_known_room(len, label % 2 == 0).or_else(|| producer.claim(len)) else {
                         // A wrap that no record followed needs a look to be released.
-                        prop_assert!(!queued.is_empty() || !held.is_empty() || consumer.position().is_ready(&records));
+                        prop_assert!(!queued.is_empty() || !held.is_empty() || is_ready(&consumer, &records));
                         continue;
                     };
                     prop_assert_eq!(record.body % 8, 0);
-                    // Every word of the body looks like a header of this lap or the next.
-                    let lap = (record.next().0 >> 32) + u64::from(label % 2);
-                    let decoy = u64::from(!lap as u16) | u64::from(label) << 32;
+                    // Every word of the body looks like a header.
+                    let decoy = 1 << 16 | u64::from(label) << 32;
                     let bytes: Vec<u8> = decoy.to_ne_bytes().into_iter().cycle().take(len).collect();
                     records.write(record.body, &bytes);
                     if commit {
-                        producer.publish(record, label);
+                        publish(&mut producer, record, label);
                         queued.push_back((label, bytes));
                     }
                 }
@@ -93,7 +105,7 @@ proptest! {
         for _ in 0..20 {
             for len in lens.by_ref().take(depth) {
                 let record = producer.claim(len).expect("room");
-                producer.publish(record, 0);
+                publish(&mut producer, record, 0);
             }
             for _ in 0..depth {
                 let (record, _) = take(&mut consumer).expect("a record");
@@ -104,17 +116,16 @@ proptest! {
 }
 
 #[test]
-fn stale_headers_stay_stale_when_the_lap_mark_wraps() {
+fn stale_headers_never_look_ready() {
     let (mut producer, mut consumer, records) = ring(4);
     // Bodies are never written, so old headers stay all over the ring.
-    let lens = (0..2_000_000).map(|i| i % 97);
+    let lens = (0..100_000).map(|i| i % 97);
     for (label, len) in (0..).zip(lens) {
         let record = producer.claim(len).unwrap();
-        producer.publish(record, label);
+        publish(&mut producer, record, label);
         let (record, found) = take(&mut consumer).unwrap();
         assert_eq!((found, record.len), (label, len));
         consumer.release(record.start);
-        assert!(!consumer.position().is_ready(&records));
+        assert!(!is_ready(&consumer, &records));
     }
-    assert!(consumer.position().0 >> 32 > 2 << 16);
 }

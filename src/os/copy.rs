@@ -1,0 +1,58 @@
+//! Copying payloads.
+
+/// As `copy_from_slice`, for payloads.
+#[inline]
+pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
+    assert_eq!(to.len(), from.len());
+    // SAFETY: both are valid for that length.
+    unsafe { racy_copy(to.as_mut_ptr(), from.as_ptr(), from.len()) }
+}
+
+/// The C library copies this much without `rep movsb`.
+const PIECE: usize = 2048;
+
+/// A copy that may race. Rust has no atomic `memcpy`, so this calls the C library's through a
+/// pointer that the compiler cannot see through: what runs is machine code, for which a race only
+/// mixes bytes.
+#[inline]
+pub(super) unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
+    type Copy = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
+    static COPY: Copy = libc::memmove;
+    // On Zen 3, `rep movsb` takes 20 times as long if the target is up to 31 bytes further into its page than the
+    // source. That is just where `malloc` puts a large buffer.
+    let distance = to.addr().wrapping_sub(from.addr());
+    if len > PIECE && (1..32).contains(&(distance % 4096)) && distance >= len {
+        // SAFETY: by the caller's promise, and the target does not start inside the source.
+        return unsafe { copy_in_pieces(to, from, len) };
+    }
+    // SAFETY: the static is always valid; the caller vouches for the ranges.
+    unsafe { (&raw const COPY).read_volatile()(to.cast(), from.cast(), len) };
+}
+
+#[inline(never)]
+unsafe fn copy_in_pieces(to: *mut u8, from: *const u8, len: usize) {
+    for at in (0..len).step_by(PIECE) {
+        // SAFETY: a part of the ranges that the caller vouches for.
+        unsafe { racy_copy(to.add(at), from.add(at), PIECE.min(len - at)) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_right_at_every_distance_and_overlap() {
+        let original: Vec<u8> = (0..40_000_u32).map(|index| (index % 251) as u8).collect();
+        for len in [PIECE, PIECE + 1, 3 * PIECE + 5] {
+            for to in [0, 4096, 16_384, 20_480, 24_576].into_iter().flat_map(|page| page..page + 34) {
+                let (mut copied, mut expected) = (original.clone(), original.clone());
+                expected.copy_within(16_384..16_384 + len, to);
+                let start = copied.as_mut_ptr();
+                // SAFETY: both ranges are inside the vector.
+                unsafe { racy_copy(start.add(to), start.add(16_384), len) };
+                assert!(copied == expected, "{len} bytes to {to}");
+            }
+        }
+    }
+}
