@@ -10,9 +10,12 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 13] = [
+const WORKS: [&str; 16] = [
     "pingpong",
     "stream",
+    "mixed",
+    "duplex",
+    "threads",
     "fanin",
     "alltoall",
     "barrier",

@@ -11,7 +11,7 @@ use super::payloads::Payloads;
 
 pub trait Link<'a>: Sized + 'a {
     /// Pass a barrier before sending.
-    fn open(endpoint: &'a Endpoint, bytes: usize) -> Result<Self>;
+    fn open(endpoint: &'a Endpoint, payloads: Payloads) -> Result<Self>;
 
     fn ledger(&self) -> &Ledger;
 
@@ -42,9 +42,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    fn new(ranks: usize, bytes: usize) -> Self {
+    fn new(ranks: usize, payloads: Payloads) -> Self {
         let by_source = (0..ranks).map(|_| AtomicU64::new(0)).collect();
-        Self { payloads: Payloads::new(bytes), by_source, total: AtomicU64::new(0), wrong_source: OnceLock::new() }
+        Self { payloads, by_source, total: AtomicU64::new(0), wrong_source: OnceLock::new() }
     }
 
     /// Returns the message's number.
@@ -52,10 +52,18 @@ impl Ledger {
     fn record(&self, from: usize, payload: &[u8]) -> u64 {
         let number = count_without_locking(&self.by_source[from]);
         count_without_locking(&self.total);
+        if !self.payloads.is_short_match(from, number, payload) {
+            self.check(from, number, payload);
+        }
+        number
+    }
+
+    /// Out of line, so that a handler of short messages saves no registers.
+    #[inline(never)]
+    fn check(&self, from: usize, number: u64, payload: &[u8]) {
         if !self.payloads.matches(from, number, payload) {
             self.wrong_source.get_or_init(|| from);
         }
-        number
     }
 
     #[inline(always)]
@@ -90,8 +98,8 @@ pub struct Active<'a> {
 }
 
 impl<'a> Link<'a> for Active<'a> {
-    fn open(endpoint: &'a Endpoint, bytes: usize) -> Result<Self> {
-        let ledger = Arc::new(Ledger::new(endpoint.size(), bytes));
+    fn open(endpoint: &'a Endpoint, payloads: Payloads) -> Result<Self> {
+        let ledger = Arc::new(Ledger::new(endpoint.size(), payloads));
         let [messages, answers, questions] = [(); 3].map(|()| ledger.clone());
         let handlers = endpoint.handlers();
         let on_message = handlers.on_request(None, move |it| _ = messages.record(it.source(), it.payload()))?;
@@ -143,8 +151,8 @@ pub struct Plain<'a> {
 }
 
 impl<'a> Link<'a> for Plain<'a> {
-    fn open(endpoint: &'a Endpoint, bytes: usize) -> Result<Self> {
-        Ok(Self { endpoint, ledger: Ledger::new(endpoint.size(), bytes) })
+    fn open(endpoint: &'a Endpoint, payloads: Payloads) -> Result<Self> {
+        Ok(Self { endpoint, ledger: Ledger::new(endpoint.size(), payloads) })
     }
 
     #[inline(always)]
@@ -224,7 +232,7 @@ mod tests {
     #[test]
     fn a_repeated_message_fails_the_audit() {
         let endpoint = Endpoint::builder().size(1).join().unwrap();
-        repeat_a_message(Active::open(&endpoint, 8).unwrap());
-        repeat_a_message(Plain::open(&endpoint, 8).unwrap());
+        repeat_a_message(Active::open(&endpoint, Payloads::new(8)).unwrap());
+        repeat_a_message(Plain::open(&endpoint, Payloads::new(8)).unwrap());
     }
 }

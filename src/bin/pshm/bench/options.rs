@@ -49,7 +49,7 @@ impl Options {
         }
         let works = if self.work.is_some() { self.work.as_slice() } else { Work::value_variants() };
         let cases = works.iter().flat_map(|&work| {
-            let plain = self.plain && work.sends_messages();
+            let plain = self.plain && work.sends_messages() && !matches!(work, Work::Threads);
             self.sizes(work, ranks).into_iter().map(move |bytes| Case { work, bytes, plain })
         });
         cases.map(|case| case.check(ranks).map(|()| case)).collect()
@@ -60,6 +60,8 @@ impl Options {
             (0, _) => vec![0],
             (_, Some(bytes)) => vec![bytes],
             (_, None) if matches!(work, Work::Bulk | Work::Handover) => LONG_SIZES.into(),
+            (_, None) if matches!(work, Work::Mixed) => vec![32 << 10],
+            (_, None) if matches!(work, Work::Duplex | Work::Threads) => vec![8],
             (copies, None) => {
                 DEFAULT_SIZES.into_iter().filter(|bytes| bytes * copies <= MOST_DEFAULT_TRAFFIC).collect()
             }

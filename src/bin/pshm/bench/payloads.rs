@@ -3,24 +3,37 @@
 //! Each is a slice of one fixed pattern, starting a cache line after the last. So a sender writes nothing:
 //! a stamp stored just before the copy would defeat store forwarding and be measured too.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 
 /// Payloads repeat after this many. A power of two, since a division would show in the figures.
 const PERIOD: usize = 256;
 const LINE: usize = 64;
-/// Past this length, summing every payload in advance would take too long, and bytes are compared instead.
-const LONGEST_SUMMED: usize = 64 << 10;
 
 pub struct Payloads {
     pattern: Vec<u8>,
-    /// Where the pattern's first cache line starts.
+    places: Box<[Place; PERIOD]>,
+}
+
+/// One payload.
+struct Place {
     start: usize,
     len: usize,
-    sums: Option<[u64; PERIOD]>,
+    sum: u64,
 }
 
 impl Payloads {
     pub fn new(len: usize) -> Self {
+        Self::with_lengths(len, |_| len)
+    }
+
+    /// Lengths from `longest` down to a 4,096th of it, in halves, shuffled.
+    pub fn mixed(longest: usize) -> Self {
+        Self::with_lengths(longest, |place| longest >> (place * 7 % 13))
+    }
+
+    fn with_lengths(len: usize, len_at: impl Fn(usize) -> usize) -> Self {
         let mut pattern = vec![0; (PERIOD + 1) * LINE + len];
         let start = pattern.as_ptr().addr().wrapping_neg() % LINE;
         let mut noise = 1u64;
@@ -29,9 +42,24 @@ impl Payloads {
             // Numbering the lines makes even payloads of one byte differ.
             *byte = if index % LINE == 0 { (index / LINE) as u8 } else { (noise >> 56) as u8 };
         }
-        let sum_at = |place: usize| sum(&pattern[start + place * LINE..][..len]);
-        let sums = (len <= LONGEST_SUMMED).then(|| std::array::from_fn(sum_at));
-        Self { pattern, start, len, sums }
+        // Each whole payload's words are the last one's, less a line and plus a line.
+        let (words_end, mut of_words) = (len - len % 8, sum(&pattern[start..][..len - len % 8]));
+        let places = std::array::from_fn(|place| {
+            let (start, place_len) = (start + place * LINE, len_at(place));
+            let bytes = &pattern[start..];
+            let sum_here = if place_len == len {
+                of_words.wrapping_add(sum(&bytes[words_end..len]))
+            } else {
+                sum(&bytes[..place_len])
+            };
+            of_words = of_words.wrapping_sub(sum(&bytes[..LINE])).wrapping_add(sum(&bytes[words_end..][..LINE]));
+            Place { start, len: place_len, sum: sum_here }
+        });
+        Self { pattern, places: Box::new(places) }
+    }
+
+    pub fn mean_len(&self) -> usize {
+        self.places.iter().map(|place| place.len).sum::<usize>() / PERIOD
     }
 
     /// What rank `from` sends as its message `number` to any one rank.
@@ -49,29 +77,48 @@ impl Payloads {
     /// Reads every byte of `received`.
     #[inline(always)]
     pub fn matches(&self, from: usize, number: u64, received: &[u8]) -> bool {
-        match &self.sums {
-            Some(sums) => received.len() == self.len && sum(received) == sums[place(from, number)],
-            None => received == self.get(from, number),
-        }
+        let place = self.place(from, number);
+        received.len() == place.len && sum(received) == place.sum
+    }
+
+    /// As `matches`, but false for all but one whole word.
+    #[inline(always)]
+    pub fn is_short_match(&self, from: usize, number: u64, received: &[u8]) -> bool {
+        let place = self.place(from, number);
+        received.try_into().is_ok_and(|word| place.len == size_of::<u64>() && u64::from_ne_bytes(word) == place.sum)
     }
 
     #[inline(always)]
     fn range(&self, from: usize, number: u64) -> Range<usize> {
-        let start = self.start + place(from, number) * LINE;
-        start..start + self.len
+        let Place { start, len, .. } = *self.place(from, number);
+        start..start + len
     }
-}
 
-#[inline(always)]
-fn place(from: usize, number: u64) -> usize {
-    (from + number as usize) % PERIOD
+    #[inline(always)]
+    fn place(&self, from: usize, number: u64) -> &Place {
+        &self.places[(from + number as usize) % PERIOD]
+    }
 }
 
 #[inline(always)]
 fn sum(bytes: &[u8]) -> u64 {
-    if let Ok(word) = bytes.try_into() {
-        return u64::from_ne_bytes(word);
+    #[cfg(target_arch = "x86_64")]
+    if bytes.len() > LINE && is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has the feature.
+        return unsafe { sum_with_avx2(bytes) };
     }
+    sum_words(bytes)
+}
+
+/// The peers' programs are built for the processor, and reading must not cost more here.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn sum_with_avx2(bytes: &[u8]) -> u64 {
+    sum_words(bytes)
+}
+
+#[inline(always)]
+fn sum_words(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
     let rest = rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
     words.iter().fold(rest, |sum, &word| sum.wrapping_add(u64::from_ne_bytes(word)))
@@ -82,7 +129,7 @@ mod tests {
     use super::*;
 
     fn lengths() -> impl Iterator<Item = usize> {
-        (1..=130).chain([1024, LONGEST_SUMMED, LONGEST_SUMMED + 1])
+        (1..=130).chain([1024, 1 << 16, (1 << 16) + 1])
     }
 
     #[test]
@@ -107,6 +154,8 @@ mod tests {
             let payloads = Payloads::new(len);
             for number in 0..2 * PERIOD as u64 {
                 let received = payloads.get(0, number);
+                assert_eq!(payloads.is_short_match(0, number, received), len == 8);
+                assert!(!payloads.is_short_match(0, number + 1, received));
                 assert!(payloads.matches(0, number, received));
                 assert!(!payloads.matches(0, number + 1, received), "message {number} of {len} bytes");
                 assert!(!payloads.matches(1, number, received), "message {number} of {len} bytes");

@@ -27,7 +27,7 @@ impl Row {
     }
 
     fn bytes_per_second(&self) -> f64 {
-        self.messages_per_second() * self.case.bytes as f64
+        self.messages_per_second() * self.case.mean_bytes() as f64
     }
 
     fn memory_bytes(&self) -> Option<u64> {

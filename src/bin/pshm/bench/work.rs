@@ -1,4 +1,4 @@
-//! The works. A new one needs a variant, an arm in each `match` here, and a function that returns its [`Trial`].
+//! The works. A new one needs a variant, its arms here, and a function that returns its [`Trial`].
 
 use std::fmt;
 
@@ -10,6 +10,7 @@ use pshm::{Endpoint, MAX_PAYLOAD};
 use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
+use super::payloads::Payloads;
 use super::{bulk, collectives, messages, put, store, token};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -18,6 +19,12 @@ pub enum Work {
     Pingpong,
     /// Messages from one rank to another
     Stream,
+    /// A stream of messages of many sizes, up to the given one
+    Mixed,
+    /// Streams in both directions at once
+    Duplex,
+    /// A stream from each of two threads that share an endpoint
+    Threads,
     /// Messages from every other rank to one
     Fanin,
     /// A message from each rank to each other
@@ -44,7 +51,10 @@ pub enum Work {
 
 impl Work {
     pub fn sends_messages(self) -> bool {
-        matches!(self, Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall)
+        matches!(
+            self,
+            Self::Pingpong | Self::Stream | Self::Mixed | Self::Duplex | Self::Threads | Self::Fanin | Self::Alltoall
+        )
     }
 
     /// How many payloads one operation delivers, over all ranks.
@@ -52,9 +62,10 @@ impl Work {
         let peers = messages::peers(ranks);
         match self {
             Self::Barrier | Self::Lock | Self::Queue | Self::Token => 0,
-            Self::Pingpong | Self::Stream | Self::Fanin | Self::Bulk | Self::Handover | Self::Put => 1,
+
             Self::Broadcast => peers,
             Self::Alltoall | Self::Exchange => ranks * peers,
+            _ => 1,
         }
     }
 
@@ -62,11 +73,12 @@ impl Work {
     fn buffers(self, ranks: usize) -> usize {
         match self {
             Self::Barrier | Self::Lock | Self::Queue | Self::Token => 0,
-            Self::Pingpong | Self::Stream | Self::Fanin | Self::Alltoall => ranks,
+
             Self::Broadcast => 2 * ranks,
             Self::Exchange => (1 + ranks) * ranks,
             Self::Bulk | Self::Put => 5,
             Self::Handover => 1,
+            _ => ranks,
         }
     }
 }
@@ -86,6 +98,10 @@ pub struct Case {
 }
 
 impl Case {
+    pub fn mean_bytes(self) -> usize {
+        if matches!(self.work, Work::Mixed) { Payloads::mixed(self.bytes).mean_len() } else { self.bytes }
+    }
+
     /// Refuses a size that the library or the machine cannot take.
     pub fn check(self, ranks: usize) -> Result<()> {
         let Self { work, bytes, .. } = self;
@@ -105,10 +121,14 @@ impl Case {
     }
 
     fn prepare_with<'a, L: Link<'a>>(self, endpoint: &'a Endpoint) -> Result<Trial<'a>> {
-        let link = || L::open(endpoint, self.bytes);
+        let link = || L::open(endpoint, Payloads::new(self.bytes));
+        let active = || Active::open(endpoint, Payloads::new(self.bytes));
         Ok(match self.work {
             Work::Pingpong => messages::pingpong(endpoint, link()?),
             Work::Stream => messages::fanin(endpoint, link()?, 1),
+            Work::Mixed => messages::fanin(endpoint, L::open(endpoint, Payloads::mixed(self.bytes))?, 1),
+            Work::Duplex => messages::duplex(endpoint, link()?),
+            Work::Threads => messages::threads(endpoint, [active()?, active()?]),
             Work::Fanin => messages::fanin(endpoint, link()?, messages::peers(endpoint.size())),
             Work::Alltoall => messages::alltoall(endpoint, link()?),
             Work::Barrier => collectives::barrier(endpoint),
