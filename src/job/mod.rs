@@ -127,8 +127,8 @@ impl Endpoint {
 
     /// Runs handlers until `is_done` holds.
     ///
-    /// It is tested again after each message, and after [`wake`](Self::wake). The wait fails if
-    /// another rank has died or all have left, once their active messages have been handled.
+    /// It is tested many times, so keep it cheap: at least after each message and each [`wake`](Self::wake).
+    /// The wait fails if another rank has died or all have left, once their active messages have been handled.
     #[inline(always)]
     pub fn wait_until(&self, is_done: impl FnMut() -> bool) -> Result<()> {
         self.wait_by(Peers::All, Deadline::NEVER, is_done)

@@ -112,6 +112,19 @@ impl Allocator {
         set_pinned(&self.marks[start], true);
     }
 
+    /// Frees a run that `find` set aside, and sets aside the first one instead, if `pages` from there end by `limit`.
+    #[cold]
+    pub fn trade_down(&mut self, start: usize, pages: usize, limit: usize) -> Option<usize> {
+        self.put_back(start);
+        (self.lap, self.cursor) = (0, 0);
+        let first = self.find()?;
+        if first + pages > limit {
+            self.put_back(first);
+            return None;
+        }
+        Some(first)
+    }
+
     /// Frees a run that `find` set aside.
     pub fn put_back(&mut self, start: usize) {
         self.blocks[start].state = State::Free;

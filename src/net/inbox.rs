@@ -3,7 +3,7 @@
 
 use std::slice::from_raw_parts;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use tracing::Level;
@@ -52,9 +52,6 @@ pub struct Parcel<'a> {
     pub(super) label: Label,
 }
 
-// SAFETY: it acts as two slices.
-unsafe impl Sync for Parcel<'_> {}
-
 impl<'a> Parcel<'a> {
     #[inline(always)]
     pub fn tag(&self) -> u16 {
@@ -92,6 +89,12 @@ impl Inbox {
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         self.next_header() != 0
+    }
+
+    /// As `is_ready`, but never wrongly false: after another thread has moved on, the sender may clear the old header.
+    pub(super) fn may_be_ready(&self) -> bool {
+        let before = self.done.load(Acquire);
+        self.records.atomic::<AtomicU64>(before).load(Acquire) != 0 || self.done.load(Acquire) != before
     }
 
     /// For a ready ring of plain messages: whether the next is a long one or a shared buffer.

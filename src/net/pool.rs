@@ -93,11 +93,13 @@ impl Pool {
         self.state().allocator.put_back(page);
     }
 
-    fn lend_locked(&self, state: &mut State, page: usize, to: usize, kind: Kind, len: usize) -> Result<usize> {
+    fn lend_locked(&self, state: &mut State, mut page: usize, to: usize, kind: Kind, len: usize) -> Result<usize> {
         let pages = len.div_ceil(self.segment.geometry.shape.page_size);
         if page + pages > state.reserved {
-            self.reserve(state.reserved, page + pages).inspect_err(|_| state.allocator.put_back(page))?;
-            state.reserved = page + pages;
+            match self.reserve(state.reserved, page + pages) {
+                Ok(()) => state.reserved = page + pages,
+                Err(error) => page = state.allocator.trade_down(page, pages, state.reserved).ok_or(error)?,
+            }
         }
         state.allocator.lend(page, pages, borrower(to, kind));
         state.allocator.pin(page);

@@ -192,7 +192,8 @@ impl Consumer {
         self.next
     }
 
-    /// The next record and its label, without taking it. Steps over the end of a lap.
+    /// The next record and its label, without taking it. Steps over the end of a lap, and leaves that to be
+    /// released with the records: other threads may still be looking at it.
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
         loop {
@@ -216,7 +217,6 @@ impl Consumer {
             return Err(Damaged);
         }
         self.next = 0;
-        self.release_marked();
         Ok(())
     }
 

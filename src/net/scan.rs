@@ -73,7 +73,7 @@ impl Net {
                 if !inbox.busy.swap(false, Relaxed) && !inbox.is_ready() {
                     doorbell.unwatch(Lane::new(inbox.source(), kind), || {
                         self.fences.insist();
-                        inbox.is_ready()
+                        inbox.may_be_ready()
                     });
                 }
             }
@@ -82,7 +82,7 @@ impl Net {
 
     /// Whether every message of this kind from a rank has been dealt with.
     pub fn is_drained(&self, from: usize, kind: Kind) -> bool {
-        let has_more = self.announced_inbox(from, kind).is_some_and(Inbox::is_ready);
+        let has_more = self.announced_inbox(from, kind).is_some_and(Inbox::may_be_ready);
         // It may have died half way through ringing.
         if has_more && !self.doorbell().senders(kind).any(|sender| sender == from) {
             self.doorbell().watch(Lane::new(from, kind));

@@ -159,7 +159,7 @@ impl Net {
             (Some(_), false) => _ = serve.serve().map_err(Boxed::unbox)?,
         }
         if failure.is_none() && idle.deadline.has_passed() {
-            (*failure, idle.glances) = (Some(Error::TimedOut), 0);
+            *failure = Some(Error::TimedOut);
         }
         Ok(())
     }
@@ -240,7 +240,9 @@ impl Net {
             return;
         }
         match (idle.spins, local::streak()) {
-            (_, 0..4) if idle.gap == 0 && self.size() <= 64 => idle.glances = GLANCES,
+            (_, 0..4) if idle.gap == 0 && idle.deadline == Deadline::NEVER && self.size() <= 64 => {
+                idle.glances = GLANCES
+            }
             (_, 0..4) => {}
             (0, streak) => let_sender_get_ahead(streak),
             _ => local::end_streak(),

@@ -91,6 +91,17 @@ fn returned_pages_rest_until_a_lap_is_over() {
 }
 
 #[test]
+fn a_lap_is_cut_short_when_new_pages_cannot_be_had() {
+    let marks = zeroed(4 * 64).slice(0, 64);
+    let mut allocator = Allocator::new(marks.clone(), 4, 1, 32);
+    assert_eq!(lend(&mut allocator, 4, 0), Some(0));
+    let mut trade = || allocator.find().and_then(|fresh| allocator.trade_down(fresh, 4, 4));
+    assert_eq!(trade(), None);
+    give_back(&marks[0]);
+    assert_eq!(trade(), Some(0));
+}
+
+#[test]
 fn every_borrower_gets_a_block_while_all_others_stall() {
     let (borrowers, largest) = (64, 16);
     for pages in [1, 5, 16] {

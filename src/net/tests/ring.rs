@@ -84,8 +84,10 @@ proptest! {
                 Step::Take => {
                     let found = take(&mut consumer);
                     prop_assert_eq!(found.map(|(record, label)| (label, body(&records, record))), queued.pop_front());
-                    if let Some((record, _)) = found {
-                        held.push((record, body(&records, record)));
+                    match found {
+                        Some((record, _)) => held.push((record, body(&records, record))),
+                        None if consumer.held() == 0 => _ = consumer.release_all(),
+                        None => {}
                     }
                 }
                 Step::Release(which) if !held.is_empty() => {
@@ -128,4 +130,22 @@ fn stale_headers_never_look_ready() {
         consumer.release(record.start);
         assert!(!is_ready(&consumer, &records));
     }
+}
+
+#[test]
+fn the_end_of_a_lap_looks_ready_until_a_release() {
+    let (mut producer, mut consumer, records) = ring(4);
+    let mut fill = || {
+        while let Some(record) = producer.claim(8) {
+            publish(&mut producer, record, 0);
+        }
+    };
+    fill();
+    while take(&mut consumer).is_some() {}
+    consumer.release_all();
+    let lap_end = consumer.position();
+    fill();
+    assert_eq!(take(&mut consumer).unwrap().0.start, 0);
+    fill();
+    assert_ne!(records.atomic::<AtomicU64>(lap_end).load(Relaxed), 0);
 }
