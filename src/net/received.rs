@@ -16,7 +16,7 @@ impl Inbox {
     #[inline(always)]
     pub fn receive_if(&self, is_wanted: impl FnOnce(&Parcel<'_>) -> bool) -> Result<Option<Received<'_>>, Damaged> {
         let mut reader = self.reader.lock();
-        let (before, mut received) = (reader.consumer.position(), None);
+        let mut received = None;
         if let Some((record, label)) = reader.consumer.peek()?
             && let parcel = self.open(record, Label(label))?
             && is_wanted(&parcel)
@@ -28,9 +28,7 @@ impl Inbox {
             received = Some((parcel.payload.into(), record.start, self.page_of(&parcel)));
         }
         self.mark_done(&reader);
-        // The end of a lap, with no message whose release would cover it.
-        if reader.consumer.held() == 0 && reader.consumer.position() != before {
-            reader.consumer.release_all();
+        if reader.consumer.release_lap_end() {
             self.link.peer.doorbell.offer_room();
         }
         Ok(received.map(|(payload, start, page)| Received {

@@ -192,8 +192,8 @@ impl Consumer {
         self.next
     }
 
-    /// The next record and its label, without taking it. Steps over the end of a lap, and leaves that to be
-    /// released with the records: other threads may still be looking at it.
+    /// The next record and its label, without taking it. Steps over the end of a lap, but does not
+    /// release it: other threads may still be looking at it.
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<(Record, u32)>, Damaged> {
         loop {
@@ -250,6 +250,16 @@ impl Consumer {
         }
         word(&self.records, start).fetch_or(RELEASED_EARLY, Relaxed);
         self.release_marked()
+    }
+
+    /// Releases the end of a lap that `peek` has stepped over, if all before it is released. Returns whether it did.
+    #[inline(always)]
+    pub fn release_lap_end(&mut self) -> bool {
+        let before = self.released;
+        if before > self.next {
+            self.release_marked();
+        }
+        self.released != before
     }
 
     #[inline(always)]

@@ -30,7 +30,9 @@ fn take(consumer: &mut Consumer) -> (Record, u32) {
 
 fn try_take(consumer: &mut Consumer) -> Option<(Record, u32)> {
     // SAFETY: just peeked.
-    consumer.peek().unwrap().inspect(|&(record, _)| unsafe { consumer.take(record) })
+    let taken = consumer.peek().unwrap().inspect(|&(record, _)| unsafe { consumer.take(record) });
+    consumer.release_lap_end();
+    taken
 }
 
 fn check_against_producer(consume: fn(Consumer, &Region)) {

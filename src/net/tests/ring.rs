@@ -84,10 +84,9 @@ proptest! {
                 Step::Take => {
                     let found = take(&mut consumer);
                     prop_assert_eq!(found.map(|(record, label)| (label, body(&records, record))), queued.pop_front());
-                    match found {
-                        Some((record, _)) => held.push((record, body(&records, record))),
-                        None if consumer.held() == 0 => _ = consumer.release_all(),
-                        None => {}
+                    consumer.release_lap_end();
+                    if let Some((record, _)) = found {
+                        held.push((record, body(&records, record)));
                     }
                 }
                 Step::Release(which) if !held.is_empty() => {
