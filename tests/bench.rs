@@ -15,7 +15,6 @@ const WORKS: [&str; 16] = [
     "stream",
     "mixed",
     "duplex",
-    "threads",
     "fanin",
     "alltoall",
     "barrier",
@@ -27,6 +26,7 @@ const WORKS: [&str; 16] = [
     "lock",
     "queue",
     "token",
+    "threads",
 ];
 
 /// The word `pshm` among the arguments stands for the command's path.

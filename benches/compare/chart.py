@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from table import Row
+from table import FAR, Row
 
 SERIES = {
     "rust": ("#0b6bcb", "active messages, collectives"),
@@ -23,7 +23,7 @@ def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "
 
 
 def draw(rows: list[Row]) -> str:
-    raced = [(row, peer) for row in rows if (peer := row.best_peer())]
+    raced = [(row, peer) for row in sorted(rows, key=lambda row: row.line > FAR) if (peer := row.best_peer())]
     bottom = TOP + PITCH * len(raced)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}" font-family="sans-serif" font-size="12">',
@@ -38,7 +38,7 @@ def draw(rows: list[Row]) -> str:
         parts.append(text(place(tick), TOP - 13, f"1/{1 / tick:g}" if tick < 1 else f"{tick:g}"))
     for index, (row, peer) in enumerate(raced):
         y = TOP + PITCH * index
-        parts.append(text(LEFT - 15, y + 4, f"{row.label()}, against {peer}", "end"))
+        parts.append(text(LEFT - 15, y + 4, f"{row.label()}{', far' * (row.line > FAR)}, against {peer}", "end"))
         for shift, (name, (colour, _)) in zip((0, -4, 4), SERIES.items()):
             if name in row.times:
                 low, high, median = (place(ns / row.median(peer)) for ns in (*row.quartiles(name), row.median(name)))

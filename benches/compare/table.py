@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from contestants import OURS
 
+FAR = 140
+"""Cores between which a line takes more ns than this share no cache."""
+
 
 class Row(NamedTuple):
     work: str

@@ -12,7 +12,7 @@ use super::payloads::Payloads;
 
 const ROUNDS: usize = 5;
 /// With calibration and sampling, a case takes about nine times this.
-const ROUND_TIME: Duration = Duration::from_millis(40);
+const ROUND_TIME: Duration = Duration::from_millis(30);
 const MOST_GROWTH: f64 = 8.0;
 const MOST_SAMPLES: u64 = 100_000;
 pub const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p99", 0.99), ("p999", 0.999)];

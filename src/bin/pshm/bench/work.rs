@@ -23,8 +23,6 @@ pub enum Work {
     Mixed,
     /// Streams in both directions at once
     Duplex,
-    /// A stream from each of two threads that share an endpoint
-    Threads,
     /// Messages from every other rank to one
     Fanin,
     /// A message from each rank to each other
@@ -47,6 +45,9 @@ pub enum Work {
     Queue,
     /// A free GPU token, taken and returned
     Token,
+    // Last, since a second thread makes the endpoint's locks slower for good.
+    /// A stream from each of two threads that share an endpoint
+    Threads,
 }
 
 impl Work {
