@@ -1,6 +1,8 @@
 //! Broadcast and exchange. Short data travels in the slot; the rest streams through the sender's
 //! chunks, which it reuses once every rank has read them.
 
+use std::ops::Range;
+
 use super::board::Awaited;
 use super::call::Call;
 use super::{Turn, doom};
@@ -59,19 +61,22 @@ impl<S: Serve> Turn<'_, S> {
         }
 
         self.transfer(|turn| {
-            let mut written = turn.post_with_data(Call::exchange(len), mine)?;
+            let (before, rest) = all.split_at_mut(rank * len);
+            let (own, after) = rest.split_at_mut(len);
+            // Copying each chunk to its own place too, while it is in the cache, saves a pass over memory.
+            let mut keep = |part: Range<usize>| copy_bytes(&mut own[part.clone()], &mine[part]);
+            let mut written = turn.post_with_data(Call::exchange(len), mine, &mut keep)?;
             turn.await_everyone()?;
             if !turn.all_say_the_same() {
                 turn.compare_calls()?;
             }
             for index in 0..len.div_ceil(CHUNK_BYTES) {
-                turn.write_chunks(mine, &mut written, index + 1)?;
+                turn.write_chunks(mine, &mut written, index + 1, &mut keep)?;
                 // Starting with the next rank spreads the readers over the writers.
-                for source in (rank + 1..ranks).chain(0..rank) {
-                    turn.read_chunk(source, index, &mut all[source * len..][..len])?;
+                let later = (rank + 1..).zip(after.chunks_mut(len));
+                for (source, part) in later.chain(before.chunks_mut(len).enumerate()) {
+                    turn.read_chunk(source, index, part)?;
                 }
-                let part = chunk_range(index, len);
-                copy_bytes(&mut all[rank * len..][part.clone()], &mine[part]);
                 turn.count_read(index, len);
             }
             Ok(())
@@ -120,8 +125,8 @@ impl<S: Serve> Turn<'_, S> {
         }
         // It reads nothing. Saying so now keeps two ranks that both claim to be the root from waiting for each other.
         self.board.finish(next);
-        let mut written = self.post_with_data(call, data)?;
-        self.write_chunks(data, &mut written, usize::MAX)
+        let mut written = self.post_with_data(call, data, |_| {})?;
+        self.write_chunks(data, &mut written, usize::MAX, |_| {})
     }
 
     #[inline(always)]
@@ -139,7 +144,7 @@ impl<S: Serve> Turn<'_, S> {
 
     /// Posts, and writes what can be written without waiting. Returns how many chunks that was.
     #[inline(always)]
-    fn post_with_data(&mut self, call: Call, data: &[u8]) -> Result<usize> {
+    fn post_with_data(&mut self, call: Call, data: &[u8], mut after: impl FnMut(Range<usize>)) -> Result<usize> {
         let slot = &self.board.row(self.state.number + 1)[self.board.rank];
         if data.len() <= SLOT_BYTES {
             write_slot(slot, data);
@@ -147,13 +152,22 @@ impl<S: Serve> Turn<'_, S> {
             slot.data[0].store(self.state.chunks.written, Relaxed);
         }
         self.post(call);
+        if data.len() <= SLOT_BYTES {
+            after(0..data.len());
+        }
         let mut written = 0;
-        self.write_chunks(data, &mut written, 0).map(|()| written)
+        self.write_chunks(data, &mut written, 0, after).map(|()| written)
     }
 
-    /// Writes until `needed` chunks are out, and on for as long as there is room.
+    /// Writes until `needed` chunks are out, and on for as long as there is room. Calls `after` with each.
     #[inline(always)]
-    fn write_chunks(&mut self, data: &[u8], written: &mut usize, needed: usize) -> Result<()> {
+    fn write_chunks(
+        &mut self,
+        data: &[u8],
+        written: &mut usize,
+        needed: usize,
+        mut after: impl FnMut(Range<usize>),
+    ) -> Result<()> {
         while data.len() > SLOT_BYTES && *written < data.len().div_ceil(CHUNK_BYTES) {
             let (board, place) = (self.board, self.state.chunks.written as usize % CHUNKS);
             let (number, chunks) = self.state.chunks.last_use[place];
@@ -164,6 +178,7 @@ impl<S: Serve> Turn<'_, S> {
                 self.await_readers(number, chunks)?;
             }
             self.write_chunk(place, &data[chunk_range(*written, data.len())])?;
+            after(chunk_range(*written, data.len()));
             *written += 1;
             self.state.chunks.last_use[place] = (self.state.number, *written as u64);
         }
@@ -211,7 +226,7 @@ impl<S: Serve> Turn<'_, S> {
     }
 }
 
-fn chunk_range(index: usize, len: usize) -> std::ops::Range<usize> {
+fn chunk_range(index: usize, len: usize) -> Range<usize> {
     index * CHUNK_BYTES..len.min((index + 1) * CHUNK_BYTES)
 }
 
