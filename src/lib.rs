@@ -34,6 +34,9 @@ compile_error!("pshm needs 64-bit Linux");
 
 mod am;
 mod collective;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command;
 mod deadline;
 mod error;
 #[cfg(fuzzing)]

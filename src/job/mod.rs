@@ -17,7 +17,7 @@ pub mod plain;
 pub mod progress;
 pub mod queries;
 pub mod settings;
-mod units;
+pub mod units;
 pub mod waiter;
 mod windows;
 

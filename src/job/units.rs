@@ -22,6 +22,7 @@ fn binary_scale(prefix: &str) -> Option<f64> {
     Some(1024f64.powi(power as i32 + 1))
 }
 
+/// A count, such as `1000` or `1e6`.
 pub fn parse_count(text: &str) -> Option<usize> {
     let (number, unit) = split(text)?;
     let count = number * if unit.is_empty() { 1.0 } else { binary_scale(&unit)? };
@@ -42,6 +43,7 @@ pub fn parse_bytes(text: &str, bare: usize) -> Option<usize> {
     Some((number * scale) as usize)
 }
 
+/// A time with a unit, or else in seconds.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     if is_endless(text) {
         return Some(Duration::MAX);

@@ -13,9 +13,6 @@ mod put;
 mod report;
 mod store;
 mod token;
-#[path = "../../../job/units.rs"]
-#[allow(dead_code, reason = "no option is a switch")]
-pub mod units;
 mod usage;
 mod work;
 

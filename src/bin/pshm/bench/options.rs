@@ -3,7 +3,6 @@
 use clap::ValueEnum;
 
 use super::error::{self, Error};
-use super::units;
 use super::work::{Case, Work};
 use crate::run::parse_ranks;
 
@@ -72,11 +71,13 @@ impl Options {
 fn parse_bytes(text: &str) -> Result<usize, &'static str> {
     // The parser stops negative numbers at 0.
     let is_negative = text.trim_start().starts_with('-');
-    units::parse_bytes(text, 1).filter(|_| !is_negative).ok_or("give a size of 0 or more, such as 8, 64k or \"2 MiB\"")
+    pshm::command::parse_bytes(text, 1)
+        .filter(|_| !is_negative)
+        .ok_or("give a size of 0 or more, such as 8, 64k or \"2 MiB\"")
 }
 
 fn parse_count(text: &str) -> Result<u64, &'static str> {
-    match units::parse_count(text) {
+    match pshm::command::parse_count(text) {
         Some(count @ 1..=MOST_STEPS) => Ok(count as u64),
         _ => Err("give a whole number from 1 to 2^40, such as 1000 or 1e6"),
     }

@@ -6,7 +6,6 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::pool::Pool;
-use crate::bench::units;
 
 #[derive(Debug, clap::Args)]
 pub struct Run {
@@ -75,5 +74,5 @@ fn parse_tokens(text: &str) -> Result<usize, &'static str> {
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
-    units::parse_duration(text).ok_or("give a time of 0 or more, such as 30, 500ms or 2min")
+    pshm::command::parse_duration(text).ok_or("give a time of 0 or more, such as 30, 500ms or 2min")
 }

@@ -1,0 +1,3 @@
+//! What the `pshm` command needs beyond the API. It is no part of that, and may change in any release.
+
+pub use crate::job::units::{parse_bytes, parse_count, parse_duration};
