@@ -88,6 +88,9 @@ fn destdir_and_a_tilde_are_understood() {
     assert_eq!(checkout.run(0, "grep -rlI \"$PWD\" stage || true; find stage ! -perm -044"), "");
     let command = fs::metadata(checkout.path("stage/opt/pshm-test/bin/pshm")).unwrap();
     assert_eq!(command.permissions().mode() & 0o777, 0o755);
+    let scripts = "bash-completion/completions/pshm fish/vendor_completions.d/pshm.fish zsh/site-functions/_pshm";
+    let complete = checkout.run(0, &format!("cd stage/opt/pshm-test/share; grep -l keep-going {scripts}"));
+    assert_eq!(complete, scripts.replace(' ', "\n"));
 
     // The second replaces the first.
     checkout.run(0, "make install 'PREFIX=~/local'; make install 'PREFIX=~/local'");

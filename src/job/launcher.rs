@@ -41,6 +41,15 @@ impl Launcher {
         })
     }
 
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Torchrun => "torchrun",
+            Self::OpenMpi => "openmpi",
+            Self::Hydra => "mpich",
+            Self::Srun => "srun",
+        }
+    }
+
     /// This process's rank on its node, and the number of ranks there.
     pub fn place(self, environment: &Environment<impl Fn(&str) -> Option<OsString>>) -> Result<(usize, usize)> {
         let number = |name| environment.require(name, WHOLE_NUMBER, |text| text.trim().parse::<usize>().ok());
@@ -62,33 +71,33 @@ impl Launcher {
         const ID: &str = "the launcher's value, which tells launches apart; or set PSHM_JOB";
         let required = |name| environment.require(name, ID, |text| Some(OsString::from(text)));
         let optional = |name| environment.text(name).unwrap_or_default();
-        let (label, parts) = match self {
+        let parts = match self {
             // The run's id is "none" unless the user chose one, but no two runs can listen on one port.
             Self::Torchrun => {
                 let mut parts = ["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "GROUP_RANK"]
                     .map(optional)
                     .to_vec();
                 parts.extend([required("MASTER_PORT")?, attempt_folder(optional("TORCHELASTIC_ERROR_FILE"))]);
-                ("torchrun", parts)
+                parts
             }
             // The namespace is made of a process id, which repeats between containers. The daemon's port does not.
-            Self::OpenMpi => ("openmpi", vec![required("PMIX_NAMESPACE")?, optional("PMIX_SERVER_URI2")]),
+            Self::OpenMpi => vec![required("PMIX_NAMESPACE")?, optional("PMIX_SERVER_URI2")],
             // Hydra has no id for a launch, but one proxy starts all of a node's ranks.
-            Self::Hydra if environment.text("PMI_PORT").is_some() => ("mpich", vec![required("PMI_PORT")?]),
+            Self::Hydra if environment.text("PMI_PORT").is_some() => vec![required("PMI_PORT")?],
             Self::Hydra => {
                 const SOCKET: &str = "an open socket to mpiexec's proxy, in this PID namespace; or set PSHM_JOB";
                 let proxy = environment.require("PMI_FD", SOCKET, |text| host::creator_of(text.parse().ok()?))?;
-                ("mpich", vec![format!("{proxy} in {}", host::namespace("pid")?).into()])
+                vec![format!("{proxy} in {}", host::namespace("pid")?).into()]
             }
             Self::Srun => {
                 let mut parts = ["SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT", "SLURM_STEP_ID", "SLURM_NODEID"]
                     .map(optional)
                     .to_vec();
                 parts.push(required("SLURM_JOB_ID")?);
-                ("srun", parts)
+                parts
             }
         };
-        Ok(format!("{label}-{:032x}", digest(&parts)).into())
+        Ok(format!("{}-{:032x}", self.label(), digest(&parts)).into())
     }
 }
 

@@ -37,15 +37,23 @@ fn check(needed: usize, free: u64, limit: &'static str) -> Result<()> {
 
 /// The bytes that this process could still allocate, and what limits them.
 fn free_memory() -> (u64, &'static str) {
-    let info = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let machine = field(&info, "MemAvailable:").map_or(u64::MAX, |kib| kib << 10);
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = free_in_groups(Path::new("/sys/fs/cgroup"), &groups).unwrap_or(u64::MAX);
+    let machine = meminfo("MemAvailable:").map_or(u64::MAX, |kib| kib << 10);
+    let group = cgroup_memory().map_or(u64::MAX, |(free, _)| free);
     if group < machine { (group, "the cgroup's memory limit") } else { (machine, "the machine's memory") }
 }
 
-/// The least room in the memory cgroups that `/proc/self/cgroup` lists, and in their ancestors.
-fn free_in_groups(mount: &Path, groups: &str) -> Option<u64> {
+/// A number from `/proc/meminfo`, where sizes are in KiB.
+pub fn meminfo(name: &str) -> Option<u64> {
+    field(&fs::read_to_string("/proc/meminfo").ok()?, name)
+}
+
+/// The free bytes and the limit of the memory cgroup that leaves this process the least room.
+pub fn cgroup_memory() -> Option<(u64, u64)> {
+    free_in_groups(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
+}
+
+/// Looks in the memory cgroups that `/proc/self/cgroup` lists, and in their ancestors.
+fn free_in_groups(mount: &Path, groups: &str) -> Option<(u64, u64)> {
     let free_in = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, limit, usage, prefix) = match controllers {
@@ -60,7 +68,7 @@ fn free_in_groups(mount: &Path, groups: &str) -> Option<u64> {
             let usage: u64 = read(usage)?.trim().parse().ok()?;
             let stat = read("memory.stat").unwrap_or_default();
             let cache = |list: &str| field(&stat, &format!("{prefix}{list}_file")).unwrap_or(0);
-            Some((limit + cache("active") + cache("inactive")).saturating_sub(usage))
+            Some(((limit + cache("active") + cache("inactive")).saturating_sub(usage), limit))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(free_at).min()
     };
@@ -90,7 +98,7 @@ mod tests {
         for (name, text) in files {
             fs::write(mount.path().join(name), text).unwrap();
         }
-        assert_eq!(free_in_groups(mount.path(), "3:cpu:/x\n0::/a/b\n"), Some(150));
+        assert_eq!(free_in_groups(mount.path(), "3:cpu:/x\n0::/a/b\n"), Some((150, 1000)));
         assert_eq!(free_in_groups(mount.path(), "0::/\n"), None);
     }
 }

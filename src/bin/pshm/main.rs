@@ -1,25 +1,29 @@
-//! The `pshm` command.
+//! The `pshm` command. The manual is docs/command.md.
 
 mod bench;
+mod completions;
 mod gpu;
 mod gpuspin;
+mod help;
+mod info;
+mod logging;
+mod output;
 mod rm;
 mod run;
 
-use std::env::{self, VarError};
+use std::env;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 /// The status that clap gives to a bad command line.
 const BAD_USAGE: u8 = 2;
 
 /// Shared-memory messaging between the processes of one Linux machine
 #[derive(Parser)]
-#[command(name = "pshm", version)]
+#[command(name = "pshm", version, after_help = help::PSHM)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -28,23 +32,38 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start the ranks of a job and wait for them
+    #[command(after_help = help::RUN)]
     Run(run::Options),
     /// Measure latency, message rate and bandwidth
+    #[command(after_help = help::BENCH)]
     Bench(bench::Options),
     /// Run a periodic task that shares GPUs with others
+    #[command(after_help = help::GPUSPIN)]
     Gpuspin(Box<gpuspin::Options>),
     /// Remove stores
+    #[command(after_help = help::RM)]
     Rm(rm::Options),
     /// Share GPUs between commands
-    #[command(subcommand)]
+    #[command(subcommand, after_help = help::GPU)]
     Gpu(gpu::Command),
+    /// Show what this machine allows, and the settings in force
+    #[command(after_help = help::INFO)]
+    Info(info::Options),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = help::COMPLETIONS)]
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(run::accept_np(env::args_os().collect()));
-    if let Err(cause) = start_logging() {
-        let remedy = "use a filter such as `debug` or `warn,pshm=trace`";
-        return fail(format_args!("pshm: cannot read PSHM_LOG: {cause}; {remedy}"), BAD_USAGE);
+    let cli = match Cli::try_parse_from(run::accept_np(env::args_os().collect())) {
+        Ok(cli) => cli,
+        Err(answer) => return help::print(&answer),
+    };
+    // `info` reports a bad filter among the other settings.
+    if let Err(error) = logging::start()
+        && !matches!(cli.command, Command::Info(_))
+    {
+        return fail(format_args!("pshm: {error}"), BAD_USAGE);
     }
     match cli.command {
         Command::Run(options) => {
@@ -54,22 +73,9 @@ fn main() -> ExitCode {
         Command::Gpuspin(options) => gpuspin::run(&options),
         Command::Rm(options) => rm::run(&options),
         Command::Gpu(command) => gpu::run(&command),
+        Command::Info(options) => info::run(&options),
+        Command::Completions(options) => completions::run(&options),
     }
-}
-
-fn start_logging() -> Result<(), Box<dyn std::error::Error>> {
-    let filter = match env::var("PSHM_LOG") {
-        Ok(filter) if !filter.is_empty() => EnvFilter::try_new(filter)?,
-        Ok(_) | Err(VarError::NotPresent) => EnvFilter::new("warn"),
-        Err(error) => return Err(error.into()),
-    };
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }
 
 fn fail(message: impl Display, status: u8) -> ExitCode {

@@ -15,6 +15,8 @@ pub enum Error {
     NoGpus(pshm::Error),
     #[error("no GPU came free within --timeout; `pshm gpu status` shows who has them")]
     TimedOut,
+    #[error("the pool stays locked; look for a stopped process among its users, and continue or end it")]
+    Locked,
     #[error("signal {0} ended the wait for a GPU")]
     Interrupted(i32),
     #[error("--pool: {0}")]
@@ -27,7 +29,7 @@ impl Error {
     pub fn status(&self) -> u8 {
         match self {
             Self::Differs { .. } | Self::Refused { .. } => BAD_USAGE,
-            Self::TimedOut => TIMED_OUT,
+            Self::TimedOut | Self::Locked => TIMED_OUT,
             Self::Interrupted(signal) => 128 + *signal as u8,
             Self::Process(error) => error.status(),
             Self::NoGpus(_) | Self::Pool(_) => 1,

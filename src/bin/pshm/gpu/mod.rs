@@ -13,13 +13,15 @@ mod wrapper;
 
 use std::process::ExitCode;
 
-use crate::fail;
+use crate::{fail, help};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Wait for a GPU, and run a command on it
+    #[command(after_help = help::GPU_RUN)]
     Run(options::Run),
     /// List who holds a GPU and who waits
+    #[command(after_help = help::GPU_STATUS)]
     Status(options::Status),
     #[command(hide = true)]
     Guard(options::Guard),

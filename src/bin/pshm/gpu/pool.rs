@@ -25,8 +25,9 @@ impl Pool {
     }
 
     /// `None` if nobody uses the pool.
-    pub fn find(&self) -> pshm::Result<Option<Partition>> {
-        if_found(Store::open(self.store_name()).and_then(|store| open_partition(&store, Deadline::NEVER)))
+    pub fn find(&self, deadline: Deadline) -> pshm::Result<Option<Partition>> {
+        let store = Store::options().open_by(self.store_name(), deadline);
+        if_found(store.and_then(|store| open_partition(&store, deadline)))
     }
 
     fn store_name(&self) -> String {

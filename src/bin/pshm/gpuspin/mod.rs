@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::fail;
+use crate::{fail, output};
 use error::{Result, blame};
 pub use options::Options;
 use report::{Ending, Report};
@@ -113,7 +113,6 @@ fn catch_signals() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-/// In one write, since many tasks share a terminal or a file.
 fn print(text: String) -> Result<()> {
-    io::stdout().write_all((text + "\n").as_bytes()).map_err(blame("cannot print the report"))
+    output::print(&(text + "\n")).map_err(blame("cannot print the report"))
 }
