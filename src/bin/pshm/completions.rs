@@ -31,7 +31,7 @@ fn without_hidden(command: &'static Command) -> Command {
         .args(command.get_arguments().filter(|argument| !argument.is_hide_set()))
         .subcommands(command.get_subcommands().filter(|inner| !inner.is_hide_set()).map(without_hidden));
     if let Some(about) = command.get_about() {
-        shown = shown.about(about);
+        shown = shown.about(about.clone());
     }
     if let Some(version) = command.get_version() {
         shown = shown.version(version);
