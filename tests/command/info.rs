@@ -87,7 +87,7 @@ fn bad_settings_are_shown_among_the_good() {
 }
 
 #[test]
-fn the_limits_are_this_processs() {
+fn the_limits_are_those_of_the_caller() {
     let script = r#"ulimit -n 50; ulimit -f 2048; exec "$0" info --json"#;
     let machine = &report(&mut program(&["sh", "-c", script, PSHM]), 0)["machine"];
     assert_eq!(machine["open_files_limit"], 50);

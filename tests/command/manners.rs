@@ -1,12 +1,14 @@
 //! Pipes, full disks, completions and stopped peers.
 
 use std::fs::File;
-use std::io;
 use std::process::Command;
+use std::time::Duration;
+use std::{io, thread};
 
-use pshm::Store;
+use nix::sys::signal::Signal;
+use pshm::{Deadline, Store};
 
-use crate::common::can_run;
+use crate::common::{Job, can_run, hear, say};
 use crate::{PSHM, expect, program, pshm};
 
 /// Runs a check on each subcommand that prints.
@@ -67,13 +69,23 @@ fn bash_completes_what_users_may_type() {
 }
 
 #[test]
-fn gpu_status_gives_up_on_a_pool_whose_maker_is_stuck() {
+fn gpu_status_gives_up_on_a_pool_that_a_stopped_process_has_locked() {
+    let lister = Job::new(1).program(|| {
+        let store = Store::open(hear()).unwrap();
+        say("open");
+        while store.list().is_ok() {}
+    });
     let folder = tempfile::tempdir().unwrap();
     let store = Store::create(folder.path().join("pool"), 1 << 20).unwrap();
-    let look = || {
-        let (_, errors) = expect(pshm("gpu status --pool").arg(store.path()), 124);
-        assert!(errors.contains("stopped process"), "{errors}");
-        0u8
-    };
-    store.object("gpu run", look).unwrap();
+    let mut lister = lister.rank(0).spawn();
+    lister.tell(store.path().display());
+    lister.expect_line("open");
+    lister.stop();
+    while store.list_by(Deadline::NOW).is_ok() {
+        lister.signal(Signal::SIGCONT);
+        thread::sleep(Duration::from_millis(1));
+        lister.stop();
+    }
+    let (_, errors) = expect(pshm("gpu status --pool").arg(store.path()), 124);
+    assert!(errors.contains("stopped process"), "{errors}");
 }
