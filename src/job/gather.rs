@@ -4,7 +4,6 @@
 //! that fails says so in the next round, so all ranks make the same calls and all fail together.
 
 use std::fmt::Display;
-use std::hash::{BuildHasher, RandomState};
 
 use super::Endpoint;
 use super::builder::Builder;
@@ -70,9 +69,7 @@ impl Builder {
             return Err(Error::setting("max_local_size", cap, "at least 1 rank"));
         }
         let [a, b, c, d, e] = host::neighbourhood(self.choices.group)?;
-        // Forked ranks inherit the hasher's keys, and ranks in containers may share a process id.
-        let random = || RandomState::new().hash_one((std::process::id(), std::time::Instant::now(), a, c));
-        Ok([a, b, c, d, e, cap as u64, random(), random()])
+        Ok([a, b, c, d, e, cap as u64, os::random(), os::random()])
     }
 
     /// Fixes the queues' settings, which makes any warning about them appear once.

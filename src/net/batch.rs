@@ -22,9 +22,11 @@ impl Inbox {
         while most != 0
             && let Some((record, label)) = batch.reader.consumer.peek()?
         {
-            // SAFETY: just peeked.
-            unsafe { batch.reader.consumer.take(record) };
-            let parcel = self.open(record, Label(label))?;
+            // SAFETY: just peeked, and `handle` cannot keep the parcel.
+            let parcel = unsafe {
+                batch.reader.consumer.take(record);
+                self.open(record, Label(label))?
+            };
             self.trace(&parcel);
             most -= 1;
             // The room of long messages comes back sooner, and pages at once.

@@ -48,7 +48,7 @@ impl DerefMut for SharedBuffer {
 
 impl Drop for SharedBuffer {
     fn drop(&mut self) {
-        if let Some(buffer) = &self.buffer {
+        if let Some(buffer) = self.buffer.as_ref().filter(|_| self.seat.segment.origin.is_here()) {
             buffer.free(&self.seat.segment);
         }
     }

@@ -39,8 +39,10 @@ pub(super) struct Pages<'a> {
 impl Drop for Pages<'_> {
     #[cold]
     fn drop(&mut self) {
-        allocator::give_back(&self.outbox.link.marks[self.first]);
-        self.outbox.link.own_doorbell.wake();
+        if !self.outbox.link.is_inherited() {
+            allocator::give_back(&self.outbox.link.marks[self.first]);
+            self.outbox.link.own_doorbell.wake();
+        }
     }
 }
 
@@ -116,9 +118,9 @@ impl Net {
             let link = &outbox.link;
             link.pages.write(first * link.page_size, payload);
             let record = producer.claim_known_room(record_len, false).expect("the room has been checked");
-            fill(&producer, record, bytemuck::cast_slice(&[first as u32, len as u32]), args);
             allocator::set_pinned(&link.marks[first], false);
-            outbox.publish(producer, record, Label::new(tag, args.len(), true));
+            // SAFETY: just claimed.
+            unsafe { outbox.send(producer, record, Label::new(tag, args.len(), true), args, &reference(first, len)) };
             self.pool(kind).expect_another(len);
             return Ok(true);
         }
@@ -162,6 +164,10 @@ impl Net {
     }
 }
 
+fn reference(first_page: usize, len: usize) -> [u8; PAGE_REFERENCE] {
+    bytemuck::cast([first_page as u32, len as u32])
+}
+
 /// A waiting sender's claim to go next.
 struct Turn<'a> {
     outbox: &'a Outbox,
@@ -196,10 +202,9 @@ impl<'a> Draft<'a> {
         pages: Option<Pages<'a>>,
     ) -> Self {
         let Envelope { tag, args, len, .. } = envelope;
-        match &pages {
-            Some(pages) => fill(&producer, record, bytemuck::cast_slice(&[pages.first as u32, len as u32]), args),
-            None => fill(&producer, record, &[], args),
-        }
+        let reference = pages.as_ref().map(|pages| reference(pages.first, len));
+        // SAFETY: `try_draft` has just claimed it.
+        unsafe { fill(&producer, record, reference.as_ref().map_or(&[], |bytes| bytes), args) };
         let label = Label::new(tag, args.len(), pages.is_some());
         Self { producer, outbox, record, label, len, pages }
     }
@@ -239,6 +244,7 @@ impl<'a> Draft<'a> {
         if let Some(pages) = pages.map(ManuallyDrop::new) {
             allocator::set_pinned(&outbox.link.marks[pages.first], false);
         }
-        outbox.publish(producer, record, label);
+        // SAFETY: the guard has been held since the claim.
+        unsafe { outbox.publish(producer, record, label) };
     }
 }

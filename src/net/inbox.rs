@@ -3,7 +3,7 @@
 
 use std::slice::from_raw_parts;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Arc, Mutex};
 
 use tracing::Level;
@@ -83,7 +83,7 @@ impl Inbox {
     #[inline(always)]
     fn next_header(&self) -> u64 {
         // SAFETY: `done` only ever holds the consumer's positions.
-        unsafe { self.records.word_unchecked(self.done.load(Acquire)) }.load(Relaxed)
+        unsafe { self.records.glimpse(self.done.load(Acquire)) }
     }
 
     #[inline(always)]
@@ -94,7 +94,9 @@ impl Inbox {
     /// As `is_ready`, but never wrongly false: after another thread has moved on, the sender may clear the old header.
     pub(super) fn may_be_ready(&self) -> bool {
         let before = self.done.load(Acquire);
-        self.records.atomic::<AtomicU64>(before).load(Acquire) != 0 || self.done.load(Acquire) != before
+        let is_ready = self.is_ready();
+        fence(Acquire);
+        is_ready || self.done.load(Acquire) != before
     }
 
     /// For a ready ring of plain messages: whether the next is a long one or a shared buffer.
@@ -103,9 +105,12 @@ impl Inbox {
         Label(ring::label(self.next_header())).tag() != 0
     }
 
-    /// Checks the numbers of a record that `peek` has found, and finds its parts.
+    /// Checks a record's numbers, and finds its parts.
+    ///
+    /// # Safety
+    /// This inbox's consumer has found the record, and does not release it while the parcel is in use.
     #[inline(always)]
-    pub(super) fn open(&self, record: Record, label: Label) -> Result<Parcel<'_>, Damaged> {
+    pub(super) unsafe fn open(&self, record: Record, label: Label) -> Result<Parcel<'_>, Damaged> {
         let inline_len = record.len.checked_sub(4 * label.args()).ok_or(Damaged)?;
         // SAFETY: the record is inside the ring, and its end is a multiple of 16, so the padding is
         // inside too. The sender leaves it alone until it is released.

@@ -66,13 +66,15 @@ pub struct Lease {
     bytes: Region,
     mark: Shared<AtomicU32>,
     sender: Shared<Member>,
-    _seat: Arc<Seat>,
+    seat: Arc<Seat>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        allocator::give_back(&self.mark);
-        self.sender.doorbell.offer_room();
+        if self.seat.segment.origin.is_here() {
+            allocator::give_back(&self.mark);
+            self.sender.doorbell.offer_room();
+        }
     }
 }
 
@@ -82,7 +84,7 @@ impl Inbox {
         let link = &self.link;
         link.marks.get(page).filter(|mark| allocator::may_keep(mark))?;
         let (bytes, mark) = (link.pages.part(page * link.page_size, len), link.marks.map(|marks| &marks[page]));
-        Some(Arc::new(Lease { bytes, mark, sender: link.peer.clone(), _seat: link.seat.clone() }))
+        Some(Arc::new(Lease { bytes, mark, sender: link.peer.clone(), seat: link.seat.clone() }))
     }
 
     /// Keeps the payload of the message whose handler is running. The handler can still read it, so

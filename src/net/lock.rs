@@ -4,7 +4,7 @@
 //! becomes the lock's favourite and takes it with plain stores. When a second thread comes, it ends
 //! that for good with `membarrier`, which stands in for the fence that the favourite left out.
 //!
-//! Nobody blocks here. A failed `try_lock` is followed by a wake-up of the rank's sleepers.
+//! Only `lock` waits, and briefly. A failed `try_lock` is followed by a wake-up of the rank's sleepers.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
@@ -127,7 +127,7 @@ impl<T> Drop for Guard<'_, T> {
         let lock = self.lock;
         let wanted = if self.favoured {
             lock.favoured_holder.store(0, Release);
-            compiler_fence(SeqCst); // As in `try_lock`.
+            compiler_fence(SeqCst); // As in `try_lock_favoured`.
             lock.favourite.load(Relaxed) <= SHARED
         } else {
             lock.holder.swap(0, AcqRel) & WANTED != 0

@@ -89,6 +89,14 @@ struct Link {
     seat: Arc<Seat>,
 }
 
+impl Link {
+    /// In a forked child, dropping a message must touch nothing: a thread that is not there may hold a lock.
+    #[inline(always)]
+    fn is_inherited(&self) -> bool {
+        !self.seat.segment.origin.is_here()
+    }
+}
+
 impl Net {
     pub fn new(seat: &Arc<Seat>, tuning: Tuning) -> Self {
         let Seat { segment, rank } = &**seat;

@@ -78,7 +78,8 @@ impl Net {
             && let Some(mut producer) = outbox.producer.try_lock_favoured()
             && let Some(record) = producer.claim_known_room(Label::record_len(args.len(), payload.len()), false)
         {
-            outbox.send(producer, record, tag, args, payload);
+            // SAFETY: just claimed.
+            unsafe { outbox.send(producer, record, Label::new(tag, args.len(), false), args, payload) };
             return true;
         }
         payload.len() <= self.longest_inline && outbox.try_send(tag, args, payload)
@@ -127,7 +128,8 @@ impl Outbox {
             && let Some(mut producer) = self.producer.try_lock_favoured()
             && let Some(record) = producer.claim_known_room(len, wants_gap)
         {
-            self.send(producer, record, tag, args, payload);
+            // SAFETY: just claimed.
+            unsafe { self.send(producer, record, Label::new(tag, args.len(), false), args, payload) };
             return true;
         }
         self.try_send_harder(tag, args, payload)
@@ -137,20 +139,34 @@ impl Outbox {
     fn try_send_harder(&self, tag: u16, args: &[u32], payload: &[u8]) -> bool {
         let Some(mut producer) = self.producer.try_lock() else { return false };
         let Some(record) = producer.claim(Label::record_len(args.len(), payload.len())) else { return false };
-        self.send(producer, record, tag, args, payload);
+        // SAFETY: just claimed.
+        unsafe { self.send(producer, record, Label::new(tag, args.len(), false), args, payload) };
         true
     }
 
+    /// # Safety
+    /// As for `fill`.
     #[inline(always)]
-    fn send(&self, producer: Guard<'_, Producer>, record: Record, tag: u16, args: &[u32], payload: &[u8]) {
-        fill(&producer, record, payload, args);
-        self.publish(producer, record, Label::new(tag, args.len(), false));
+    pub(super) unsafe fn send(
+        &self,
+        producer: Guard<'_, Producer>,
+        record: Record,
+        label: Label,
+        args: &[u32],
+        body: &[u8],
+    ) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            fill(&producer, record, body, args);
+            self.publish(producer, record, label);
+        }
     }
 
-    /// `record` is the latest claim of this outbox's producer.
+    /// # Safety
+    /// `record` is the producer's latest claim.
     #[inline(always)]
-    pub(super) fn publish(&self, mut producer: Guard<'_, Producer>, record: Record, label: Label) {
-        // SAFETY: the guard has been held since the claim.
+    pub(super) unsafe fn publish(&self, mut producer: Guard<'_, Producer>, record: Record, label: Label) {
+        // SAFETY: by the caller's promise.
         let count = unsafe { producer.publish(record, label.0) };
         let next = producer.records().pointer(0, 0).as_ptr().wrapping_add(record.end);
         // The peer would take the header's line back while a longer message was being written.
@@ -184,8 +200,11 @@ impl Outbox {
 }
 
 /// Writes the start of a claimed record's body, and the arguments at its end.
+///
+/// # Safety
+/// `record` is the producer's latest claim, and counts the arguments in its length.
 #[inline(always)]
-pub(super) fn fill(producer: &Producer, record: Record, start: &[u8], args: &[u32]) {
+pub(super) unsafe fn fill(producer: &Producer, record: Record, start: &[u8], args: &[u32]) {
     let len = record.len - size_of_val(args);
     // SAFETY: `claim` found the record inside the ring, and it is ours until it is published. Its
     // end is a multiple of 16, so the padding is inside it.

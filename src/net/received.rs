@@ -18,7 +18,8 @@ impl Inbox {
         let mut reader = self.reader.lock();
         let mut received = None;
         if let Some((record, label)) = reader.consumer.peek()?
-            && let parcel = self.open(record, Label(label))?
+            // SAFETY: just peeked. `Received` releases it, and lends its bytes no longer.
+            && let parcel = unsafe { self.open(record, Label(label)) }?
             && is_wanted(&parcel)
         {
             // SAFETY: just peeked.
@@ -43,7 +44,7 @@ impl Inbox {
     /// Out of line, so that dropping a message is short enough to inline and it can stay in registers.
     #[inline(never)]
     fn release(&self, start: usize, page: usize, body: Option<Box<Body>>) {
-        if body.is_some() {
+        if body.is_some() || self.link.is_inherited() {
             return;
         }
         self.give_back(page);

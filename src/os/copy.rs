@@ -14,6 +14,9 @@ const PIECE: usize = 2048;
 /// A copy that may race. Rust has no atomic `memcpy`, so this calls the C library's through a
 /// pointer that the compiler cannot see through: what runs is machine code, for which a race only
 /// mixes bytes.
+///
+/// # Safety
+/// Both ranges are valid for `len` bytes.
 #[inline]
 pub(super) unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
     type Copy = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
@@ -29,6 +32,8 @@ pub(super) unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
     unsafe { (&raw const COPY).read_volatile()(to.cast(), from.cast(), len) };
 }
 
+/// # Safety
+/// As for `racy_copy`, and the target does not start inside the source.
 #[inline(never)]
 unsafe fn copy_in_pieces(to: *mut u8, from: *const u8, len: usize) {
     for at in (0..len).step_by(PIECE) {

@@ -145,6 +145,32 @@ impl Region {
         unsafe { self.start.add(offset).cast().as_ref() }
     }
 
+    /// Reads a word that may have become part of a payload. Rust would call that a race; for machine code it
+    /// is only a meaningless value.
+    ///
+    /// # Safety
+    /// As for `word_unchecked`.
+    #[inline(always)]
+    pub unsafe fn glimpse(&self, offset: usize) -> u64 {
+        debug_assert!(offset.is_multiple_of(8) && self.contains(offset, 8));
+        let start = self.start.as_ptr();
+        let word;
+        // SAFETY: by the caller's promise.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("mov {}, [{} + {}]", lateout(reg) word, in(reg) start, in(reg) offset,
+                options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("ldr {}, [{}, {}]", lateout(reg) word, in(reg) start, in(reg) offset,
+                options(nostack, readonly, preserves_flags));
+            #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+            {
+                word = start.add(offset).cast::<u64>().read_volatile();
+            }
+        }
+        word
+    }
+
     /// The bytes themselves.
     ///
     /// # Safety

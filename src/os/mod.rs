@@ -1,4 +1,4 @@
-//! Every system call, and all access to raw shared memory.
+//! The system calls of jobs and stores, and views of shared memory.
 #![allow(unsafe_code)]
 
 pub mod copy;
@@ -55,8 +55,9 @@ fn monotonic_now() -> Duration {
 
 /// Unlikely to repeat, in any process.
 pub fn random() -> u64 {
-    // A forked child inherits the hasher's keys.
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), std::time::Instant::now()))
+    // A forked child inherits the hasher's keys, and may share its process id with one in another container.
+    let salt = (std::process::id(), Instant::now(), std::fs::read_link("/proc/self/ns/pid").ok());
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), salt)
 }
 
 /// Repeats a call that a signal interrupted.

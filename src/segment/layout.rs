@@ -37,7 +37,7 @@ pub struct Header {
     pub page_size: AtomicU64,
     pub queue_depth: AtomicU64,
     pub queue_memory: AtomicU64,
-    /// Where the next window goes in the file.
+    /// Where the next window or shared buffer goes in the file.
     pub next_extent: AtomicU64,
     /// How joining has ended; see `join`.
     pub start: AtomicU32,

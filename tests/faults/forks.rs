@@ -2,6 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use pshm::{Deadline, Error, MAX_PAYLOAD, Status};
@@ -119,4 +120,26 @@ fn exec_is_a_death_and_passes_nothing_on() {
     cat.expect_line("echo");
     assert!(!descriptors(cat.pid()).iter().any(|(_, target)| target.contains("memfd:")));
     assert_name_is_free(&name);
+}
+
+#[test]
+fn a_child_drops_a_message_whose_queue_another_thread_was_reading() {
+    Job::new(1).run(|endpoint| {
+        (0..2).for_each(|_| endpoint.send(0, b"held").unwrap());
+        let (held, stop) = (endpoint.recv().unwrap(), AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !stop.load(Relaxed) {
+                    assert_fails!(endpoint.recv_into(0, &mut []), Error::TooLong { .. });
+                }
+            });
+            for _ in 0..50 {
+                if is_child() {
+                    drop(held);
+                    std::process::exit(0);
+                }
+            }
+            stop.store(true, Relaxed);
+        });
+    });
 }
