@@ -33,7 +33,7 @@ fn allocate(criterion: &mut Criterion) {
     let store = unnamed_store();
     for len in [64, 4096] {
         criterion.bench_with_input(BenchmarkId::new("allocate and free", len), &len, |bencher, &len| {
-            bencher.iter(|| store.free(black_box(store.allocate(len, 8).expect("room")).0).expect("a live block"));
+            bencher.iter(|| store.free(black_box(store.allocate(len, 8).expect("room")).id()).expect("a live block"));
         });
     }
 }

@@ -75,7 +75,7 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(device: Device, window: &'a Window) -> pshm::Result<Self> {
         let result = device.pin(HostBuffer::options().zeroed(FRAME_BYTES)?)?;
-        Ok(Self { inbox: device.pin(window)?, on_gpu: device.alloc(FRAME_BYTES)?, result })
+        Ok(Self { inbox: device.pin(window)?, on_gpu: device.allocate(FRAME_BYTES)?, result })
     }
 
     fn process(&mut self, endpoint: &Endpoint, round: usize) -> pshm::Result<()> {

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 /// When a call stops waiting, on the monotonic clock.
 ///
 /// Calls that take one accept an [`Instant`], or a [`Duration`] from now.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub struct Deadline(When);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 enum When {
     Now,
     Never,
@@ -29,6 +29,11 @@ impl Deadline {
         matches!(self.0, When::Now)
     }
 
+    #[inline]
+    pub(crate) fn is_never(&self) -> bool {
+        matches!(self.0, When::Never)
+    }
+
     /// The time left, if there is a limit. The first call starts a duration's clock.
     #[inline]
     pub(crate) fn remaining(&mut self) -> Option<Duration> {
@@ -45,7 +50,7 @@ impl Deadline {
 
     #[inline]
     pub(crate) fn has_passed(&mut self) -> bool {
-        !matches!(self.0, When::Never) && self.remaining() == Some(Duration::ZERO)
+        !self.is_never() && self.remaining() == Some(Duration::ZERO)
     }
 }
 

@@ -6,6 +6,18 @@ use std::io;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Unless a variant says otherwise, the call has done nothing.
+///
+/// Its message gives the cause and the remedy. Variants that hold only a rank, an id or a name can be compared whole.
+/// Those marked as non-exhaustive may gain fields, so match them with `..`:
+///
+/// ```
+/// use pshm::{Deadline, Error};
+///
+/// let endpoint = pshm::Endpoint::join()?;
+/// assert_eq!(endpoint.recv_by(Deadline::NOW).unwrap_err(), Error::WouldBlock);
+/// assert!(matches!(endpoint.send(7, b"hello"), Err(Error::NoSuchRank { rank: 7, .. })));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 // With a narrower tag, moving a result takes unaligned copies, which stall.
@@ -26,12 +38,15 @@ pub enum Error {
     WouldBlock,
     /// Some ranks had not joined when the first deadline passed.
     #[error("joining timed out: {} never arrived; start every rank, or raise PSHM_JOIN_TIMEOUT", list_ranks(.missing))]
+    #[non_exhaustive]
     JoinTimedOut { missing: Vec<usize> },
     /// A living member already has this rank.
     #[error("process {ours} cannot join as rank {rank}, which process {theirs} has; choose another rank or job name")]
+    #[non_exhaustive]
     RankTaken { rank: usize, ours: u32, theirs: u32 },
     /// The job was created with another size, setting or layout version.
     #[error("{what} is {ours} here but {theirs} in the job; give every rank the same, or choose another job name")]
+    #[non_exhaustive]
     Differs { what: &'static str, ours: u64, theirs: u64 },
     /// Another rank failed in [`join_through`](crate::Builder::join_through).
     #[error("global rank {rank} could not join; see its error")]
@@ -41,18 +56,23 @@ pub enum Error {
     AllGather(Box<str>),
     /// A setting or a name cannot be read, or is missing.
     #[error("{name} is {value}; expected {expected}")]
+    #[non_exhaustive]
     Setting { name: &'static str, value: Box<str>, expected: &'static str },
     /// The name belongs to another user.
     #[error("the name belongs to user {owner}; choose another name, or share a group with them")]
+    #[non_exhaustive]
     Denied { owner: u32 },
     /// No rank has this number.
     #[error("there is no rank {rank} in a job of {size}; ranks count from 0")]
+    #[non_exhaustive]
     NoSuchRank { rank: usize, size: usize },
     /// A count or a length is past its limit.
     #[error("{what} is {value}, but at most {limit} is allowed")]
+    #[non_exhaustive]
     TooLarge { what: &'static str, value: usize, limit: usize },
     /// A message is longer than the buffer or the receive limit. It stays queued.
     #[error("rank {rank}'s message has {len} bytes, and there is room for {limit}; use recv_into with a larger buffer")]
+    #[non_exhaustive]
     TooLong { rank: usize, len: usize, limit: usize },
     /// A queued message was dropped before it could be sent.
     #[error("the message was purged before there was room for it; flush before purging or leaving")]
@@ -62,15 +82,18 @@ pub enum Error {
     NoWindow { rank: usize },
     /// A range does not lie inside a window.
     #[error("{len} bytes at offset {offset} lie outside the window, which has {size}")]
+    #[non_exhaustive]
     OutsideWindow { offset: usize, len: usize, size: usize },
     /// An atomic's offset is not a multiple of its size.
     #[error("an atomic of {size} bytes cannot be at offset {offset}; use a multiple of {size}")]
+    #[non_exhaustive]
     Misaligned { offset: usize, size: usize },
     /// A handler is already registered under this id.
     #[error("handler id {id} is taken; choose another, or let pshm assign one")]
     HandlerTaken { id: u16 },
     /// A message named a handler that is not registered. That message is dropped.
     #[error("rank {rank} sent a {kind} for handler {id}, which is not registered; register it before peers send")]
+    #[non_exhaustive]
     NoHandler { rank: usize, kind: &'static str, id: u16 },
     /// A handler that this call ran returned an error.
     #[error("a handler failed: {0}")]
@@ -98,15 +121,18 @@ pub enum Error {
     NotAStore,
     /// The store's format is one that this release does not know.
     #[error("the store has format version {theirs}, and this pshm reads version {ours}; use a later release")]
+    #[non_exhaustive]
     StoreVersion { ours: u64, theirs: u64 },
     /// An object has another kind, type or length than the one asked for.
     #[error("{0}; ask for what it is, or destroy it first")]
     WrongType(Box<str>),
     /// An unnamed block has been freed, or never existed.
     #[error("the store has no block with that id at offset {offset}; it may have been freed")]
+    #[non_exhaustive]
     Stale { offset: u64 },
     /// A range does not lie inside a block.
     #[error("{len} bytes at offset {offset} lie outside the block, which has {size}")]
+    #[non_exhaustive]
     OutsideBlock { offset: usize, len: usize, size: usize },
     /// A mutex's value has not been repaired since its holder died or panicked.
     #[error("a holder of the mutex died or panicked; repair its value, then call mark_repaired")]
@@ -116,6 +142,7 @@ pub enum Error {
     PartyDied,
     /// A partition was created with another value of the [`PartitionOptions`](crate::gpu::PartitionOptions) method `what`.
     #[error("{what} is {ours} here but {theirs} in the partition; give the same, omit it, or choose another name")]
+    #[non_exhaustive]
     Conflict { what: &'static str, ours: Box<str>, theirs: Box<str> },
     /// There is no CUDA in this build, no driver, no GPU, or none of that name.
     #[error("no GPU: {0}")]
@@ -125,9 +152,11 @@ pub enum Error {
     Gpu(Box<str>),
     /// A range does not lie inside a device buffer.
     #[error("{len} bytes at offset {offset} lie outside the device buffer, which has {size}")]
+    #[non_exhaustive]
     OutsideBuffer { offset: usize, len: usize, size: usize },
     /// Memory is short.
     #[error("{needed} bytes are needed but {limit} leaves {free}; raise that limit or ask for less")]
+    #[non_exhaustive]
     NoMemory { needed: u64, free: u64, limit: &'static str },
     /// Shared memory holds a value that the protocol never writes.
     #[error("shared memory is damaged ({0}); look for a stray write, and start a new job or store")]
@@ -137,6 +166,7 @@ pub enum Error {
     Forked,
     /// A system call failed.
     #[error("cannot {action}: {}", io::Error::from_raw_os_error(*.errno))]
+    #[non_exhaustive]
     Os { action: &'static str, errno: i32 },
 }
 

@@ -22,7 +22,18 @@
 //! # Ok::<(), pshm::Error>(())
 //! ```
 //!
-//! A [`Store`] holds named objects and crash-safe locks, for processes that know only its name.
+//! | to | start at |
+//! | --- | --- |
+//! | join a job | [`Endpoint::join`], or a [`Builder`] |
+//! | send and receive bytes | [`Endpoint::send`], [`Endpoint::recv`] |
+//! | run a handler on another rank | [`Builder::on_request`], [`Endpoint::request`] |
+//! | meet the other ranks | [`Endpoint::barrier`], [`Endpoint::broadcast`], [`Endpoint::exchange`] |
+//! | read and write their memory | [`Window`] |
+//! | share named objects and crash-safe locks with processes that know only a name | [`store`] |
+//! | take turns on GPUs | [`gpu`] |
+//!
+//! A call that can wait has a twin, with `_by` added to its name, that takes a [`Deadline`]. What these pages do not
+//! show serves pshm's own command and C library, and may change in any release.
 //!
 //! Members trust each other to follow the protocol, but may die at any instruction. Numbers read
 //! from shared memory are range-checked before use.
@@ -51,6 +62,8 @@ mod sync;
 mod window;
 
 pub use am::table::MAX_HANDLERS;
+/// For its `Pod` trait, which collectives and stores ask for, and its casts between values and bytes.
+pub use bytemuck;
 pub use deadline::Deadline;
 pub use error::{Error, Result};
 pub use job::Endpoint;
@@ -64,6 +77,7 @@ pub use job::outgoing::Outgoing;
 pub use job::plain::{Message, Reserved};
 pub use job::progress::Progress;
 pub use job::queries::{Counters, Limits, Way};
+pub use job::unsent::Unsent;
 pub use job::waiter::Waiter;
 pub use net::buffer::SharedBuffer;
 pub use net::wait::Peers;
@@ -71,7 +85,7 @@ pub use segment::extent::Pages;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
 pub use store::Store;
-pub use window::{Atomic32, Atomic64, Window};
+pub use window::{Atomic32, Atomic64, SharedBytes, Window};
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

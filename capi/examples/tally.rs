@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // A worker that is killed never finishes.
     let patience = Duration::from_secs(60);
-    let totals = *changed.wait_by(totals.lock()?, patience, |totals| totals.finished == totals.workers)?;
+    let totals = *changed.wait_until_by(totals.lock()?, patience, |totals| totals.finished == totals.workers)?;
     println!("{} workers did {} jobs", totals.workers, totals.jobs);
     let jobs_on: Mutexes<u64> = store.wait_for("jobs on each GPU")?;
     for (gpu, jobs) in (0..).map_while(|gpu| jobs_on.get(gpu)).enumerate() {

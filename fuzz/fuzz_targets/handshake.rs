@@ -54,7 +54,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         Ok(endpoint) => {
             assert!(is_sound, "joined through a bad file");
             _ = endpoint.send_by(0, b"hello", Deadline::NOW);
-            _ = endpoint.recv_by(0, Deadline::NOW);
+            _ = endpoint.recv_from_by(0, Deadline::NOW);
             _ = endpoint.barrier_by(Duration::ZERO);
         }
         Err(error) => assert!(!error.to_string().is_empty()),

@@ -132,13 +132,13 @@ impl Call {
                 }
             }
             Self::Receive { from_any, hold } => {
-                let message = endpoint.recv_by(if *from_any { Peers::All } else { peer.into() }, by)?;
+                let message = endpoint.recv_from_by(if *from_any { Peers::All } else { peer.into() }, by)?;
                 read(&message);
                 held.extend(hold.then_some(message));
                 Ok(())
             }
             Self::Poll => endpoint.poll().and(endpoint.status(peer)).map(drop),
-            Self::Wait => endpoint.wait_by(peer, by, || false),
+            Self::Wait => endpoint.wait_until_by(peer, by, || false),
             Self::CreateWindow(len) => endpoint.create_window(len.bytes().len()).map(drop),
             Self::UseWindow { offset, len } => {
                 let window = endpoint.window(peer)?;
@@ -148,7 +148,7 @@ impl Call {
             Self::Barrier => endpoint.barrier_by(by),
             Self::Notify(id) => endpoint.barrier_notify(*id),
             Self::Broadcast(len) => endpoint.broadcast_by(peer, &mut len.bytes().to_vec(), by),
-            Self::Exchange(len) => endpoint.exchange_by(len.bytes(), &mut len.bytes().repeat(endpoint.size()), by),
+            Self::Exchange(len) => endpoint.exchange_into_by(len.bytes(), &mut len.bytes().repeat(endpoint.size()), by),
         }
     }
 }

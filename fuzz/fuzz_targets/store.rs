@@ -155,7 +155,7 @@ impl Sample {
         let (mut ids, mut handles, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
         for kind in 0..8 {
             handles.push(use_object(&store, kind, NAMES[usize::from(kind)], LEN, How::Construct, Deadline::NOW)?);
-            ids.push(store.allocate(100 << kind, 8)?.0);
+            ids.push(store.allocate(100 << kind, 8)?.id());
         }
         let _held_though_freed = store.block(ids[0])?;
         [0, 2, 5].into_iter().try_for_each(|index| store.free(ids[index]))?;
@@ -222,7 +222,8 @@ impl Call {
             Self::FreeBytes => Box::new(store.free_bytes_by(by)?),
             Self::Destroy(name) => Box::new(store.destroy_by(pick::<&str>(&NAMES, name), by)?),
             Self::Allocate { len, shift, align } => {
-                let (id, block) = store.allocate_by(len as usize >> (12 + shift % 21), 1 << (align % 14), by)?;
+                let block = store.allocate_by(len as usize >> (12 + shift % 21), 1 << (align % 14), by)?;
+                let id = block.id();
                 ids.push(id);
                 Box::new(use_block(block)?)
             }
@@ -278,7 +279,7 @@ fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Dea
         4 => {
             let condvar: Condvar = how.get(store, name, by, |store| store.condvar_by(name, by))?;
             let mutex = store.mutex_by("mutex", by, || 1_u64)?;
-            _ = condvar.wait_by(mutex.lock_by(by)?, by, |_| {
+            _ = condvar.wait_until_by(mutex.lock_by(by)?, by, |_| {
                 _ = condvar.notify();
                 false
             });

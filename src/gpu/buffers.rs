@@ -11,14 +11,14 @@ use crate::os::{Context, page_size};
 use crate::{Endpoint, Error, Result, SharedBuffer};
 
 /// Where a [`HostBuffer`] lies. By default it is private, and starts on a page.
-#[derive(Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct HostOptions<'e> {
     placement: Placement,
     endpoint: Option<&'e Endpoint>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default)]
 enum Placement {
     #[default]
     Plain,
@@ -43,7 +43,7 @@ impl<'e> HostOptions<'e> {
     }
 
     /// Allocates `len` bytes of 0.
-    pub fn zeroed(self, len: usize) -> Result<HostBuffer<'e>> {
+    pub fn zeroed(&self, len: usize) -> Result<HostBuffer<'e>> {
         let page = page_size();
         let (align, offset) = match self.placement {
             Placement::Plain => (page, 0),
@@ -58,18 +58,18 @@ impl<'e> HostOptions<'e> {
         let pages = Pages::new((len + slack).max(1), self.endpoint)?;
         let base = pages.bytes().as_ptr().addr();
         let start = base.next_multiple_of(align) - base + offset;
-        Ok(HostBuffer { pages, range: start..start + len, options: self })
+        Ok(HostBuffer { pages, range: start..start + len, options: self.clone() })
     }
 
     /// Allocates `len` bytes of `value`.
-    pub fn filled(self, len: usize, value: u8) -> Result<HostBuffer<'e>> {
+    pub fn filled(&self, len: usize, value: u8) -> Result<HostBuffer<'e>> {
         let mut buffer = self.zeroed(len)?;
         buffer.fill(value);
         Ok(buffer)
     }
 
     /// Allocates a copy of `source`.
-    pub fn copied(self, source: &[u8]) -> Result<HostBuffer<'e>> {
+    pub fn copied(&self, source: &[u8]) -> Result<HostBuffer<'e>> {
         let mut buffer = self.zeroed(source.len())?;
         buffer.copy_from_slice(source);
         Ok(buffer)
@@ -165,7 +165,7 @@ pub struct BufferPair<'e> {
 impl<'e> BufferPair<'e> {
     /// Gives `host` a zeroed twin on `device`.
     pub fn new(host: HostBuffer<'e>, device: &Device) -> Result<Self> {
-        Ok(Self { device: device.alloc(host.len())?, host })
+        Ok(Self { device: device.allocate(host.len())?, host })
     }
 
     /// The half on the host.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{Device, DeviceBuffer, Engine, Token};
 use crate::{Deadline, Error, Result};
 
-type Report = Box<dyn FnMut(&str, Instant, Instant)>;
+type Report = Box<dyn FnMut(&str, Instant, Instant) + Send>;
 
 /// Copies S bytes in ⌈S / chunk⌉ holds of an engine lock, so that a waiter gets in after the current chunk.
 ///
@@ -37,7 +37,7 @@ impl Copier {
     }
 
     /// Reports each chunk once its lock is released: `"in"`, `"out"` or `"migrate"`, and when it began and ended.
-    pub fn on_hold(&mut self, report: impl FnMut(&str, Instant, Instant) + 'static) {
+    pub fn on_hold(&mut self, report: impl FnMut(&str, Instant, Instant) + Send + 'static) {
         self.report = Some(Box::new(report));
     }
 

@@ -57,7 +57,7 @@ impl TaskState {
         }
         let len = self.current.as_ref().map_or(self.len, DeviceBuffer::len);
         let spare = self.spares.iter().position(|spare| spare.device() == device);
-        let mut target = spare.map_or_else(|| device.alloc(len), |index| Ok(self.spares.swap_remove(index)))?;
+        let mut target = spare.map_or_else(|| device.allocate(len), |index| Ok(self.spares.swap_remove(index)))?;
         target.resize(len)?;
         let copied = self.copy_to(&mut target, token, copier)?;
         self.spares.extend(self.current.replace(target));

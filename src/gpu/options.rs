@@ -118,12 +118,12 @@ impl PartitionOptions {
     }
 
     /// Finds the partition of this name, or creates it if its GPUs are given.
-    pub fn open(self, store: &Store, name: &str) -> Result<Partition> {
+    pub fn open(&self, store: &Store, name: &str) -> Result<Partition> {
         self.open_by(store, name, Deadline::NEVER)
     }
 
     /// As [`open`](Self::open), with a deadline.
-    pub fn open_by(self, store: &Store, name: &str, deadline: impl Into<Deadline>) -> Result<Partition> {
+    pub fn open_by(&self, store: &Store, name: &str, deadline: impl Into<Deadline>) -> Result<Partition> {
         let store = store.by(deadline);
         let handle = match (store.find::<TableHandle>(name)?, &self.gpus) {
             (Some(handle), _) => handle,

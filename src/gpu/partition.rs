@@ -63,12 +63,15 @@ pub struct RequestStatus {
 #[allow(missing_docs, reason = "the fields are indices")]
 pub enum RequestState {
     /// It has a token.
+    #[non_exhaustive]
     Holding { token: usize, gpu: usize },
     /// It waits in a token's FIFO.
+    #[non_exhaustive]
     Queued { token: usize, gpu: usize },
     /// It waits in the priority queue.
     Waiting,
     /// It has a lease.
+    #[non_exhaustive]
     Leasing { gpu: usize },
 }
 

@@ -14,6 +14,9 @@ use crate::{Deadline, Error, Result};
 /// exchange, the next [`poll`](Self::poll) or [`wait_until`](Self::wait_until) reports it.
 impl Endpoint {
     /// Waits until every rank has called it.
+    ///
+    /// Earlier messages may still be unhandled when it returns. To know that they are not, have every rank
+    /// [`flush`](Self::flush) first.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
         self.barrier_by(Deadline::NEVER)
@@ -63,20 +66,25 @@ impl Endpoint {
 
     /// Gathers one value from every rank, in the order of ranks.
     pub fn exchange<T: Pod>(&self, mine: &T) -> Result<Vec<T>> {
+        self.exchange_by(mine, Deadline::NEVER)
+    }
+
+    /// As [`exchange`](Self::exchange), with a deadline like a [broadcast's](Self::broadcast_by).
+    pub fn exchange_by<T: Pod>(&self, mine: &T, deadline: impl Into<Deadline>) -> Result<Vec<T>> {
         let mut all = vec![T::zeroed(); self.size()];
-        self.exchange_into(std::slice::from_ref(mine), &mut all).map(|()| all)
+        self.exchange_into_by(std::slice::from_ref(mine), &mut all, deadline).map(|()| all)
     }
 
     /// Gathers `mine` from every rank into `all`, which is as many times as long.
     #[inline]
     pub fn exchange_into<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
-        self.exchange_by(mine, all, Deadline::NEVER)
+        self.exchange_into_by(mine, all, Deadline::NEVER)
     }
 
     /// As [`exchange_into`](Self::exchange_into), with a deadline like a
     /// [broadcast's](Self::broadcast_by).
     #[inline]
-    pub fn exchange_by<T: Pod>(&self, mine: &[T], all: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
+    pub fn exchange_into_by<T: Pod>(&self, mine: &[T], all: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
         self.exchange_bytes(bytemuck::try_cast_slice(mine).unwrap_or_default(), bytes_mut(all), deadline.into())
     }
 

@@ -47,6 +47,8 @@ impl sealed::Sealed for Result<()> {
 /// They run only inside calls that poll or wait, one at a time and in order for each source and
 /// kind. They must not wait or poll themselves. A panic reaches the call that polled, and the
 /// endpoint stays usable.
+///
+/// A send or a wait may run a handler on its own thread, so make none while holding a lock that a handler takes.
 #[derive(Default)]
 pub struct Handlers {
     requests: Table<RequestHandler>,

@@ -2,6 +2,7 @@
 
 use super::Endpoint;
 use super::plain::Message;
+use super::unsent::Unsent;
 use crate::net::buffer::SharedBuffer;
 use crate::net::inbox::Inbox;
 use crate::net::large::receive::{Attempt, Special, Step};
@@ -184,7 +185,7 @@ impl Endpoint {
     }
 
     /// Sends a shared buffer as a plain message. A failure hands it back.
-    pub fn send_buffer(&self, to: usize, buffer: SharedBuffer) -> Result<(), (Error, SharedBuffer)> {
+    pub fn send_buffer(&self, to: usize, buffer: SharedBuffer) -> Result<(), Unsent> {
         self.send_buffer_by(to, buffer, Deadline::NEVER)
     }
 
@@ -194,11 +195,11 @@ impl Endpoint {
         to: usize,
         mut buffer: SharedBuffer,
         deadline: impl Into<Deadline>,
-    ) -> Result<(), (Error, SharedBuffer)> {
+    ) -> Result<(), Unsent> {
         self.net
             .send_buffer(to, &mut buffer, deadline.into(), self)
             .inspect_err(Error::trace)
-            .map_err(|error| (error, buffer))
+            .map_err(|error| Unsent { error, buffer })
     }
 }
 

@@ -18,6 +18,7 @@ pub mod progress;
 pub mod queries;
 pub mod settings;
 pub mod units;
+pub mod unsent;
 pub mod waiter;
 mod windows;
 
@@ -131,12 +132,12 @@ impl Endpoint {
     /// The wait fails if another rank has died or all have left, once their active messages have been handled.
     #[inline(always)]
     pub fn wait_until(&self, is_done: impl FnMut() -> bool) -> Result<()> {
-        self.wait_by(Peers::All, Deadline::NEVER, is_done)
+        self.wait_until_by(Peers::All, Deadline::NEVER, is_done)
     }
 
     /// As [`wait_until`](Self::wait_until), with a deadline, and depending only on some ranks.
     #[inline(always)]
-    pub fn wait_by<'a>(
+    pub fn wait_until_by<'a>(
         &self,
         on: impl Into<Peers<'a>>,
         deadline: impl Into<Deadline>,

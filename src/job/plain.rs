@@ -67,18 +67,24 @@ impl Endpoint {
     /// [`receive_limit`](crate::Builder::receive_limit).
     #[inline(always)]
     pub fn recv(&self) -> Result<Message<'_>> {
-        self.recv_by(Peers::All, Deadline::NEVER)
+        self.recv_by(Deadline::NEVER)
+    }
+
+    /// As [`recv`](Self::recv), with a deadline.
+    #[inline(always)]
+    pub fn recv_by(&self, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
+        self.recv_from_by(Peers::All, deadline)
     }
 
     /// Receives a message from one of some ranks.
     #[inline(always)]
     pub fn recv_from<'a>(&self, from: impl Into<Peers<'a>>) -> Result<Message<'_>> {
-        self.recv_by(from, Deadline::NEVER)
+        self.recv_from_by(from, Deadline::NEVER)
     }
 
     /// As [`recv_from`](Self::recv_from), with a deadline.
     #[inline(always)]
-    pub fn recv_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
+    pub fn recv_from_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
         let (from, mut deadline) = (from.into(), deadline.into());
         self.check_may_wait(from, deadline)?;
         let mut next = self.net.next_in_turn(|rank| from.contains(rank));

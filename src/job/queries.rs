@@ -5,7 +5,7 @@ use crate::Result;
 use crate::segment::layout::{KINDS, MAX_PAYLOAD};
 
 /// The settings in force.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
     /// See [`Builder::queue_depth`](crate::Builder::queue_depth).
@@ -37,7 +37,7 @@ pub enum Way {
 }
 
 /// The traffic between this rank and one other, in messages of all kinds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
     /// Sent to it.

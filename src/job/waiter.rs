@@ -54,6 +54,7 @@ impl Waiter<'_> {
 
     /// Whether the next step sleeps, unless there is news. From now on, a wake-up is not missed.
     #[inline]
+    #[doc(hidden)]
     pub fn is_drowsy(&self) -> bool {
         self.idle.is_drowsy()
     }

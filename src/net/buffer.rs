@@ -60,13 +60,6 @@ impl fmt::Debug for SharedBuffer {
     }
 }
 
-/// Lets `?` drop the buffer that a failed send hands back.
-impl From<(Error, SharedBuffer)> for Error {
-    fn from((error, _): (Error, SharedBuffer)) -> Self {
-        error
-    }
-}
-
 /// By creator and index. They outlast each use, since unmapping takes time for every page.
 #[derive(Default)]
 pub struct Mappings {

@@ -240,9 +240,7 @@ impl Net {
             return;
         }
         match (idle.spins, local::streak()) {
-            (_, 0..4) if idle.gap == 0 && idle.deadline == Deadline::NEVER && self.size() <= 64 => {
-                idle.glances = GLANCES
-            }
+            (_, 0..4) if idle.gap == 0 && idle.deadline.is_never() && self.size() <= 64 => idle.glances = GLANCES,
             (_, 0..4) => {}
             (0, streak) => let_sender_get_ahead(streak),
             _ => local::end_streak(),

@@ -1,6 +1,7 @@
-//! Bytes in a store, and unnamed blocks of them.
+//! Unnamed blocks of bytes.
 #![allow(unsafe_code)]
 
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
@@ -11,13 +12,16 @@ use super::hold::Hold;
 use super::journal::Directory;
 use super::types::{Identity, Kind, Stored, Type};
 use super::{Store, opaque_debug};
-use crate::os::memory::Overlay;
-use crate::{Atomic32, Atomic64, Error, Result};
+use crate::{Error, Result, SharedBytes};
 
-/// Bytes in a store, which any process may read or overwrite at any time.
+/// Unnamed bytes in a store, from [`Store::allocate`] or [`Store::block`].
 ///
-/// So safe code copies in and out, or uses atomics. A copy that races with a write sees a mix.
-pub struct Block(pub(super) Hold);
+/// It dereferences to [`SharedBytes`] for puts, gets and atomics. Dropping it does not [free](Store::free) them.
+pub struct Block {
+    id: BlockId,
+    bytes: SharedBytes,
+    _hold: Hold,
+}
 
 opaque_debug!(Block);
 
@@ -54,7 +58,7 @@ fn key(serial: u64) -> [u8; 9] {
 
 impl Store {
     /// Allocates `len` zeroed bytes, aligned to a power of two of up to 4,096. They stay until freed.
-    pub fn allocate(&self, len: usize, align: usize) -> Result<(BlockId, Block)> {
+    pub fn allocate(&self, len: usize, align: usize) -> Result<Block> {
         if !align.is_power_of_two() {
             return Err(Error::setting("the alignment", align, "a power of two"));
         }
@@ -65,12 +69,13 @@ impl Store {
             self.begin(&directory, Request { name: &key(serial), identity, count: len, data_len: len })?;
         drop(directory);
         let hold = construction.finish(|_| Ok::<_, Error>(()))?;
-        Ok((BlockId { offset: hold.entry().data.load(Relaxed), serial }, Block(hold)))
+        Ok(Block::new(BlockId { offset: hold.entry().data.load(Relaxed), serial }, hold))
     }
 
     /// The block that an id names, unless it has been freed.
     pub fn block(&self, id: BlockId) -> Result<Block> {
-        self.with_block(id, |directory, found| Hold::new(&self.inner, directory, found, 1).map(Block))
+        self.with_block(id, |directory, found| Hold::new(&self.inner, directory, found, 1))
+            .map(|hold| Block::new(id, hold))
     }
 
     /// Makes the id stale. The memory is reused once every living process has dropped its handles.
@@ -102,60 +107,21 @@ impl Store {
 }
 
 impl Block {
-    /// Its size in bytes.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.0.data.len()
+    fn new(id: BlockId, hold: Hold) -> Self {
+        Self { id, bytes: hold.bytes(), _hold: hold }
     }
 
-    /// Whether its size is 0.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
+    /// What any process can open or free it by.
+    pub fn id(&self) -> BlockId {
+        self.id
     }
+}
 
-    /// Copies `bytes` in at `offset`.
-    #[inline]
-    pub fn put(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.check(offset, bytes.len()).map(|()| self.0.data.write(offset, bytes))
-    }
-
-    /// Fills `bytes` from `offset`.
-    #[inline]
-    pub fn get(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.check(offset, bytes.len()).map(|()| self.0.data.read(offset, bytes))
-    }
-
-    /// The 32-bit word at `offset`, which must be a multiple of 4.
-    #[inline]
-    pub fn atomic32(&self, offset: usize) -> Result<Atomic32<'_>> {
-        self.word(offset).map(Atomic32)
-    }
-
-    /// The 64-bit word at `offset`, which must be a multiple of 8.
-    #[inline]
-    pub fn atomic64(&self, offset: usize) -> Result<Atomic64<'_>> {
-        self.word(offset).map(Atomic64)
-    }
-
-    /// Its address in this process, valid while the handle lives.
-    #[inline]
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.0.data.pointer(0, 0).as_ptr()
-    }
+impl Deref for Block {
+    type Target = SharedBytes;
 
     #[inline]
-    fn word<T: Overlay>(&self, offset: usize) -> Result<&T> {
-        self.check(offset, size_of::<T>())?;
-        self.0.data.aligned_word(offset)
-    }
-
-    #[inline]
-    fn check(&self, offset: usize, len: usize) -> Result<()> {
-        self.0.member().origin.check()?;
-        if self.0.data.contains(offset, len) {
-            Ok(())
-        } else {
-            Err(Error::OutsideBlock { offset, len, size: self.len() })
-        }
+    fn deref(&self) -> &SharedBytes {
+        &self.bytes
     }
 }

@@ -37,12 +37,12 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         is_done: impl FnMut(&mut T) -> bool,
     ) -> LockResult<'a, T> {
-        self.wait_by(guard, Deadline::NEVER, is_done)
+        self.wait_until_by(guard, Deadline::NEVER, is_done)
     }
 
     /// As [`wait_until`](Self::wait_until), with a deadline. After a time-out the lock is not held,
     /// since taking it might wait for longer.
-    pub fn wait_by<'a, T>(
+    pub fn wait_until_by<'a, T>(
         &self,
         mut guard: MutexGuard<'a, T>,
         deadline: impl Into<Deadline>,

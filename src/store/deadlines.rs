@@ -84,7 +84,7 @@ impl Store {
     }
 
     /// As [`allocate`](Self::allocate), with a deadline.
-    pub fn allocate_by(&self, len: usize, align: usize, deadline: impl Into<Deadline>) -> Result<(BlockId, Block)> {
+    pub fn allocate_by(&self, len: usize, align: usize, deadline: impl Into<Deadline>) -> Result<Block> {
         self.by(deadline).allocate(len, align)
     }
 

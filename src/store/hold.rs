@@ -11,7 +11,8 @@ use super::format::{BLOCK_ALIGN, Entry};
 use super::journal::Directory;
 use super::members::Membership;
 use crate::os::memory::{Region, Shared};
-use crate::{Error, Result};
+use crate::window::Place;
+use crate::{Error, Result, SharedBytes};
 
 /// How many holds this member has on each entry, by offset.
 pub type Holds = HashMap<u64, usize>;
@@ -46,6 +47,11 @@ impl Hold {
     #[inline(always)]
     pub fn member(&self) -> &Membership {
         &self.store.member
+    }
+
+    /// They are this entry's only while the hold lasts.
+    pub fn bytes(&self) -> SharedBytes {
+        SharedBytes::new(self.data.clone(), self.member().origin, Place::Block)
     }
 
     pub fn entry(&self) -> &Entry {

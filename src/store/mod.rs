@@ -41,6 +41,7 @@ pub use condvar::Condvar;
 pub use mutex::{LockError, LockResult, Mutex, MutexGuard, Mutexes};
 pub use naming::Named;
 pub use object::{Array, Object};
+#[doc(hidden)]
 pub use opaque::{OfType, Opaque};
 pub use open::Options;
 pub use queue::Queue;

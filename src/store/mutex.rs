@@ -115,17 +115,20 @@ impl<T> Mutex<T> {
     /// # Safety
     /// A guard of this handle has been forgotten, and has not been taken up since.
     #[inline]
+    #[doc(hidden)]
     pub unsafe fn assume_locked(&self) -> Result<MutexGuard<'_, T>> {
         self.hold.member().origin.check().map(|()| self.guard())
     }
 
     /// Whether a locker has found a holder dead, and nobody has marked the value as repaired since.
     /// Without the lock, the answer may be out of date.
+    #[doc(hidden)]
     pub fn owner_died(&self) -> Result<bool> {
         self.hold.member().origin.check().map(|()| self.raw.is_broken())
     }
 
     /// The value's address in this process, valid while the handle lives. Use it only with the lock.
+    #[doc(hidden)]
     pub fn as_ptr(&self) -> *mut u8 {
         self.value.pointer(0, 0).as_ptr()
     }
@@ -231,6 +234,12 @@ impl<T> fmt::Display for LockError<'_, T> {
 
 /// It is no `std::error::Error` itself, so that `?` can box it without the guard's lifetime.
 impl<T> From<LockError<'_, T>> for Box<dyn std::error::Error> {
+    fn from(error: LockError<'_, T>) -> Self {
+        Box::new(Error::from(error))
+    }
+}
+
+impl<T> From<LockError<'_, T>> for Box<dyn std::error::Error + Send + Sync> {
     fn from(error: LockError<'_, T>) -> Self {
         Box::new(Error::from(error))
     }

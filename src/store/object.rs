@@ -6,15 +6,16 @@ use std::marker::PhantomData;
 use super::hold::Hold;
 use super::naming::Handle;
 use super::types::{Kind, Stored};
-use super::{Block, Store, opaque_debug};
-use crate::{Error, Result};
+use super::{Store, opaque_debug};
+use crate::{Error, Result, SharedBytes};
 
 /// A value in a store. A read that races with a write sees a mix of both; a [`Mutex`](super::Mutex) does not.
 pub struct Object<T>(Array<T>);
 
 /// A fixed number of values in a store. A read that races with a write sees a mix of both.
 pub struct Array<T> {
-    bytes: Block,
+    bytes: SharedBytes,
+    hold: Hold,
     _values: PhantomData<T>,
 }
 
@@ -53,7 +54,7 @@ impl<T: Stored> Object<T> {
 
 impl<T> Object<T> {
     /// Its bytes, for atomics or a pointer.
-    pub fn bytes(&self) -> &Block {
+    pub fn bytes(&self) -> &SharedBytes {
         self.0.bytes()
     }
 }
@@ -61,7 +62,7 @@ impl<T> Object<T> {
 impl<T> Array<T> {
     /// The number of values.
     pub fn len(&self) -> usize {
-        self.bytes.0.count
+        self.hold.count
     }
 
     /// Whether it has none.
@@ -70,7 +71,7 @@ impl<T> Array<T> {
     }
 
     /// Its bytes, for atomics or a pointer.
-    pub fn bytes(&self) -> &Block {
+    pub fn bytes(&self) -> &SharedBytes {
         &self.bytes
     }
 }
@@ -124,6 +125,6 @@ impl<T> Handle for Array<T> {
     }
 
     fn wrap(hold: Hold, _: Layout) -> Self {
-        Self { bytes: Block(hold), _values: PhantomData }
+        Self { bytes: hold.bytes(), hold, _values: PhantomData }
     }
 }

@@ -37,6 +37,7 @@ impl Store {
     /// For objects whose type is known only at run time, by its [name](super::Stored::NAME), size and alignment.
     ///
     /// The name has up to 255 bytes. The alignment is a power of two of up to 4,096 that divides the size.
+    #[doc(hidden)]
     pub fn of_type<'a>(&'a self, name: &'a str, size: usize, align: usize) -> Result<OfType<'a>> {
         Type::new(name, size, align).map(|of| OfType { store: self, of })
     }

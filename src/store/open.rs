@@ -19,7 +19,7 @@ use crate::{Deadline, Error, Result};
 /// A name with a `/` is the file's path. Any other, of up to 250 bytes, means `/dev/shm/pshm.NAME`.
 /// Creating and opening can be held up by a process that is stopped while it removes the store or changes
 /// its directory.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Options {
     group: Option<u32>,
@@ -38,12 +38,12 @@ impl Options {
     }
 
     /// Creates a store with room for `size` bytes, reserved now. The name must be free.
-    pub fn create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
+    pub fn create(&self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
         self.create_by(name, size, Deadline::NEVER)
     }
 
     /// As [`create`](Self::create), with a deadline.
-    pub fn create_by(self, name: impl AsRef<OsStr>, size: usize, deadline: impl Into<Deadline>) -> Result<Store> {
+    pub fn create_by(&self, name: impl AsRef<OsStr>, size: usize, deadline: impl Into<Deadline>) -> Result<Store> {
         let path = path_of(name.as_ref())?;
         let taken = || Error::Exists { name: describe(&path) };
         // Looking clears away what a crash has left of a temporary store.
@@ -54,23 +54,23 @@ impl Options {
     }
 
     /// Opens a store that exists.
-    pub fn open(self, name: impl AsRef<OsStr>) -> Result<Store> {
+    pub fn open(&self, name: impl AsRef<OsStr>) -> Result<Store> {
         self.open_by(name, Deadline::NEVER)
     }
 
     /// As [`open`](Self::open), with a deadline.
-    pub fn open_by(self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
+    pub fn open_by(&self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
         let path = path_of(name.as_ref())?;
         self.try_open(&path, deadline.into())?.ok_or_else(|| Error::NotFound { name: describe(&path) })
     }
 
     /// Opens a store, waiting for somebody to create it.
-    pub fn wait_for(self, name: impl AsRef<OsStr>) -> Result<Store> {
+    pub fn wait_for(&self, name: impl AsRef<OsStr>) -> Result<Store> {
         self.wait_for_by(name, Deadline::NEVER)
     }
 
     /// As [`wait_for`](Self::wait_for), with a deadline.
-    pub fn wait_for_by(self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
+    pub fn wait_for_by(&self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
         let (path, mut deadline, mut pause) = (path_of(name.as_ref())?, deadline.into(), Pause::default());
         deadline.remaining();
         loop {
@@ -82,13 +82,13 @@ impl Options {
     }
 
     /// Opens a store, whatever its size, or else creates it. Of many that try at once, one creates it.
-    pub fn open_or_create(self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
+    pub fn open_or_create(&self, name: impl AsRef<OsStr>, size: usize) -> Result<Store> {
         self.open_or_create_by(name, size, Deadline::NEVER)
     }
 
     /// As [`open_or_create`](Self::open_or_create), with a deadline.
     pub fn open_or_create_by(
-        self,
+        &self,
         name: impl AsRef<OsStr>,
         size: usize,
         deadline: impl Into<Deadline>,
@@ -113,7 +113,7 @@ impl Options {
     }
 
     /// Removes a store's name, and says whether it existed. Those who have it open can go on using it.
-    pub fn remove(self, name: impl AsRef<OsStr>) -> Result<bool> {
+    pub fn remove(&self, name: impl AsRef<OsStr>) -> Result<bool> {
         let path = path_of(name.as_ref())?;
         let Some(file) = NamedFile::open(&path, self.group)? else { return Ok(false) };
         check_magic(&file)?;
@@ -121,7 +121,7 @@ impl Options {
     }
 
     /// `None` if another store got the name first.
-    fn build(self, path: &Path, plan: Plan) -> Result<Option<Store>> {
+    fn build(&self, path: &Path, plan: Plan) -> Result<Option<Store>> {
         let file = NamedFile::create(path.parent().unwrap_or(path), plan.len, self.group)?;
         let header = file.map(size_of::<Header>())?.view::<Header>(0);
         header.magic.store(MAGIC, Relaxed);
@@ -136,7 +136,7 @@ impl Options {
         Ok(inner.member.roll.file.publish(path)?.then(|| Store::new(inner)))
     }
 
-    fn try_open(self, path: &Path, deadline: Deadline) -> Result<Option<Store>> {
+    fn try_open(&self, path: &Path, deadline: Deadline) -> Result<Option<Store>> {
         let Some((file, plan)) = self.find(path, deadline)? else { return Ok(None) };
         file.fill_holes()?;
         let mut inner = Inner::join(file, path, plan)?;
@@ -148,7 +148,7 @@ impl Options {
     }
 
     /// The file at the path, with a share in its users' lock.
-    fn find(self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan)>> {
+    fn find(&self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan)>> {
         let mut pause = Pause::default();
         while let Some(file) = NamedFile::open(path, self.group)? {
             check_magic(&file)?;

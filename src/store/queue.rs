@@ -124,6 +124,7 @@ impl<T: Stored> Queue<T> {
     }
 }
 
+#[doc(hidden)]
 impl Queue<Opaque> {
     /// As [`send_by`](Self::send_by), given the bytes of one value.
     pub fn send_bytes_by(&self, value: &[u8], deadline: impl Into<Deadline>) -> Result<()> {

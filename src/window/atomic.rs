@@ -3,6 +3,7 @@
 //! In Rust, atomics of different sizes that race on the same bytes are undefined behaviour, so safe
 //! code must not get `&AtomicU32` and `&AtomicU64`. As with a window's copies, each operation is
 //! called through a pointer that the compiler cannot see through: what races is machine code.
+#![allow(unsafe_code)]
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -15,7 +16,7 @@ fn opaquely<W, A, R>(word: &W, operands: A, operation: fn(&W, A) -> R) -> R {
 
 macro_rules! atomic {
     ($name:ident, $word:ty, $value:ty) => {
-        #[doc = concat!("A `", stringify!($value), "` in a [`Window`](crate::Window) or a [`Block`](crate::store::Block).")]
+        #[doc = concat!("A `", stringify!($value), "` in [`SharedBytes`](crate::SharedBytes).")]
         ///
         /// Every operation is sequentially consistent. A put, or an atomic of the other size, may race with
         /// it on the same bytes: that leaves a value that is unspecified, but nothing worse.

@@ -1,76 +1,41 @@
 //! Windows: memory that a rank opens to all its peers.
-#![allow(unsafe_code)]
 
 mod atomic;
+mod bytes;
 mod table;
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 pub use atomic::{Atomic32, Atomic64};
+pub(crate) use bytes::Place;
+pub use bytes::SharedBytes;
 pub use table::Windows;
 
-use crate::os::fork::Origin;
-use crate::os::memory::{Overlay, Region, Shared};
+use crate::os::memory::{Region, Shared};
 use crate::segment::Segment;
 use crate::segment::extent::Pages;
 use crate::segment::layout::Member;
-use crate::{Error, Result};
 
 /// A page-aligned region of one rank or of the job, which any rank may read or overwrite at any time.
 ///
-/// So safe code copies in and out, or uses atomics.
-/// A copy that races with a write sees a mix of old and new bytes.
+/// It comes from [`create_window`](crate::Endpoint::create_window), [`window`](crate::Endpoint::window) or
+/// [`common`](crate::Endpoint::common), and dereferences to [`SharedBytes`] for puts, gets and atomics.
 pub struct Window {
-    pub(crate) region: Region,
-    origin: Origin,
+    bytes: SharedBytes,
     pages: Pages,
     owners: Shared<[Member]>,
 }
 
 impl Window {
     fn new(segment: &Segment, owners: Range<usize>, (region, pages): (Region, Pages)) -> Self {
-        Self { region, origin: segment.origin, pages, owners: segment.members.map(|all| &all[owners]) }
-    }
-
-    /// Its size in bytes.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.region.len()
-    }
-
-    /// Whether its size is 0.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        let bytes = SharedBytes::new(region, segment.origin, Place::Window);
+        Self { bytes, pages, owners: segment.members.map(|all| &all[owners]) }
     }
 
     /// The kind of pages that it got.
     pub fn pages(&self) -> Pages {
         self.pages
-    }
-
-    /// Copies `bytes` into the window at `offset`.
-    #[inline]
-    pub fn put(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.check(offset, bytes.len()).map(|()| self.region.write(offset, bytes))
-    }
-
-    /// Fills `bytes` from the window at `offset`.
-    #[inline]
-    pub fn get(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.check(offset, bytes.len()).map(|()| self.region.read(offset, bytes))
-    }
-
-    /// The 32-bit word at `offset`, which must be a multiple of 4.
-    #[inline]
-    pub fn atomic32(&self, offset: usize) -> Result<Atomic32<'_>> {
-        self.word(offset).map(Atomic32)
-    }
-
-    /// The 64-bit word at `offset`, which must be a multiple of 8.
-    #[inline]
-    pub fn atomic64(&self, offset: usize) -> Result<Atomic64<'_>> {
-        self.word(offset).map(Atomic64)
     }
 
     /// Makes its owner's waits test their conditions again; for the common region, every rank's.
@@ -81,37 +46,14 @@ impl Window {
     pub fn wake(&self) {
         self.owners.iter().for_each(|owner| owner.doorbell.wake());
     }
+}
 
-    /// Its address in this process, valid while the endpoint lives. Other processes have others.
-    #[inline]
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.region.pointer(0, 0).as_ptr()
-    }
+impl Deref for Window {
+    type Target = SharedBytes;
 
-    /// Borrows a range without copying it.
-    ///
-    /// # Safety
-    /// No thread of any rank may write to the range while the slice lives.
-    #[inline]
-    pub unsafe fn slice(&self, offset: usize, len: usize) -> Result<&[u8]> {
-        // SAFETY: the caller keeps writers away.
-        self.check(offset, len).map(|()| unsafe { self.region.bytes(offset, len) })
-    }
-
-    #[inline]
-    fn word<T: Overlay>(&self, offset: usize) -> Result<&T> {
-        self.check(offset, size_of::<T>())?;
-        self.region.aligned_word(offset)
-    }
-
-    #[inline]
-    pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
-        self.origin.check()?;
-        if self.region.contains(offset, len) {
-            Ok(())
-        } else {
-            Err(Error::OutsideWindow { offset, len, size: self.len() })
-        }
+    #[inline(always)]
+    fn deref(&self) -> &SharedBytes {
+        &self.bytes
     }
 }
 

@@ -7,7 +7,7 @@ const LEN: usize = 300_001;
 
 on_each_kind! {
     fn a_device_buffer_starts_zeroed_and_keeps_its_bytes(ranks: 1, gpus: 1) |_, gpus| {
-        let (mut buffer, mut expected) = (gpus[0].alloc(LEN).unwrap(), vec![0; LEN]);
+        let (mut buffer, mut expected) = (gpus[0].allocate(LEN).unwrap(), vec![0; LEN]);
         assert!(contents(&buffer) == expected);
         fill("written", &mut expected[7..]);
         buffer.write(7, &expected[7..]).unwrap();
@@ -24,7 +24,7 @@ on_each_kind! {
             assert_fails!(buffer.write(offset, b"ab"), Error::OutsideBuffer { size: 8, .. });
             assert_fails!(buffer.read(offset, &mut [0; 2]), Error::OutsideBuffer { size: 8, .. });
         }
-        assert_fails!(buffer.copy_from(&gpus[0].alloc(4).unwrap(), 0..8), Error::OutsideBuffer { size: 4, .. });
+        assert_fails!(buffer.copy_from(&gpus[0].allocate(4).unwrap(), 0..8), Error::OutsideBuffer { size: 4, .. });
         assert_fails!(buffer.resize(usize::MAX), Error::TooLarge { .. });
         assert_fails!(buffer.resize(1 << 50), Error::NoMemory { .. } | Error::Gpu(_));
         assert_eq!(contents(&buffer), b"12345678");
@@ -34,7 +34,7 @@ on_each_kind! {
         let bytes = payload("source", LEN);
         let source = holding(&gpus[0], &bytes);
         for gpu in gpus {
-            let mut target = gpu.alloc(LEN).unwrap();
+            let mut target = gpu.allocate(LEN).unwrap();
             target.copy_from(&source, 3..LEN - 2).unwrap();
             assert!(contents(&target) == [&[0; 3], &bytes[3..LEN - 2], &[0; 2]].concat());
         }
@@ -59,7 +59,7 @@ on_each_kind! {
         assert_fails!(gpus[0].pin(window).map(drop), Error::Gpu(_));
         drop(pinned);
         drop(gpus[0].pin(window).unwrap());
-        let (_, block) = scratch_store().allocate(LEN, 4096).unwrap();
+        let block = scratch_store().allocate(LEN, 4096).unwrap();
         assert_eq!(gpus[0].pin(block).unwrap().len(), LEN);
         assert!(gpus[0].pin(HostBuffer::options().zeroed(0).unwrap()).unwrap().is_empty());
     };
@@ -97,9 +97,11 @@ on_each_kind! {
 fn a_host_buffer_lies_where_it_was_asked_to_even_after_resizing() {
     Job::new(1).run(|endpoint| {
         for memory in [HostBuffer::options(), HostBuffer::options().shared(endpoint)] {
-            for (options, align, offset) in
-                [(memory, 4096, 0), (memory.align(1 << 21), 1 << 21, 0), (memory.page_offset(100), 4096, 100)]
-            {
+            for (options, align, offset) in [
+                (memory.clone(), 4096, 0),
+                (memory.clone().align(1 << 21), 1 << 21, 0),
+                (memory.clone().page_offset(100), 4096, 100),
+            ] {
                 assert_eq!(options.zeroed(3).unwrap()[..], [0; 3]);
                 assert_eq!(options.filled(3, 9).unwrap()[..], [9; 3]);
                 let mut expected = payload("host", 5000);
@@ -112,9 +114,9 @@ fn a_host_buffer_lies_where_it_was_asked_to_even_after_resizing() {
                     assert!(buffer[..] == expected);
                 }
             }
-            assert_fails!(memory.align(48).zeroed(1), Error::Setting { .. });
-            assert_fails!(memory.align(1 << 63).zeroed(1 << 62), Error::TooLarge { .. });
-            assert_fails!(memory.page_offset(1 << 20).zeroed(1), Error::TooLarge { .. });
+            assert_fails!(memory.clone().align(48).zeroed(1), Error::Setting { .. });
+            assert_fails!(memory.clone().align(1 << 63).zeroed(1 << 62), Error::TooLarge { .. });
+            assert_fails!(memory.clone().page_offset(1 << 20).zeroed(1), Error::TooLarge { .. });
             assert!(memory.zeroed(1 << 50).is_err());
         }
     });
@@ -126,7 +128,7 @@ fn only_a_shared_host_buffer_can_be_sent() {
         if endpoint.rank() == 0 {
             let options = HostBuffer::options().page_offset(8);
             assert_eq!(&options.copied(b"mine").unwrap().into_shared().unwrap_err()[..], b"mine");
-            let (buffer, range) = options.shared(endpoint).copied(b"ours").unwrap().into_shared().unwrap();
+            let (buffer, range) = options.clone().shared(endpoint).copied(b"ours").unwrap().into_shared().unwrap();
             assert_eq!(range, 8..12);
             endpoint.send_buffer(1, buffer).unwrap();
         } else {

@@ -31,7 +31,7 @@ on_each_kind! {
         let ((mut copier, holds), mut task) = (watched_copier(), partition(&gpus[..1]).task("copier"));
         for mut token in [None, Some(task.acquire().unwrap())] {
             for (len, chunks) in [(0, 0), (1, 1), (CHUNK, 1), (CHUNK + 1, 2), (5 * CHUNK, 5)] {
-                let (mut buffer, mut back) = (gpus[0].alloc(len).unwrap(), vec![0; len]);
+                let (mut buffer, mut back) = (gpus[0].allocate(len).unwrap(), vec![0; len]);
                 copier.copy_in(token.as_mut(), &mut buffer, &payload(len, len)).unwrap();
                 assert_eq!(holds(), vec!["in"; chunks]);
                 copier.copy_out(token.as_mut(), &buffer, &mut back).unwrap();
@@ -39,7 +39,7 @@ on_each_kind! {
                 check(len, len, &back);
             }
         }
-        assert_fails!(copier.copy_in(None, &mut gpus[0].alloc(CHUNK).unwrap(), &[1; LEN]), Error::OutsideBuffer { .. });
+        assert_fails!(copier.copy_in(None, &mut gpus[0].allocate(CHUNK).unwrap(), &[1; LEN]), Error::OutsideBuffer { .. });
         assert!(holds().is_empty());
         assert_fails!(Copier::new(0), Error::Setting { .. });
     };
@@ -52,7 +52,7 @@ on_each_kind! {
         copier.on_hold(move |_, _, _| {
             sender.send(rival.acquire().unwrap().lock_by(Engine::CopyIn, Deadline::NOW).is_ok()).unwrap();
         });
-        copier.copy_in(Some(&mut token), &mut gpus[0].alloc(LEN).unwrap(), &[1; LEN]).unwrap();
+        copier.copy_in(Some(&mut token), &mut gpus[0].allocate(LEN).unwrap(), &[1; LEN]).unwrap();
         assert_eq!(Vec::from_iter(turns.try_iter()), [true; 3]);
     };
 
@@ -60,7 +60,7 @@ on_each_kind! {
         let partition = partition(&gpus[..1]);
         let (mut task, mut rival) = (partition.task("copier"), partition.task("rival"));
         let (mut token, mut rival) = (task.acquire().unwrap(), rival.acquire().unwrap());
-        let (mut copier, mut buffer) = (Copier::new(CHUNK).unwrap(), gpus[0].alloc(1).unwrap());
+        let (mut copier, mut buffer) = (Copier::new(CHUNK).unwrap(), gpus[0].allocate(1).unwrap());
         copier.set_deadline(Deadline::NOW);
         for (held, can_copy) in [(Engine::CopyIn, (false, true)), (Engine::CopyOut, (true, false))] {
             let _held = rival.lock(held).unwrap();

@@ -66,7 +66,7 @@ fn contents(buffer: &DeviceBuffer) -> Vec<u8> {
 }
 
 fn holding(device: &Device, bytes: &[u8]) -> DeviceBuffer {
-    let mut buffer = device.alloc(bytes.len()).unwrap();
+    let mut buffer = device.allocate(bytes.len()).unwrap();
     buffer.write(0, bytes).unwrap();
     buffer
 }

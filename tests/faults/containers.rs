@@ -37,7 +37,7 @@ fn ranks_that_are_all_pid_1_share_only_a_folder() {
             return drop(hear());
         }
         let (began, patience) = (Instant::now(), Duration::from_millis(50));
-        assert_fails!(endpoint.recv_by(endpoint.rank(), patience), Error::TimedOut);
+        assert_fails!(endpoint.recv_from_by(endpoint.rank(), patience), Error::TimedOut);
         assert!(began.elapsed() >= patience);
         say("waiting");
         endpoint.recv_from(0).unwrap();

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use nix::unistd::{Whence, lseek};
-use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD, Peers};
+use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD};
 
 use crate::common::{Job, Process, say};
 use crate::{PING, PONG, draw, halt, open_segment, variable};
@@ -54,12 +54,12 @@ fn damage_is_noticed(name: String, seed: usize) -> bool {
         }
         scribble(&segment, (seed, round, peer));
         for _ in 0..2 * LENS.len() {
-            results.push(endpoint.recv_by(Peers::All, BRIEFLY).map(|message| read(&message)));
+            results.push(endpoint.recv_by(BRIEFLY).map(|message| read(&message)));
             results.push(endpoint.poll().map(drop));
         }
         results.push(endpoint.window(peer).and_then(|window| window.put(window.len().saturating_sub(1), &[0])));
         results.push(endpoint.broadcast_by(0, &mut [0_u8; 500], BRIEFLY));
-        results.push(endpoint.exchange_by(&[0_u8; 200], &mut [0; 400], BRIEFLY));
+        results.push(endpoint.exchange_into_by(&[0_u8; 200], &mut [0; 400], BRIEFLY));
         results.push(endpoint.barrier_by(BRIEFLY));
     }
     results.iter().any(|result| matches!(result, Err(Error::Damaged(_))))

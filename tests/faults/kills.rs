@@ -115,7 +115,7 @@ fn take_part() {
             halt("carried on");
         }
         Err(Error::Died { rank }) if plan.early && rank == plan.victim => halt("saw a death while joining"),
-        Err(Error::JoinTimedOut { missing }) if plan.early && missing.contains(&plan.victim) => halt("missed it"),
+        Err(Error::JoinTimedOut { missing, .. }) if plan.early && missing.contains(&plan.victim) => halt("missed it"),
         // The others gave up on a victim that was slow to start.
         Err(_) if plan.early && rank == plan.victim => _ = hear(),
         Err(error) => panic!("{error}"),

@@ -78,7 +78,7 @@ fn halt(place: &str) {
 /// How many messages of this length a rank can send itself. They are then received.
 fn capacity(endpoint: &Endpoint, len: usize) -> usize {
     let sent = send_until_full(endpoint, endpoint.rank(), len);
-    (0..sent).for_each(|number| check(number, len, &endpoint.recv_by(endpoint.rank(), Deadline::NOW).unwrap()));
+    (0..sent).for_each(|number| check(number, len, &endpoint.recv_from_by(endpoint.rank(), Deadline::NOW).unwrap()));
     sent
 }
 

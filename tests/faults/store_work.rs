@@ -234,7 +234,8 @@ impl<'a> Worker<'a> {
             self.ledger.set_id(self.rank, slot, None);
         } else {
             self.doing(Doing::Allocating);
-            let (id, block) = self.store.allocate(len, align).unwrap();
+            let block = self.store.allocate(len, align).unwrap();
+            let id = block.id();
             self.ledger.set_id(self.rank, slot, Some(id));
             block.put(0, &vec![mark; len]).unwrap();
         }

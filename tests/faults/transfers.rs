@@ -27,7 +27,7 @@ fn send_long(endpoint: &Endpoint) -> pshm::Result<()> {
 
 fn receive_a_part(endpoint: &Endpoint) {
     hear();
-    (0..3).for_each(|_| assert_fails!(endpoint.recv_by(0, Deadline::NOW), Error::WouldBlock));
+    (0..3).for_each(|_| assert_fails!(endpoint.recv_from_by(0, Deadline::NOW), Error::WouldBlock));
     halt("half way");
 }
 
@@ -50,7 +50,7 @@ fn a_sender_stopped_half_way_holds_up_no_other() {
             1 => {
                 receive_a_part(&endpoint);
                 (0..10).for_each(|_| check(0, SHORTER, &endpoint.recv().unwrap()));
-                assert_fails!(endpoint.recv_by(0, Duration::from_millis(20)), Error::TimedOut);
+                assert_fails!(endpoint.recv_from_by(0, Duration::from_millis(20)), Error::TimedOut);
                 say("served the others");
                 let mut buffer = vec![0; LEN];
                 assert_eq!(endpoint.recv_into(0, &mut buffer), Ok(LEN));

@@ -56,13 +56,16 @@ fn alices_address() -> SocketAddr {
 #[test]
 fn another_user_is_refused_at_a_path() {
     let member = program(join_and_work);
-    let stranger = program(|| say(Endpoint::join().unwrap_err()));
+    let stranger = program(|| match Endpoint::join() {
+        Err(Error::Denied { owner, .. }) => say(owner),
+        other => panic!("not refused: {other:?}"),
+    });
     let Some((_folder, path)) = common_folder() else { return };
     // File modes do not stop root, so the last is refused by its own check.
     for (owner, other) in [(ALICE, BOB), (0, BOB), (ALICE, 0)] {
         let mut host = spawn(&member, 0, owner, &path);
         host.await_arrival();
-        spawn(&stranger, 1, other, &path).expect_line(&Error::Denied { owner }.to_string());
+        spawn(&stranger, 1, other, &path).expect_line(&owner.to_string());
         Process::expect_success([host, spawn(&member, 1, owner, &path)]);
     }
 }
@@ -76,7 +79,7 @@ fn a_plain_name_is_private_to_its_user() {
         assert_eq!(answer, ALICE.to_ne_bytes(), "this is no refusal");
     });
     let squatter = program(|| drop((UnixListener::bind_addr(&alices_address()).unwrap(), halt("bound"))));
-    let refuser = program(|| assert_fails!(Endpoint::join(), Error::Denied { owner: BOB }));
+    let refuser = program(|| assert_fails!(Endpoint::join(), Error::Denied { owner: BOB, .. }));
     let (Some(_), name) = (common_folder(), Job::new(2).name()) else { return };
 
     let mut host = spawn(&member, 0, ALICE, &name);
@@ -96,7 +99,8 @@ fn a_group_gets_in_whatever_the_umask() {
         umask(Mode::all());
         work(&Endpoint::builder().group(TEAM).join().unwrap());
     });
-    let outsider = program(|| assert_fails!(Endpoint::builder().group(TEAM).join(), Error::Denied { owner: ALICE }));
+    let outsider =
+        program(|| assert_fails!(Endpoint::builder().group(TEAM).join(), Error::Denied { owner: ALICE, .. }));
     let Some((folder, path)) = common_folder() else { return };
     for name in [path, Job::new(2).name()] {
         let mut host = spawn(&member, 0, ALICE, &name);

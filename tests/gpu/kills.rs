@@ -85,7 +85,7 @@ fn a_partition_outlives_a_random_kill() {
     let first = variable("KILL_SEED").unwrap_or(0);
     for plan in (first..first + variable("KILLS").unwrap_or(40)).map(Plan::new) {
         let site = Site::new(plan.options());
-        site.store.allocate(4 * WORDS, 4).unwrap().1.put(0, &[0; 4 * WORDS]).unwrap();
+        site.store.allocate(4 * WORDS, 4).unwrap().put(0, &[0; 4 * WORDS]).unwrap();
         let spawn = |rank| site.launch(&program, rank).env("KILL_SEED", plan.seed.to_string()).spawn();
         let mut ranks = Vec::from_iter((0..plan.size).map(spawn));
         ranks.iter_mut().for_each(|rank| rank.expect_line("ready"));

@@ -30,7 +30,10 @@ fn a_dead_processs_leases_come_back() {
     assert_eq!(site.partition.lease(0).unwrap().gpu(), 1);
     let requests = site.partition.requests().unwrap();
     assert!(requests.iter().all(|request| request.pid == holder.pid().as_raw() as u32));
-    assert_eq!(requests.iter().filter(|request| request.state == RequestState::Leasing { gpu: 0 }).count(), 2);
+    assert_eq!(
+        requests.iter().filter(|request| matches!(request.state, RequestState::Leasing { gpu: 0, .. })).count(),
+        2
+    );
 
     holder.kill();
     crate::await_that("the leases come back", || site.partition.lease(0).unwrap().gpu() == 0);

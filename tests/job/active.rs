@@ -244,7 +244,7 @@ fn a_handler_may_send_but_not_wait() {
         endpoint.request(0, PING).send().unwrap();
         assert_eq!([endpoint.poll(), endpoint.poll()], [Ok(1), Ok(0)]);
         assert_eq!(&*endpoint.recv().unwrap(), b"from a handler");
-        assert_fails!(endpoint.recv_by(0, Deadline::NOW), Error::WouldBlock);
+        assert_fails!(endpoint.recv_from_by(0, Deadline::NOW), Error::WouldBlock);
     });
 }
 

@@ -60,17 +60,23 @@ fn a_failed_send_hands_the_buffer_back() {
         fill(0, &mut buffer);
         let sent = until_full(|_, now| endpoint.send_by(0, &[], now));
         let mut error;
-        (error, buffer) = endpoint.send_buffer(1, buffer).unwrap_err();
+        (error, buffer) = refusal(endpoint.send_buffer(1, buffer));
         assert!(matches!(error, Error::NoSuchRank { .. }));
-        (error, buffer) = endpoint.send_buffer_by(0, buffer, Deadline::NOW).unwrap_err();
+        (error, buffer) = refusal(endpoint.send_buffer_by(0, buffer, Deadline::NOW));
         assert_eq!(error, Error::WouldBlock);
-        (error, buffer) = endpoint.send_buffer_by(0, buffer, BRIEFLY).unwrap_err();
+        (error, buffer) = refusal(endpoint.send_buffer_by(0, buffer, BRIEFLY));
         assert_eq!(error, Error::TimedOut);
-        (error, buffer) = other.send_buffer(0, buffer).unwrap_err();
+        (error, buffer) = refusal(other.send_buffer(0, buffer));
         assert!(matches!(error, Error::Misuse(_)));
         (0..sent).for_each(|_| assert!(endpoint.recv().unwrap().is_empty()));
         endpoint.send_buffer(0, buffer).unwrap();
-        let buffer = endpoint.recv_by(0, Deadline::NOW).unwrap().into_buffer().unwrap();
+        let buffer = endpoint.recv_from_by(0, Deadline::NOW).unwrap().into_buffer().unwrap();
         check(0, 999, &buffer);
     });
+}
+
+fn refusal(result: Result<(), pshm::Unsent>) -> (Error, pshm::SharedBuffer) {
+    let unsent = result.unwrap_err();
+    assert_eq!(unsent.to_string(), unsent.error().to_string());
+    (unsent.error().clone(), unsent.into_buffer())
 }

@@ -49,7 +49,7 @@ fn nobody_leaves_a_barrier_before_all_have_come() {
             for round in 0..1000 {
                 (0..size).for_each(|to| endpoint.send(to, &payload(round, 8)).unwrap());
                 endpoint.barrier().unwrap();
-                (0..size).for_each(|from| check(round, 8, &endpoint.recv_by(from, Deadline::NOW).unwrap()));
+                (0..size).for_each(|from| check(round, 8, &endpoint.recv_from_by(from, Deadline::NOW).unwrap()));
             }
         });
     }

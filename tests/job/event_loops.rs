@@ -162,7 +162,7 @@ fn edge_triggered_loops_miss_nothing() {
             let (next, mut sent, mut received) = ((endpoint.rank() + 1) % endpoint.size(), 0, 0);
             loop {
                 // Only one, so that rounds leave work behind.
-                if let Ok(message) = endpoint.recv_by(pshm::Peers::All, Deadline::NOW) {
+                if let Ok(message) = endpoint.recv_by(Deadline::NOW) {
                     check(received, mixed_len(received), &message);
                     received += 1;
                 }

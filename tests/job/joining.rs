@@ -131,14 +131,14 @@ fn impossible_sizes_and_ranks_are_refused() {
             let error = Endpoint::builder().size(size).join().unwrap_err().to_string();
             assert!(error.contains(&format!("is {size};")) && error.contains("1 to 1024"), "{error}");
         }
-        assert_fails!(Endpoint::builder().rank(2).size(2).join(), Error::NoSuchRank { rank: 2, size: 2 });
+        assert_fails!(Endpoint::builder().rank(2).size(2).join(), Error::NoSuchRank { rank: 2, size: 2, .. });
     });
 }
 
 #[test]
 fn a_join_that_times_out_names_the_missing() {
     let program = Job::new(4).env("PSHM_JOIN_TIMEOUT", "20ms").program(|| {
-        assert_eq!(Endpoint::join().unwrap_err(), Error::JoinTimedOut { missing: vec![0, 2, 3] });
+        assert_fails!(Endpoint::join(), Error::JoinTimedOut { missing, .. } if missing == [0, 2, 3]);
     });
     program.rank(1).spawn().expect_exit(0);
 }

@@ -129,7 +129,7 @@ fn a_handler_may_drop_what_it_kept_and_read_on() {
     Job::new(1).run(|endpoint| {
         let capacity = |endpoint: &Endpoint| {
             let sent = crate::until_full(|_, now| endpoint.send_by(0, &[0; MAX_PAYLOAD], now));
-            (0..sent).for_each(|_| drop(endpoint.recv_by(0, pshm::Deadline::NOW).unwrap()));
+            (0..sent).for_each(|_| drop(endpoint.recv_from_by(0, pshm::Deadline::NOW).unwrap()));
             sent
         };
         let on_ping = move |request: Request<'_>| {

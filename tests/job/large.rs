@@ -38,7 +38,7 @@ fn long_messages_keep_their_place_however_they_are_received() {
             }
             let received = match call {
                 0 => &endpoint.recv().unwrap()[..],
-                1 => &without_waiting(|| endpoint.recv_by(0, Deadline::NOW)).keep()[..],
+                1 => &without_waiting(|| endpoint.recv_from_by(0, Deadline::NOW)).keep()[..],
                 2 => endpoint.recv_into(0, &mut buffer).map(|len| &buffer[..len]).unwrap(),
                 _ => {
                     let len = without_waiting(|| endpoint.recv_into_by(0, &mut buffer, Deadline::NOW));
@@ -58,10 +58,11 @@ fn a_message_that_is_too_long_stays_queued() {
                 endpoint.send(1, &payload(0, len)).unwrap();
                 continue;
             }
-            let (mut buffer, too_long) = (vec![0; len], |limit| Error::TooLong { rank: 0, len, limit });
-            assert_eq!(endpoint.recv_into(0, &mut buffer[1..]), Err(too_long(len - 1)));
+            let mut buffer = vec![0; len];
+            let refused = endpoint.recv_into(0, &mut buffer[1..]);
+            assert_fails!(refused, Error::TooLong { rank: 0, len: its, limit, .. } if (its, limit) == (len, len - 1));
             if len == LONG {
-                assert_eq!(endpoint.recv().unwrap_err(), too_long(100_000));
+                assert_fails!(endpoint.recv(), Error::TooLong { rank: 0, len: LONG, limit: 100_000, .. });
             }
             assert_eq!(endpoint.recv_into(0, &mut buffer), Ok(len));
             check(0, len, &buffer);
@@ -81,7 +82,7 @@ fn a_send_that_timed_out_has_sent_nothing() {
             endpoint.send(1, &payload("sent", LONG)).unwrap();
         } else {
             endpoint.barrier().unwrap();
-            assert_eq!(&*endpoint.recv_by(0, Deadline::NOW).unwrap(), b"next");
+            assert_eq!(&*endpoint.recv_from_by(0, Deadline::NOW).unwrap(), b"next");
             check("sent", LONG, &endpoint.recv().unwrap());
         }
     });
@@ -101,7 +102,7 @@ fn time_outs_at_any_point_lose_and_repeat_nothing() {
                 let bytes = payload(number, 5 * LONG);
                 impatiently(|patience| endpoint.send_by(1, &bytes, patience));
             } else if number % 2 == 0 {
-                check(number, 5 * LONG, &impatiently(|patience| endpoint.recv_by(0, patience)));
+                check(number, 5 * LONG, &impatiently(|patience| endpoint.recv_from_by(0, patience)));
             } else {
                 impatiently(|patience| endpoint.recv_into_by(0, &mut buffer, patience));
                 check(number, 5 * LONG, &buffer);
@@ -200,7 +201,7 @@ fn an_unwanted_message_can_be_discarded_and_a_withdrawn_one_holds_up_no_flush() 
             [&long[..], b"unwanted", b"wanted"].into_iter().for_each(|bytes| endpoint.send(1, bytes).unwrap());
         } else {
             endpoint.barrier().unwrap();
-            assert_eq!(endpoint.recv().unwrap_err(), Error::TooLong { rank: 0, len: 1 << 20, limit: 100 << 10 });
+            assert_fails!(endpoint.recv(), Error::TooLong { rank: 0, len: 1_048_576, limit: 102_400, .. });
             assert_eq!(endpoint.discard(0), Ok(true));
             endpoint.wait_until(|| endpoint.discard(0).unwrap()).unwrap();
             assert_eq!(&*endpoint.recv().unwrap(), b"wanted");

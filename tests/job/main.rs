@@ -56,7 +56,7 @@ fn until_full(mut send: impl FnMut(usize, Deadline) -> pshm::Result<()>) -> usiz
 
 /// Waits for a plain message and drops it, without running any handler.
 fn await_note(endpoint: &Endpoint, from: usize) {
-    while let Err(error) = endpoint.recv_by(from, Deadline::NOW) {
+    while let Err(error) = endpoint.recv_from_by(from, Deadline::NOW) {
         assert_eq!(error, Error::WouldBlock);
         std::thread::yield_now();
     }

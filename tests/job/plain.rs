@@ -12,7 +12,7 @@ fn all_size_classes() -> impl Iterator<Item = usize> {
 }
 
 fn assert_nothing_arrived(endpoint: &Endpoint) {
-    assert_fails!(endpoint.recv_by(pshm::Peers::All, Deadline::NOW), Error::WouldBlock);
+    assert_fails!(endpoint.recv_by(Deadline::NOW), Error::WouldBlock);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_full_queue_pushes_back_and_a_refused_send_sends_nothing() {
                 (0..sent[0]).for_each(|number| check(number, len, &endpoint.recv().unwrap()));
                 assert_eq!(&*endpoint.recv().unwrap(), b"last");
             }
-            assert_fails!(endpoint.recv_by(0, BRIEFLY), Error::TimedOut);
+            assert_fails!(endpoint.recv_from_by(0, BRIEFLY), Error::TimedOut);
         });
     }
 }

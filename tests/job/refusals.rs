@@ -1,6 +1,6 @@
 //! Bad input gets an error, and nothing is sent.
 
-use pshm::{Deadline, Endpoint, Error, MAX_ARGS, MAX_HANDLERS, MAX_PAYLOAD, Outgoing, Peers, Request};
+use pshm::{Deadline, Endpoint, Error, MAX_ARGS, MAX_HANDLERS, MAX_PAYLOAD, Outgoing, Request};
 
 use crate::common::Job;
 use crate::{Counter, PING, PONG, assert_fails};
@@ -50,7 +50,7 @@ fn bad_requests_and_replies_send_nothing() {
 
         for number in 0..BAD_MESSAGES as u32 + 2 {
             (0..BAD_MESSAGES).for_each(|way| spoil(way, endpoint.request(peer, PING)));
-            assert_fails!(endpoint.request(2, PING).send(), Error::NoSuchRank { rank: 2, size: 2 });
+            assert_fails!(endpoint.request(2, PING).send(), Error::NoSuchRank { rank: 2, size: 2, .. });
             assert_fails!(endpoint.request(2, PING).long(0, &[1]).send(), Error::NoSuchRank { .. });
             assert_fails!(endpoint.request(peer, MAX_HANDLERS as u16).send(), Error::TooLarge { .. });
             endpoint.request(peer, PING).args(&[number]).send().unwrap();
@@ -67,7 +67,7 @@ fn bad_requests_and_replies_send_nothing() {
 fn bad_plain_messages_send_nothing() {
     Job::new(2).run(|endpoint| {
         let peer = 1 - endpoint.rank();
-        assert_fails!(endpoint.send(2, b"lost"), Error::NoSuchRank { rank: 2, size: 2 });
+        assert_fails!(endpoint.send(2, b"lost"), Error::NoSuchRank { rank: 2, size: 2, .. });
         assert_fails!(endpoint.reserve(usize::MAX, 8), Error::NoSuchRank { .. });
         assert_fails!(endpoint.recv_from(&[0, 2]), Error::NoSuchRank { rank: 2, .. });
         let long = vec![0; MAX_PAYLOAD + 1];
@@ -79,7 +79,7 @@ fn bad_plain_messages_send_nothing() {
         assert_fails!(endpoint.send(peer, b"would wait for itself"), Error::Misuse(_));
         drop(reserved);
         endpoint.barrier().unwrap();
-        assert_fails!(endpoint.recv_by(Peers::All, Deadline::NOW), Error::WouldBlock);
+        assert_fails!(endpoint.recv_by(Deadline::NOW), Error::WouldBlock);
     });
 }
 
@@ -103,7 +103,7 @@ fn a_handler_id_is_given_once() {
 #[test]
 fn collectives_go_on_after_all_ranks_had_one_refused() {
     Job::new(2).run(|endpoint| {
-        assert_fails!(endpoint.broadcast(2, &mut [0]), Error::NoSuchRank { rank: 2, size: 2 });
+        assert_fails!(endpoint.broadcast(2, &mut [0]), Error::NoSuchRank { rank: 2, size: 2, .. });
         assert_fails!(endpoint.exchange_into(&[0], &mut [0; 3]), Error::Misuse(_));
         assert_fails!(endpoint.barrier_wait(), Error::Misuse(_));
         endpoint.barrier_notify(None).unwrap();

@@ -15,7 +15,8 @@ fn contents(block: &Block) -> Vec<u8> {
 #[test]
 fn an_id_passes_between_processes_and_outlives_its_maker() {
     let maker = user(|store| {
-        let (id, block) = store.allocate(5, 1).unwrap();
+        let block = store.allocate(5, 1).unwrap();
+        let id = block.id();
         block.put(0, b"hello").unwrap();
         find::<Queue<BlockId>>(&store, "ids").send(id).unwrap();
         halt();
@@ -27,6 +28,7 @@ fn an_id_passes_between_processes_and_outlives_its_maker() {
     let (store, id) = (Store::open(site.path()).unwrap(), ids.recv_by(PATIENCE).unwrap());
     assert_eq!(contents(&store.block(id).unwrap()), b"hello");
     assert_eq!(store.blocks(), Ok(vec![id]));
+    assert_eq!(store.block(id).unwrap().id(), id);
     store.free(id).unwrap();
     assert_eq!(store.free_bytes(), free);
 }
@@ -35,9 +37,10 @@ fn an_id_passes_between_processes_and_outlives_its_maker() {
 fn stale_and_forged_ids_are_refused() {
     with_new_store(|store| {
         let named = store.object("named", || 0u64).unwrap();
-        let (stale, _) = store.allocate(100, 8).unwrap();
+        let stale = store.allocate(100, 8).unwrap().id();
         store.free(stale).unwrap();
-        let (id, block) = store.allocate(100, 8).unwrap();
+        let block = store.allocate(100, 8).unwrap();
+        let id = block.id();
         assert_eq!(id.offset(), stale.offset(), "the place should have been reused");
         let named_offset = id.offset() - (block.as_ptr().addr() - named.bytes().as_ptr().addr()) as u64;
         let [offset, serial]: [u64; 2] = bytemuck::cast(id);
@@ -57,8 +60,9 @@ fn ranges_and_alignments_are_checked() {
         assert_fails!(store.allocate(8, 24), Error::Setting { .. });
         assert_fails!(store.allocate(8, 8192), Error::TooLarge { .. });
         assert_fails!(store.allocate(usize::MAX, 4096), Error::NoMemory { .. });
-        let (id, block) = store.allocate(20, 8).unwrap();
-        assert_fails!(block.put(19, &[0; 2]), Error::OutsideBlock { offset: 19, len: 2, size: 20 });
+        let block = store.allocate(20, 8).unwrap();
+        let id = block.id();
+        assert_fails!(block.put(19, &[0; 2]), Error::OutsideBlock { offset: 19, len: 2, size: 20, .. });
         assert_fails!(block.get(usize::MAX, &mut [0]), Error::OutsideBlock { .. });
         assert_fails!(block.atomic64(16).map(drop), Error::OutsideBlock { .. });
         assert_fails!(block.atomic64(4).map(drop), Error::Misaligned { .. });
@@ -87,10 +91,11 @@ fn blocks_never_overlap_and_all_merge_back() {
                     release(model.swap_remove(len % model.len()));
                     continue;
                 }
-                let (id, block) = match store.allocate(len, 1 << log_align) {
+                let block = match store.allocate(len, 1 << log_align) {
                     Err(Error::NoMemory { free, .. }) if free < len.max(1) as u64 => continue,
                     result => result.unwrap(),
                 };
+                let id = block.id();
                 assert_eq!((block.as_ptr().addr() % (1 << log_align), id.offset() % (1 << log_align)), (0, 0));
                 assert!(contents(&block) == vec![0; len], "{id:?} is not zeroed");
                 let ends_before = |id: BlockId, len, next: BlockId| id.offset() + len as u64 <= next.offset();
@@ -103,7 +108,7 @@ fn blocks_never_overlap_and_all_merge_back() {
             model.into_iter().for_each(release);
             assert_eq!(store.free_bytes(), Ok(empty));
             // No block's entry is longer than this, so it fits only if all free memory is in one piece.
-            store.free(store.allocate(empty - 256, 1).unwrap().0).unwrap();
+            store.free(store.allocate(empty - 256, 1).unwrap().id()).unwrap();
             Ok(())
         });
         outcome.unwrap();

@@ -31,7 +31,8 @@ fn threads_and_processes_take_turns() {
 fn a_deadline_holds_with_or_without_notifications() {
     with_new_store(|store| {
         let (mutex, changed, is_over) = (counter(&store), store.condvar("changed").unwrap(), AtomicBool::new(false));
-        let wait_in_vain = || assert_gives_up(|deadline| Ok(*changed.wait_by(mutex.lock()?, deadline, |_| false)?));
+        let wait_in_vain =
+            || assert_gives_up(|deadline| Ok(*changed.wait_until_by(mutex.lock()?, deadline, |_| false)?));
         wait_in_vain();
         on_threads(2, |thread| {
             if thread == 0 {
@@ -42,7 +43,7 @@ fn a_deadline_holds_with_or_without_notifications() {
                 changed.notify().unwrap();
             }
         });
-        drop(changed.wait_by(mutex.lock_by(Deadline::NOW).unwrap(), Deadline::NOW, |_| true).unwrap());
+        drop(changed.wait_until_by(mutex.lock_by(Deadline::NOW).unwrap(), Deadline::NOW, |_| true).unwrap());
     });
 }
 

@@ -9,8 +9,8 @@ fn a_childs_handles_fail_and_harm_nothing() {
         let store = Store::options().temporary(true).create(path(), SIZE).unwrap();
         let (mutex, object) = (counter(&store), store.object("object", || 1u8).unwrap());
         let (queue, barrier) = (store.queue::<u8>("queue", 1).unwrap(), store.barrier("barrier", 1).unwrap());
-        let (changed, (id, block)) = (store.condvar("changed").unwrap(), store.allocate(8, 8).unwrap());
-        let mut guard = mutex.lock().unwrap();
+        let (changed, block) = (store.condvar("changed").unwrap(), store.allocate(8, 8).unwrap());
+        let (id, mut guard) = (block.id(), mutex.lock().unwrap());
         if is_child() {
             *guard = 9;
             let results = [

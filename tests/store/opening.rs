@@ -168,7 +168,7 @@ fn the_size_is_usable_and_reserved() {
             let file = fs::metadata(path()).unwrap();
             assert!(file.blocks() * 512 >= file.len());
             (0..100).for_each(|index| _ = store.object(&format!("small {index}"), || 0u64).unwrap());
-            let (_, block) = store.allocate(size, 4096).unwrap();
+            let block = store.allocate(size, 4096).unwrap();
             block.put(0, &vec![0xff; size]).unwrap();
             assert_eq!((store.size(), store.list().unwrap().len()), (size, 100));
             assert_fails!(store.allocate(SIZE, 1), Error::NoMemory { needed, free, .. } if needed == SIZE as u64 && free < needed);

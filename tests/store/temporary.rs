@@ -90,7 +90,7 @@ fn users_that_come_and_go_always_share_one_and_leave_none() {
         halt();
         for _ in 0..50 {
             let store = temporary().open_or_create(path(), 0).unwrap();
-            let (id, _) = store.allocate(8, 8).unwrap();
+            let id = store.allocate(8, 8).unwrap().id();
             Store::open(path()).unwrap().free(id).unwrap();
         }
     });

@@ -36,9 +36,9 @@ fn common_site() -> Option<Site> {
 }
 
 fn assert_denied() {
-    assert_fails!(Store::open(path()), Error::Denied { owner: ALICE });
-    assert_fails!(Store::open_or_create(path(), SIZE), Error::Denied { owner: ALICE });
-    assert_fails!(Store::remove(path()), Error::Denied { owner: ALICE });
+    assert_fails!(Store::open(path()), Error::Denied { owner: ALICE, .. });
+    assert_fails!(Store::open_or_create(path(), SIZE), Error::Denied { owner: ALICE, .. });
+    assert_fails!(Store::remove(path()), Error::Denied { owner: ALICE, .. });
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_store_is_private_whatever_the_umask() {
     let owner = as_user(ALICE, Mode::empty(), || drop(Store::create(path(), SIZE).unwrap()));
     let stranger = as_user(BOB, Mode::empty(), || {
         assert_denied();
-        assert_fails!(Store::options().group(TEAM).open(path()), Error::Denied { owner: ALICE });
+        assert_fails!(Store::options().group(TEAM).open(path()), Error::Denied { owner: ALICE, .. });
     });
     // File modes do not stop root, so it is refused by its own check.
     let root = program(assert_denied);
@@ -65,7 +65,8 @@ fn a_group_gets_in_whatever_the_umask() {
         announce();
         assert_eq!(*inherit(&mutex), 1);
     });
-    let outsider = as_user(OUTSIDER, Mode::all(), || assert_fails!(team.open(path()), Error::Denied { owner: ALICE }));
+    let outsider =
+        as_user(OUTSIDER, Mode::all(), || assert_fails!(team.open(path()), Error::Denied { owner: ALICE, .. }));
     let Some(site) = common_site() else { return };
     let (mut owner, mut member) = (site.start(&owner), site.start(&member));
     site.spawn(&outsider).expect_exit(0);

@@ -46,7 +46,7 @@ pub fn fatal(message: impl Display) -> ! {
 pub fn give_up(error: Error) -> ! {
     match error {
         Error::Died { .. } | Error::Left { .. } => exit::await_end(),
-        Error::NoHandler { rank, kind, id } => {
+        Error::NoHandler { rank, kind, id, .. } => {
             let index = handlers::index_of(id);
             fatal(format_args!("node {rank} sent a {kind} to handler {index}, which gasnet_attach was not given"))
         }

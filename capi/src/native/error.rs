@@ -129,7 +129,7 @@ fn rank_in(error: &Error) -> Option<usize> {
         | Error::NoWindow { rank }
         | Error::NoHandler { rank, .. }
         | Error::Abandoned { rank } => Some(*rank),
-        Error::JoinTimedOut { missing } => missing.first().copied(),
+        Error::JoinTimedOut { missing, .. } => missing.first().copied(),
         Error::Handler(inner) => rank_in(inner),
         _ => None,
     }

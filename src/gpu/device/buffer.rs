@@ -33,7 +33,7 @@ static_assertions::assert_eq_size!(IpcHandle, [u8; 72]);
 
 impl Device {
     /// Allocates `len` zeroed bytes.
-    pub fn alloc(&self, len: usize) -> Result<DeviceBuffer> {
+    pub fn allocate(&self, len: usize) -> Result<DeviceBuffer> {
         Error::at_most("a device buffer's length", len, isize::MAX as usize)?;
         let memory = (len > 0).then(|| self.0.gpu.alloc(len, self.wait())).transpose()?;
         Ok(DeviceBuffer { memory, len, device: self.clone() })
@@ -107,7 +107,7 @@ impl DeviceBuffer {
     }
 
     pub(crate) fn resized(&self, len: usize) -> Result<Self> {
-        let mut resized = self.device.alloc(len)?;
+        let mut resized = self.device.allocate(len)?;
         resized.copy_from(self, 0..len.min(self.len))?;
         Ok(resized)
     }

@@ -126,9 +126,9 @@ pub unsafe extern "C" fn pshm_partition_requests(
         let visit = given(visit, "visit")?;
         for status in given(partition, "partition")?.partition.requests_by(deadline(timeout)?)? {
             let (state, gpu, token) = match status.state {
-                RequestState::Holding { token, gpu } => (PSHM_GPU_HOLDING, gpu as c_int, token as c_int),
-                RequestState::Queued { token, gpu } => (PSHM_GPU_QUEUED, gpu as c_int, token as c_int),
-                RequestState::Leasing { gpu } => (PSHM_GPU_LEASING, gpu as c_int, PSHM_NO_INDEX),
+                RequestState::Holding { token, gpu, .. } => (PSHM_GPU_HOLDING, gpu as c_int, token as c_int),
+                RequestState::Queued { token, gpu, .. } => (PSHM_GPU_QUEUED, gpu as c_int, token as c_int),
+                RequestState::Leasing { gpu, .. } => (PSHM_GPU_LEASING, gpu as c_int, PSHM_NO_INDEX),
                 _ => (PSHM_GPU_WAITING, PSHM_NO_INDEX, PSHM_NO_INDEX),
             };
             let label = c_text(&status.label);

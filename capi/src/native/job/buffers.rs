@@ -72,9 +72,10 @@ pub extern "C" fn pshm_send_shared_buffer(
         let (endpoint, to, deadline) = (endpoint_of(endpoint)?, one_rank(to, "to")?, deadline(timeout)?);
         let place = given(buffer, "buffer")?;
         let mut handle = given(place.take(), "*buffer")?;
-        let Err((error, unsent)) = endpoint.send_buffer_by(to, handle.bytes, deadline) else { return Ok(()) };
+        let Err(unsent) = endpoint.send_buffer_by(to, handle.bytes, deadline) else { return Ok(()) };
+        let error = unsent.error().clone();
         // The same box, since the caller may have copies of its address.
-        handle.bytes = unsent;
+        handle.bytes = unsent.into_buffer();
         *place = Some(handle);
         Err(error.into())
     })

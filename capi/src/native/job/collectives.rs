@@ -76,6 +76,6 @@ pub unsafe extern "C" fn pshm_job_exchange(
         let part = if overlaps { Cow::Owned(part.to_vec()) } else { Cow::Borrowed(part) };
         // SAFETY: as above, and nothing else refers to these bytes now.
         let all = unsafe { slice_mut(all.cast::<u8>(), total, "all") }?;
-        Ok(endpoint.exchange_by(&part, all, deadline(timeout)?)?)
+        Ok(endpoint.exchange_into_by(&part, all, deadline(timeout)?)?)
     })
 }

@@ -67,7 +67,7 @@ impl pshm_message {
     #[inline(always)]
     fn receive(&mut self, endpoint: Option<&pshm_endpoint>, from: Peers<'_>, timeout: i64) -> Result<()> {
         let endpoint = endpoint_of(endpoint)?;
-        let message = endpoint.recv_by(from, deadline(timeout)?)?;
+        let message = endpoint.recv_from_by(from, deadline(timeout)?)?;
         // SAFETY: `Held` keeps the endpoint for as long as the message.
         let message = unsafe { std::mem::transmute::<Message<'_>, Message<'static>>(message) };
         self.hold(Held { message, endpoint: endpoint.clone() });

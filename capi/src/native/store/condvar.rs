@@ -60,7 +60,7 @@ pub unsafe extern "C" fn pshm_condvar_wait(
             Some(is_done) => unsafe { is_done(mutex.data(), context) },
             None => std::mem::replace(&mut has_waited, true),
         };
-        mutex.keep(condvar.0.wait_by(mutex.take()?, deadline, test), owner_died)
+        mutex.keep(condvar.0.wait_until_by(mutex.take()?, deadline, test), owner_died)
     })
 }
 

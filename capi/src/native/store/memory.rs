@@ -100,8 +100,8 @@ pub extern "C" fn pshm_block_allocate(
     boundary(|| {
         create(memory, "memory", || {
             let id = given(id, "id")?;
-            let (new, block) = given(store, "store")?.0.allocate_by(size, alignment, deadline(timeout)?)?;
-            id.write(pshm_block_id::new(new));
+            let block = given(store, "store")?.0.allocate_by(size, alignment, deadline(timeout)?)?;
+            id.write(pshm_block_id::new(block.id()));
             Ok(pshm_memory(Contents::Block(block)))
         })
     })
@@ -158,7 +158,7 @@ pub extern "C" fn pshm_memory_data(
         let (bytes, count) = match &given(memory, "memory")?.0 {
             Contents::Object(object) => (object.bytes(), 1),
             Contents::Array(array) => (array.bytes(), array.len()),
-            Contents::Block(block) => (block, block.len()),
+            Contents::Block(block) => (&**block, block.len()),
         };
         // An empty copy fails in a forked child, whose handle keeps nothing in place.
         bytes.get(0, &mut [])?;

@@ -77,7 +77,7 @@ fn kind_number(kind: Kind) -> c_int {
 }
 
 fn or_defaults(options: Option<&pshm_store_options>) -> Options {
-    options.map_or_else(Store::options, |options| options.0)
+    options.map_or_else(Store::options, |options| options.0.clone())
 }
 
 #[unsafe(no_mangle)]
@@ -101,8 +101,8 @@ pub extern "C" fn pshm_store_options_set(
     boundary(|| {
         let options = given(options, "options")?;
         options.0 = match setting {
-            PSHM_STORE_GROUP => options.0.group(value.try_into().or(Err(invalid("the id of a group")))?),
-            PSHM_STORE_TEMPORARY if matches!(value, 0 | 1) => options.0.temporary(value == 1),
+            PSHM_STORE_GROUP => options.0.clone().group(value.try_into().or(Err(invalid("the id of a group")))?),
+            PSHM_STORE_TEMPORARY if matches!(value, 0 | 1) => options.0.clone().temporary(value == 1),
             PSHM_STORE_TEMPORARY => return Err(invalid("0 or 1")),
             _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_STORE_*" }),
         };

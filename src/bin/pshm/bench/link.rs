@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pshm::{Deadline, Endpoint, Peers};
+use pshm::{Deadline, Endpoint};
 
 use super::error::{Error, Result};
 use super::payloads::Payloads;
@@ -204,7 +204,7 @@ impl Plain<'_> {
 
     #[inline(always)]
     fn receive_by(&self, deadline: Deadline) -> pshm::Result<()> {
-        let message = self.endpoint.recv_by(Peers::All, deadline)?;
+        let message = self.endpoint.recv_by(deadline)?;
         self.ledger.record(message.source(), &message);
         Ok(())
     }

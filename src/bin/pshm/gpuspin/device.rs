@@ -27,15 +27,15 @@ impl Gpu {
         device.set_spinning(options.spinning);
         // A GPU's first kernel is slow to start.
         device.run_kernel(Duration::ZERO)?;
-        Ok(Self { name: name.into(), buffer: device.alloc(0)?, device, set_up_lock: set_up_lock.clone() })
+        Ok(Self { name: name.into(), buffer: device.allocate(0)?, device, set_up_lock: set_up_lock.clone() })
     }
 
     pub fn load(&mut self, data: &Data) -> Result<()> {
         let _held = despite_death(self.set_up_lock.lock())?;
-        self.buffer = self.device.alloc(data.image().len()).map_err(blame(data.size_flag))?;
+        self.buffer = self.device.allocate(data.image().len()).map_err(blame(data.size_flag))?;
         self.buffer.write(0, data.image())?;
         // A state that does not fit should fail before the first job.
-        self.device.alloc(data.state.len()).map(drop).map_err(blame("-T"))
+        self.device.allocate(data.state.len()).map(drop).map_err(blame("-T"))
     }
 
     /// Reads back the start of one of its buffers, and returns the number of bytes compared.

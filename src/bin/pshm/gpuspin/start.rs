@@ -52,7 +52,7 @@ pub fn wait_for_all(store: &Store, options: &Options, stop: &Stop) -> Result<Opt
             CALLED_OFF => return Err(blame("-w")("a waiting task ended before the start; start all of them again")),
             start => return Ok(Some(clock::from_nanos(start))),
         }
-        let woken = changed.wait_by(roll, CHECK_STOP_EVERY, |roll| {
+        let woken = changed.wait_until_by(roll, CHECK_STOP_EVERY, |roll| {
             settle(roll, &seats);
             roll[index][0] != WAITING
         });

@@ -1,0 +1,37 @@
+//! What the public types promise besides their methods. A new private field must not take it away.
+
+use std::error::Error as StdError;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pshm::gpu::{Copier, Device, DeviceBuffer, EngineGuard, HostBuffer, Lease, Partition, Task, TaskState, Token};
+use pshm::store::{Array, Barrier, Block, Condvar, Mutex, Mutexes, Object, Queue};
+use pshm::{ActiveMessage, Builder, Endpoint, Error, Events, Kept, Message, Outgoing, Progress, Request, Reserved};
+use pshm::{SharedBuffer, SharedBytes, Store, Unsent, Window};
+use static_assertions::{assert_impl_all, assert_not_impl_any};
+
+macro_rules! assert_shareable {
+    ($($type:ty),*) => {$(assert_impl_all!($type: Send, Sync, std::fmt::Debug);)*};
+}
+
+assert_shareable!(Endpoint, Builder, Events, Progress, Message<'_>, Kept, SharedBuffer, Window, SharedBytes);
+assert_shareable!(Store, Block, Object<u8>, Array<u8>, Mutex<u8>, Mutexes<u8>, Condvar, Barrier, Queue<u8>);
+assert_shareable!(Partition, Lease, Task, Token<'_>, EngineGuard<'_>, Device, DeviceBuffer, HostBuffer<'_>, TaskState);
+assert_impl_all!(Copier: Send);
+assert_impl_all!(Error: StdError, Send, Sync, Clone, Eq);
+assert_impl_all!(Unsent: StdError, Send, Sync, Into<Error>);
+
+// These belong to the thread that holds their queue.
+assert_not_impl_any!(Reserved<'_>: Send, Sync);
+assert_not_impl_any!(Outgoing<'_>: Send, Sync);
+assert_not_impl_any!(Request<'_>: Send, Sync);
+assert_not_impl_any!(ActiveMessage<'_>: Send, Sync);
+
+#[test]
+fn a_lock_error_can_be_boxed_for_another_thread() {
+    let folder = tempfile::tempdir().unwrap();
+    let mutex = Store::create(folder.path().join("store"), 4096).unwrap().mutex("count", || 7_u8).unwrap();
+    let read = || -> Result<u8, Box<dyn StdError + Send + Sync>> { Ok(*mutex.lock()?) };
+    assert_eq!(read().unwrap(), 7);
+    catch_unwind(AssertUnwindSafe(|| mutex.lock().map(|_held| panic!("while holding it")).is_ok())).unwrap_err();
+    assert_eq!(read().unwrap_err().downcast_ref(), Some(&Error::OwnerDied));
+}
