@@ -175,6 +175,20 @@ fn any_disagreement_is_an_error_and_later_collectives_work() {
 }
 
 #[test]
+fn an_exchange_of_one_value_keeps_its_deadline() {
+    Job::new(2).run_unjoined(|| {
+        let endpoint = Endpoint::join().unwrap();
+        assert_eq!(endpoint.exchange_by(&endpoint.rank(), Deadline::NEVER), Ok(vec![0, 1]));
+        if endpoint.rank() == 0 {
+            assert_fails!(endpoint.exchange_by(&0, BRIEFLY), Error::TimedOut);
+            endpoint.send(1, b"gave up").unwrap();
+        } else {
+            endpoint.recv().unwrap();
+        }
+    });
+}
+
+#[test]
 fn giving_up_on_a_transfer_ends_collectives_but_not_messages() {
     Job::new(2).run_unjoined(|| {
         let endpoint = Endpoint::join().unwrap();

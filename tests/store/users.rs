@@ -58,7 +58,8 @@ fn a_store_is_private_whatever_the_umask() {
 #[test]
 fn a_group_gets_in_whatever_the_umask() {
     let team = Store::options().group(TEAM);
-    let owner = as_user(ALICE, Mode::all(), || hold_counter(team.temporary(true).create(path(), SIZE).unwrap()));
+    let owner =
+        as_user(ALICE, Mode::all(), || hold_counter(team.clone().temporary(true).create(path(), SIZE).unwrap()));
     let member = as_user(BOB, Mode::all(), || {
         assert_denied();
         let mutex = counter(&team.open(path()).unwrap());
