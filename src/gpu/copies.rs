@@ -28,7 +28,7 @@ enum Route {
 }
 
 impl Copier {
-    /// `usize::MAX` makes every copy one chunk.
+    /// Copies at most `chunk_bytes` under one lock. `usize::MAX` makes every copy one chunk.
     pub fn new(chunk_bytes: usize) -> Result<Self> {
         if chunk_bytes == 0 {
             return Err(Error::setting("the chunk size", chunk_bytes, "at least 1 byte"));

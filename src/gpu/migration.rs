@@ -39,7 +39,7 @@ enum Contents {
 }
 
 impl TaskState {
-    /// Allocates nothing until it is [brought](Self::bring_to) to a GPU.
+    /// A state of `len` bytes, which allocates nothing until it is [brought](Self::bring_to) to a GPU.
     pub fn new(len: usize, migration: Migration) -> Self {
         let contents = Contents::NeverWritten;
         Self { len, migration, current: None, gpu: None, spares: Vec::new(), host: None, contents }
@@ -65,7 +65,7 @@ impl TaskState {
         Ok(copied)
     }
 
-    /// `None` until it has been brought to a GPU.
+    /// The bytes on its current GPU; `None` until it has been brought to one.
     pub fn buffer(&self) -> Option<&DeviceBuffer> {
         self.current.as_ref()
     }

@@ -12,13 +12,13 @@ use crate::{Deadline, Error, Result, Store};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
-    /// m in all, and ⌈m/k⌉ in one.
+    /// At most m in all FIFOs together, and ⌈m/k⌉ in one.
     Ikglp,
     /// As `Ikglp`, but at least k in all, so that no token idles.
     WorkConserving,
-    /// Any number.
+    /// Any number, so requests are served by arrival.
     KFmlp,
-    /// Only the holders.
+    /// Only the holders, so requests are served by priority.
     Rgem,
 }
 
@@ -82,7 +82,7 @@ impl PartitionOptions {
         Self { tokens_per_gpu: Some(tokens), ..self }
     }
 
-    /// Default: [`Mode::Ikglp`].
+    /// How its requests wait for tokens. Default: [`Mode::Ikglp`].
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode: Some(mode), ..self }
     }
@@ -102,12 +102,12 @@ impl PartitionOptions {
         Self { relaxed: Some(relaxed), ..self }
     }
 
-    /// Default: [`CopyEngines::InAndOut`].
+    /// Which copies wait for each other. Default: [`CopyEngines::InAndOut`].
     pub fn copy_engines(self, engines: CopyEngines) -> Self {
         Self { copy_engines: Some(engines), ..self }
     }
 
-    /// Default: [`EngineOrder::Fifo`].
+    /// Who gets an engine lock next. Default: [`EngineOrder::Fifo`].
     pub fn engine_order(self, order: EngineOrder) -> Self {
         Self { engine_order: Some(order), ..self }
     }

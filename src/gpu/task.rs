@@ -61,7 +61,7 @@ fn level(level: i32) -> u64 {
 }
 
 impl Task {
-    /// Applies to its later requests, and to their engine locks.
+    /// Sets how urgent its later requests are, and their engine locks.
     pub fn set_priority(&mut self, priority: Priority) {
         self.urgency = match priority {
             Priority::Level(value) => level(value),

@@ -11,6 +11,17 @@ use crate::segment::join::Membership;
 use crate::{Error, Result, os};
 
 /// Configures an [`Endpoint`]. What is not set here comes from the environment.
+///
+/// ```
+/// let endpoint = pshm::Endpoint::builder()
+///     .queue_memory(16 << 20)
+///     .on_request(1, |request| println!("rank {} says {:?}", request.source(), request.args()))
+///     .join()?;
+/// endpoint.request(0, 1).args(&[7]).send()?;
+/// endpoint.flush(0)?;
+/// endpoint.barrier()?;
+/// # Ok::<(), pshm::Error>(())
+/// ```
 #[derive(Debug, Default)]
 #[must_use = "nothing happens until `join`"]
 pub struct Builder {

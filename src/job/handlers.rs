@@ -42,7 +42,7 @@ impl sealed::Sealed for Result<()> {
     }
 }
 
-/// An endpoint's handlers.
+/// An endpoint's handlers, from [`Builder::handlers`](crate::Builder::handlers) or [`Endpoint::handlers`].
 ///
 /// They run only inside calls that poll or wait, one at a time and in order for each source and
 /// kind. They must not wait or poll themselves. A panic reaches the call that polled, and the

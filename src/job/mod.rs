@@ -135,7 +135,8 @@ impl Endpoint {
         self.wait_until_by(Peers::All, Deadline::NEVER, is_done)
     }
 
-    /// As [`wait_until`](Self::wait_until), with a deadline, and depending only on some ranks.
+    /// As [`wait_until`](Self::wait_until), with a deadline, and failing only when a rank among `on` has died or
+    /// all of them have left. `on` is [`Peers::All`], a rank or a slice of ranks.
     #[inline(always)]
     pub fn wait_until_by<'a>(
         &self,

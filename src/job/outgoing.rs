@@ -14,7 +14,7 @@ use crate::os::copy::copy_bytes;
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
-/// A request or a reply being composed.
+/// An active message being composed, from [`Endpoint::request`] or [`Request::reply`](crate::Request::reply).
 ///
 /// With arguments alone it is Short, with a [`payload`](Self::payload) Medium, and with a
 /// [`long`](Self::long) payload Long.

@@ -76,7 +76,7 @@ impl Endpoint {
         self.recv_from_by(Peers::All, deadline)
     }
 
-    /// Receives a message from one of some ranks.
+    /// As [`recv`](Self::recv), from one rank or from any in a slice of ranks.
     #[inline(always)]
     pub fn recv_from<'a>(&self, from: impl Into<Peers<'a>>) -> Result<Message<'_>> {
         self.recv_from_by(from, Deadline::NEVER)

@@ -52,7 +52,9 @@ use crate::os::memory::{Region, Shared};
 use crate::sync::mutex::RawMutex;
 use crate::{Deadline, Result};
 
-/// An open store. Clones share one opening, which ends with the last clone or handle.
+/// An open store: a named file of named objects and locks. The [module](self) has an example.
+///
+/// Clones share one opening, which ends with the last clone or handle.
 #[derive(Clone)]
 pub struct Store {
     inner: Arc<Inner>,

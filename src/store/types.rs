@@ -32,7 +32,7 @@ use crate::{Error, Result};
 /// # }
 /// ```
 pub trait Stored: Pod + Send + Sync {
-    /// Of at most 255 bytes. An array has its element's.
+    /// The type's name, of at most 255 bytes. An array has its element's.
     const NAME: &str;
 }
 
@@ -150,7 +150,7 @@ impl fmt::Display for Described<'_> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Listing {
-    /// Bytes that are not UTF-8 are replaced.
+    /// Its name, in which bytes that are not UTF-8 are replaced.
     pub name: String,
     /// What it is.
     pub kind: Kind,
@@ -158,6 +158,6 @@ pub struct Listing {
     pub type_name: String,
     /// Its elements, mutexes, parties or places in a queue; otherwise 1.
     pub len: usize,
-    /// The size of its data.
+    /// The size of its data, in bytes.
     pub bytes: usize,
 }

@@ -39,7 +39,8 @@ on_each_kind! {
                 check(len, len, &back);
             }
         }
-        assert_fails!(copier.copy_in(None, &mut gpus[0].allocate(CHUNK).unwrap(), &[1; LEN]), Error::OutsideBuffer { .. });
+        let mut short = gpus[0].allocate(CHUNK).unwrap();
+        assert_fails!(copier.copy_in(None, &mut short, &[1; LEN]), Error::OutsideBuffer { .. });
         assert!(holds().is_empty());
         assert_fails!(Copier::new(0), Error::Setting { .. });
     };

@@ -52,7 +52,7 @@ impl Device {
 }
 
 impl DeviceBuffer {
-    /// In bytes.
+    /// Its size in bytes.
     pub fn len(&self) -> usize {
         self.len
     }
