@@ -37,7 +37,8 @@ fn a_closed_pipe_is_a_quiet_success() {
 fn a_full_disk_is_a_failure_with_a_reason() {
     each_printer(|command| {
         let (_, errors) = expect(command.stdout(File::create("/dev/full").unwrap()), 1);
-        assert!(errors.contains("No space left") && !errors.contains("panicked"), "{command:?}: {errors}");
+        let own = Vec::from_iter(errors.lines().filter(|line| !line.starts_with("pshm run: rank 0")));
+        assert!(matches!(own[..], [line] if line.contains("No space left")), "{command:?}: {errors}");
     });
 }
 

@@ -77,6 +77,20 @@ impl Drop for Cgroup {
 }
 
 #[test]
+#[cfg(feature = "cli")]
+fn info_shows_a_cgroups_limit() {
+    let Some(group) = Cgroup::new(48 << 20) else { return skip("no memory cgroup can be made") };
+    let mut shell = std::process::Command::new("sh");
+    let script = r#"echo $$ >"$1/cgroup.procs"; echo "said: $("$0" info --json)""#;
+    shell.args(["-ec", script, env!("CARGO_BIN_EXE_pshm")]).arg(&group.0);
+    let mut info = crate::common::Process::spawn("info", shell);
+    let machine = serde_json::from_str::<serde_json::Value>(&info.line()).unwrap()["machine"].take();
+    info.expect_exit(0);
+    assert_eq!(machine["cgroup_memory"], 48 << 20);
+    assert!(machine["cgroup_memory_free"].as_u64().unwrap() < 48 << 20, "{machine}");
+}
+
+#[test]
 fn a_cgroups_limit_is_an_error() {
     let program = Job::new(1).program(|| {
         hear();

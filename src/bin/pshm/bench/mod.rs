@@ -58,15 +58,18 @@ fn take_part(endpoint: &Endpoint, options: &Options) -> Result<()> {
     let ranks = endpoint.size();
     let cases = options.cases(ranks)?;
     let report = (endpoint.rank() == 0).then(|| Report::new(options.json, cases.len()));
+    let mut has_reader = Ok(true);
     for case in cases {
         report.iter().for_each(|report| report.announce(case));
         let timing = measure::measure(endpoint, &mut case.prepare(endpoint)?, options.count)?;
         let memory = memory::of_job(endpoint)?;
         let row = Row { case, ranks, timing, memory };
-        let has_reader = report.as_ref().map_or(Ok(true), |report| report.add(&row))?;
-        if measure::as_rank_0_says(endpoint, has_reader.into())? == 0 {
+        has_reader = report.as_ref().map_or(Ok(true), |report| report.add(&row));
+        if measure::as_rank_0_says(endpoint, matches!(has_reader, Ok(true)).into())? == 0 {
             break;
         }
     }
-    Ok(endpoint.barrier()?)
+    // A failure to write waits until here, or every other rank would report that rank 0 has left.
+    endpoint.barrier()?;
+    has_reader.map(drop)
 }
