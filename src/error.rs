@@ -208,7 +208,7 @@ impl Boxed {
 }
 
 /// "rank 3", or "ranks 1, 4-9".
-fn list_ranks(ranks: &[usize]) -> String {
+pub fn list_ranks(ranks: &[usize]) -> String {
     let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -17,7 +17,7 @@ pub enum Awaited {
 }
 
 impl Awaited {
-    fn code(self) -> u32 {
+    pub fn code(self) -> u32 {
         match self {
             Self::Everyone => u32::MAX,
             Self::Rank(rank) => rank as u32 + 1,

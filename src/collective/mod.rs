@@ -1,7 +1,7 @@
 //! Barrier, broadcast and exchange.
 
-mod board;
-mod call;
+pub mod board;
+pub mod call;
 mod transfer;
 
 use board::{Awaited, Board};
@@ -17,6 +17,7 @@ use crate::os::prefetch::prefetch_for_writing;
 use crate::os::thread::current_cpu;
 use crate::segment::layout::SLOTS;
 use crate::segment::life::Status;
+use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Error, Result};
 
 /// About 3 µs.
@@ -73,7 +74,8 @@ impl Group {
         }
         let busy = || Error::Misuse("this rank is already in a collective; call them one at a time");
         let state = self.state.try_lock().ok_or_else(busy)?;
-        Ok(Turn { board: &self.board, chunks: &self.chunks, state, net, serve, idle: Idle::new(deadline) })
+        let idle = Idle::new(deadline, Wait::new(Reason::Collective, &[]));
+        Ok(Turn { board: &self.board, chunks: &self.chunks, state, net, serve, idle })
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the `pshm` command needs beyond the API. It is no part of that, and may change in any release.
 
+pub mod inspect;
 pub mod machine;
 pub mod settings;
 

@@ -24,7 +24,7 @@ mod migration;
 mod options;
 mod partition;
 mod rules;
-mod table;
+pub(crate) mod table;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -10,6 +10,7 @@ use crate::net::received::Received;
 use crate::net::wait::{Idle, Peers};
 use crate::os::copy::copy_bytes;
 use crate::segment::layout::Kind;
+use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Error, Result};
 
 /// What a wait for a plain message ends with.
@@ -31,7 +32,7 @@ impl Endpoint {
     /// As [`recv_into`](Self::recv_into), with a deadline. After a time-out the buffer may hold a
     /// part of the message, which stays queued and starts over in the next call.
     pub fn recv_into_by(&self, from: usize, buffer: &mut [u8], deadline: impl Into<Deadline>) -> Result<usize> {
-        let mut idle = Idle::new(deadline.into());
+        let mut idle = Idle::new(deadline.into(), Wait::new(Reason::Message, &[from]));
         self.check_may_wait(from.into(), idle.deadline())?;
         let (doom, mut underway) = (|| self.net.doom(from.into(), &[Kind::Plain]), None);
         let attempt = |idle: &mut Idle| loop {
@@ -104,7 +105,8 @@ impl Endpoint {
         deadline: &mut Deadline,
         mut first: Option<&'a Inbox>,
     ) -> Result<Arrival<'a>> {
-        let (mut idle, doom) = (Idle::new(*deadline), || self.net.doom(from, &[Kind::Plain]));
+        let mut idle = Idle::new(*deadline, from.awaited_for(Reason::Message));
+        let doom = || self.net.doom(from, &[Kind::Plain]);
         let arrival = self.net.wait(&mut idle, self, doom, |idle| {
             match first.take().or_else(|| self.net.next_in_turn(|rank| from.contains(rank))) {
                 Some(inbox) if inbox.has_special() || !inbox.is_ready() => self.advance_specials(from, inbox, idle),

@@ -40,6 +40,7 @@ use crate::net::{Net, Tuning, local};
 use crate::segment::join::Membership;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
+use crate::segment::waits::Reason;
 use crate::window::Windows;
 use crate::{Deadline, Error, Result};
 
@@ -149,7 +150,7 @@ impl Endpoint {
         self.held_error.report()?;
         let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
         self.net
-            .wait(&mut Idle::new(deadline), self, doom, |_| Ok(is_done().then_some(())))
+            .wait(&mut Idle::new(deadline, on.awaited_for(Reason::Condition)), self, doom, |_| Ok(is_done().then_some(())))
             .inspect_err(Error::trace)?;
         Ok(())
     }

@@ -10,6 +10,7 @@ use crate::net::local::{self, InHandler};
 use crate::net::outbox::Envelope;
 use crate::net::wait::{BATCH, Idle, Peers};
 use crate::segment::layout::{KINDS, Kind};
+use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Error, Result};
 
 pub(super) type Completion = Box<dyn FnOnce(Result<()>) + Send>;
@@ -103,13 +104,14 @@ impl Endpoint {
 
     /// As [`flush`](Self::flush), with a deadline.
     pub fn flush_by<'a>(&self, to: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<()> {
-        let (to, mut idle) = (to.into(), Idle::new(deadline.into()));
+        let (to, mut idle) = (to.into(), Idle::new(deadline.into(), Wait::UNSEEN));
         self.check_may_wait(to, idle.deadline())?;
         self.net.segment().origin.check()?;
         let (ranks, queued) = (|| (0..self.size()).filter(|&rank| to.contains(rank)), self.pending.queues().count);
         let has_earlier = |rank: usize| self.pending.queues().to(rank).any(|queue| queue[0].0 < queued);
         let mut rings = Vec::new();
         for rank in ranks() {
+            idle.wait = Wait::new(Reason::Flush, &[rank]);
             let all_sent =
                 |_: &mut Idle| if has_earlier(rank) { self.net.check_alive(rank).map(|()| None) } else { Ok(Some(())) };
             self.net.wait(&mut idle, self, || None, all_sent).inspect_err(Error::trace)?;
@@ -120,7 +122,7 @@ impl Endpoint {
             &mut idle,
             self,
             || None,
-            |_| {
+            |idle| {
                 // The status comes first, so that a rank may leave once it has dealt with everything.
                 let mut gone = None;
                 rings.retain(|&(rank, kind, sent)| {
@@ -129,7 +131,8 @@ impl Endpoint {
                     gone = gone.take().or(status.filter(|_| is_behind));
                     is_behind
                 });
-                if !rings.is_empty() {
+                if let Some(&(rank, ..)) = rings.first() {
+                    idle.wait = Wait::new(Reason::Flush, &[rank]);
                     self.net.doorbell().want_room();
                 }
                 gone.map_or(Ok(rings.is_empty().then_some(())), Err)

@@ -9,6 +9,7 @@ use std::{fmt, thread};
 use super::Endpoint;
 use crate::net::wait::Idle;
 use crate::os::thread::Background;
+use crate::segment::waits::Wait;
 use crate::{Deadline, Error, Result};
 
 /// A program that never checks must not run out of memory.
@@ -104,7 +105,7 @@ impl Task {
     }
 
     fn serve(&self) -> Result<()> {
-        let (endpoint, mut idle) = (&*self.endpoint, Idle::new(Deadline::NEVER));
+        let (endpoint, mut idle) = (&*self.endpoint, Idle::new(Deadline::NEVER, Wait::UNSEEN));
         endpoint.net.wait(&mut idle, endpoint, || None, |_| Ok(self.stop.load(Relaxed).then_some(())))
     }
 

@@ -7,6 +7,7 @@ use super::Endpoint;
 use crate::error::Boxed;
 use crate::net::local;
 use crate::net::wait::Idle;
+use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Result};
 
 impl Endpoint {
@@ -23,7 +24,7 @@ impl Endpoint {
     /// ```
     #[inline]
     pub fn waiter(&self) -> Waiter<'_> {
-        Waiter { endpoint: self, idle: Idle::new(Deadline::NEVER) }
+        Waiter { endpoint: self, idle: Idle::new(Deadline::NEVER, Wait::new(Reason::Condition, &[])) }
     }
 }
 

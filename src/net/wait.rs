@@ -11,6 +11,7 @@ use crate::os::prefetch::prefetch_for_writing;
 use crate::segment::doorbell::Ticket;
 use crate::segment::layout::Kind;
 use crate::segment::life::Status;
+use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Error, Result};
 
 /// The most messages that one poll takes from one ring.
@@ -67,6 +68,15 @@ impl Peers<'_> {
             Self::These(ranks) => ranks.contains(&rank),
         }
     }
+
+    #[inline(always)]
+    pub(crate) fn awaited_for(self, reason: Reason) -> Wait {
+        match self {
+            Self::All => Wait::new(reason, &[]),
+            Self::One(rank) => Wait::new(reason, &[rank]),
+            Self::These(ranks) => Wait::new(reason, ranks),
+        }
+    }
 }
 
 /// How far a wait has gone towards sleeping since it last had work.
@@ -81,12 +91,14 @@ pub struct Idle {
     /// Set once the least number of yields is over.
     yielding_since: Option<Instant>,
     ticket: Option<Ticket>,
+    /// What `pshm inspect` is told during a sleep.
+    pub wait: Wait,
 }
 
 impl Idle {
     #[inline(always)]
-    pub fn new(deadline: Deadline) -> Self {
-        Self { deadline, spins: 0, glances: 0, gap: 0, yields: 0, yielding_since: None, ticket: None }
+    pub fn new(deadline: Deadline, wait: Wait) -> Self {
+        Self { deadline, spins: 0, glances: 0, gap: 0, yields: 0, yielding_since: None, ticket: None, wait }
     }
 
     #[inline(always)]
@@ -192,7 +204,7 @@ impl Net {
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         // Each attempt takes a line from the receiver, and so slows it down.
-        let mut idle = Idle { gap: 16, ..Idle::new(deadline) };
+        let mut idle = Idle { gap: 16, ..Idle::new(deadline, Wait::new(Reason::Room, &[outbox.link.peer_rank])) };
         let mut reported = false;
         self.wait(
             &mut idle,
@@ -261,7 +273,8 @@ impl Net {
             return std::thread::yield_now();
         }
         if let Some(ticket) = idle.ticket.take() {
-            self.doorbell().sleep(ticket, longest_sleep.or_else(|| idle.deadline.remaining()));
+            let timeout = longest_sleep.or_else(|| idle.deadline.remaining());
+            self.segment().members[self.rank()].show_during(idle.wait, || self.doorbell().sleep(ticket, timeout));
         } else {
             idle.ticket = Some(self.doorbell().prepare_to_sleep());
             self.fences.insist();

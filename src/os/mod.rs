@@ -8,10 +8,14 @@ pub mod fork;
 pub mod futex;
 pub mod host;
 pub mod limits;
+#[cfg(feature = "cli")]
+pub mod look;
 pub mod memory;
 pub mod named;
 pub mod peek;
 pub mod prefetch;
+#[cfg(feature = "cli")]
+pub mod processes;
 pub mod rendezvous;
 pub mod robust;
 pub mod thread;

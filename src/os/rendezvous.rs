@@ -29,6 +29,8 @@ use crate::{Deadline, Error, Result};
 
 /// Followed by the file's identity.
 const GREETING: &[u8] = b"pshm job";
+/// The socket's name, where a job's path is a folder.
+pub const SOCKET_NAME: &str = "pshm.socket";
 const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
 /// Where a job's members meet, and whom they let in besides their own user.
@@ -66,7 +68,7 @@ impl Place {
         let in_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
         let mut path = std::path::absolute(path).to("resolve the job's path")?;
         if in_folder {
-            path.push("pshm.socket");
+            path.push(SOCKET_NAME);
         }
         let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let folder = Descriptor::new(|| nix::fcntl::open(path.parent().unwrap_or(&path), flags, Mode::empty()))

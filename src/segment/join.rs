@@ -19,7 +19,7 @@ use crate::os::{futex, thread};
 use crate::{Deadline, Error, Result};
 
 /// The values of `Header::start`. The first to be set stays, so all ranks agree on the outcome.
-const JOINING: u32 = 0;
+pub const JOINING: u32 = 0;
 const STARTED: u32 = 1;
 const TIMED_OUT: u32 = 2;
 /// Plus the rank that went before all had arrived.

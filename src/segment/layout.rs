@@ -67,6 +67,8 @@ pub struct Member {
     /// How many of its entries for shared buffers have ever been used.
     pub buffers: AtomicU32,
     pub window: Extent,
+    /// For people only: what each sleeping thread waits for, or 0; see `waits`.
+    pub waits: [AtomicU64; 8],
 }
 
 /// How others get a rank's attention; see `doorbell`.

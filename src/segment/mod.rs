@@ -10,6 +10,7 @@ pub mod layout;
 pub mod life;
 mod overlay;
 pub mod vigil;
+pub mod waits;
 
 use std::sync::Arc;
 
@@ -24,6 +25,14 @@ use crate::os::file::MemoryFile;
 use crate::os::fork::Origin;
 use crate::os::memory::{Overlay, Region, Shared};
 
+/// How the label of a segment's file starts.
+pub const LABEL_PREFIX: &[u8] = b"pshm:";
+
+/// As much of a job's name as fits in the 249 bytes that the kernel allows a label.
+pub fn label_of(name: &[u8]) -> &[u8] {
+    &name[name.len().saturating_sub(240)..]
+}
+
 /// The mapped segment.
 #[derive(Clone)]
 pub struct Segment {
@@ -37,12 +46,10 @@ pub struct Segment {
 
 impl Segment {
     pub fn create(name: &[u8], shape: Shape) -> Result<Self> {
-        /// The kernel allows a label of 249 bytes.
-        const NAME_BYTES: usize = 240;
         let geometry = Geometry::new(shape);
-        let label = |prefix: &[u8]| [prefix, &name[name.len().saturating_sub(NAME_BYTES)..]].concat();
+        let label = |prefix: &[u8]| [prefix, label_of(name)].concat();
         let huge = shape.huge_pages.then(|| MemoryFile::create_huge(&label(b"pshmhuge:")).ok()).flatten();
-        let file = MemoryFile::create(&label(b"pshm:"), geometry.len(), huge)?;
+        let file = MemoryFile::create(&label(LABEL_PREFIX), geometry.len(), huge)?;
         file.reserve(0, geometry.reserved_len())?;
         let segment = Self::map(file, geometry)?;
         segment.header.next_extent.store(segment.geometry.len() as u64, Relaxed);

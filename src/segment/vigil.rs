@@ -12,6 +12,8 @@ use crate::os::thread::Background;
 use crate::os::{futex, robust};
 use crate::{Error, Result};
 
+pub const THREAD_NAME: &str = "pshm-keeper";
+
 /// The kernel's wake-up is lost if it goes to a keeper that is being stopped, so all look anyway.
 const SLOWEST_SCAN: Duration = Duration::from_secs(1);
 /// For a dead process whose lock has not gone yet, which can take a second for each 10 GiB.
@@ -54,7 +56,7 @@ impl Vigil {
         let leave = Arc::new(AtomicBool::new(false));
         let (tell, told) = mpsc::channel();
         let (asked, own_bell) = (leave.clone(), bell.clone());
-        let thread = Background::spawn("pshm-keeper", move || {
+        let thread = Background::spawn(THREAD_NAME, move || {
             let registered = robust::with_death_notice(&life, &own_bell, |id| {
                 let arrived = duty.arrive(id);
                 _ = tell.send(Ok(arrived));

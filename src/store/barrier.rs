@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use super::format::BarrierState;
+use super::format::{ARRIVALS, BarrierState};
 use super::hold::Hold;
 use super::naming::Handle;
 use super::types::Kind;
@@ -13,8 +13,7 @@ use crate::os::memory::Shared;
 use crate::sync::event::Fenced;
 use crate::{Deadline, Error, Result};
 
-/// The fields of `BarrierState::round`.
-const ARRIVALS: u64 = (1 << 24) - 1;
+/// The other fields of `BarrierState::round`.
 const COMPLETED: u64 = ARRIVALS << 24;
 const ONE_RESET: u64 = 1 << 48;
 

@@ -74,6 +74,8 @@ pub struct Member {
     pub pid: AtomicU32,
     /// Nonzero while entries may name this place as a holder.
     pub may_hold: AtomicU32,
+    /// For people only: the offset of the event on which its latest sleeper sleeps, or 0.
+    pub awaited: AtomicU64,
 }
 
 /// Blocks start at multiples of this.
@@ -130,6 +132,9 @@ pub struct BarrierState {
     pub parties: [AtomicU64; MAX_MEMBERS],
 }
 
+/// In `BarrierState::round`.
+pub const ARRIVALS: u64 = (1 << 24) - 1;
+
 /// A queue is one of these for its senders, one for its receivers, and then the values.
 #[repr(C)]
 pub struct QueueEnd {
@@ -145,7 +150,7 @@ pub struct QueueEnd {
 overlay! {
     Header: 34304 { magic @ 0, version @ 8, size @ 16, temporary @ 24, deaths @ 32, bell @ 40, created @ 44, places_used @ 48, directory @ 128, members @ 1536 }
     DirectoryState: 1408 { lock @ 0, journal_len @ 16, serial @ 24, destroyed @ 32, bins @ 40, journal @ 552 }
-    Member: 32 { generation @ 0, life @ 8, pid @ 12, may_hold @ 16 }
+    Member: 32 { generation @ 0, life @ 8, pid @ 12, may_hold @ 16, awaited @ 24 }
     BlockHeader: 32 { len @ 0, previous_len @ 8, next_free @ 16, previous_free @ 24 }
     Entry: 232 { next @ 32, hash @ 40, builder @ 48, kind @ 56, name_len @ 60, type_name_len @ 64, type_align @ 68, type_size @ 72, count @ 80, data @ 88, data_len @ 96, holders @ 104 }
     RawMutex: 16 { unlocked @ 8 }

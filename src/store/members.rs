@@ -3,6 +3,7 @@
 //! A member is retired once its byte lock has gone, which is after its last thread has. Only then
 //! are its locks handed on. A copied store, or one found after a reboot, has no locks and so no members.
 
+use std::ptr::from_ref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -144,7 +145,7 @@ impl Membership {
             }
             spins += gap;
         }
-        let sleeper = Sleeper::new(&self.roll, event());
+        let sleeper = Sleeper::new(self, event());
         loop {
             let ticket = sleeper.event.prepare_to_sleep(fenced);
             if let Some(result) = try_once(deadline)? {
@@ -158,7 +159,7 @@ impl Membership {
     }
 }
 
-fn token(place: usize, generation: u64) -> u64 {
+pub fn token(place: usize, generation: u64) -> u64 {
     generation << PLACE_BITS | place as u64
 }
 
@@ -227,23 +228,33 @@ impl Roll {
 
 /// A thread's entry among those that its keeper wakes.
 struct Sleeper<'a> {
-    roll: &'a Roll,
+    member: &'a Membership,
     event: Shared<Event>,
 }
 
 impl<'a> Sleeper<'a> {
-    fn new(roll: &'a Roll, event: Shared<Event>) -> Self {
-        roll.sleepers().push(event.clone());
-        Self { roll, event }
+    fn new(member: &'a Membership, event: Shared<Event>) -> Self {
+        let (sleeper, mut sleepers) = (Self { member, event }, member.roll.sleepers());
+        sleepers.push(sleeper.event.clone());
+        sleeper.show_latest(&sleepers);
+        sleeper
+    }
+
+    /// Tells `pshm inspect` what this member waits for.
+    fn show_latest(&self, sleepers: &[Shared<Event>]) {
+        let header: &Header = &self.member.roll.header;
+        let offset = |event: &Shared<Event>| from_ref::<Event>(event).addr() - from_ref(header).addr();
+        header.members[self.member.place].awaited.store(sleepers.last().map_or(0, offset) as u64, Relaxed);
     }
 }
 
 impl Drop for Sleeper<'_> {
     fn drop(&mut self) {
-        let mut sleepers = self.roll.sleepers();
+        let mut sleepers = self.member.roll.sleepers();
         if let Some(index) = sleepers.iter().position(|event| std::ptr::eq::<Event>(&**event, &*self.event)) {
-            sleepers.swap_remove(index);
+            sleepers.remove(index);
         }
+        self.show_latest(&sleepers);
     }
 }
 
@@ -263,6 +274,7 @@ impl Duty for Watch {
     fn arrive(&mut self, keeper_id: u32) -> bool {
         let member = &self.roll.header.members[self.place];
         member.pid.store(std::process::id(), Relaxed);
+        member.awaited.store(0, Relaxed);
         member.life.store(keeper_id, Relaxed);
         member.generation.store(self.generation, Release);
         true

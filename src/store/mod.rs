@@ -17,7 +17,7 @@ mod block;
 mod condvar;
 mod deadlines;
 mod entries;
-mod format;
+pub(crate) mod format;
 mod heap;
 mod hold;
 mod journal;
@@ -46,6 +46,8 @@ pub use opaque::{OfType, Opaque};
 pub use open::Options;
 pub use queue::Queue;
 pub use types::{Kind, Listing, Stored};
+#[cfg(feature = "cli")]
+pub(crate) use {members::token, open::{FOLDER, PREFIX, path_of}};
 pub(crate) use {hold::Hold, naming::Handle};
 
 use crate::os::memory::{Region, Shared};

@@ -14,6 +14,10 @@ use super::{Inner, Store};
 use crate::os::named::{Access, NamedFile};
 use crate::{Deadline, Error, Result};
 
+/// Where a store with a plain name lies, and how its file's name starts.
+pub const FOLDER: &str = "/dev/shm";
+pub const PREFIX: &str = "pshm.";
+
 /// How to create or open a [`Store`].
 ///
 /// A name with a `/` is the file's path. Any other, of up to 250 bytes, means `/dev/shm/pshm.NAME`.
@@ -207,8 +211,7 @@ fn check_magic(file: &NamedFile) -> Result<()> {
     if starts_right { Ok(()) } else { Err(Error::NotAStore) }
 }
 
-fn path_of(name: &OsStr) -> Result<PathBuf> {
-    const PREFIX: &str = "pshm.";
+pub fn path_of(name: &OsStr) -> Result<PathBuf> {
     let (bytes, is_path) = (name.as_bytes(), name.as_bytes().contains(&b'/'));
     let refusal = || Error::setting("the store's name", name, "1 to 250 bytes without NUL, or the path of a file");
     if bytes.is_empty() || bytes.contains(&0) || bytes.ends_with(b"/") || (!is_path && PREFIX.len() + bytes.len() > 255)
@@ -219,7 +222,7 @@ fn path_of(name: &OsStr) -> Result<PathBuf> {
         // The program may change its folder before it leaves.
         return std::path::absolute(name).map_err(|_| refusal());
     }
-    Ok(Path::new("/dev/shm").join(OsStr::from_bytes(&[PREFIX.as_bytes(), bytes].concat())))
+    Ok(Path::new(FOLDER).join(OsStr::from_bytes(&[PREFIX.as_bytes(), bytes].concat())))
 }
 
 fn describe(path: &Path) -> Box<str> {

@@ -106,7 +106,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub(super) fn from_number(number: u32) -> Self {
+    pub(crate) fn from_number(number: u32) -> Self {
         use Kind::*;
         [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue, Partition]
             .into_iter()

@@ -43,6 +43,12 @@ impl RawMutex {
         self.unlocked.notify(fenced);
     }
 
+    /// The holder's token, or 0.
+    #[allow(dead_code, reason = "only the command asks")]
+    pub fn holder(&self) -> u64 {
+        self.holder.load(Relaxed)
+    }
+
     /// Only the holder's answer is up to date.
     #[inline(always)]
     pub fn is_broken(&self) -> bool {

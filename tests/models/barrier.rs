@@ -21,6 +21,7 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
             doorbell: new_doorbell(),
             pid: 0.into(),
             buffers: 0.into(),
+            waits: Default::default(),
             window: Default::default(),
         };
         let members: Shared<[Member]> = (0..ranks).map(member).collect();

@@ -11,6 +11,7 @@ use crate::net::wait::{Idle, Serve};
 use crate::net::{Net, local};
 use crate::os::copy::copy_bytes;
 use crate::segment::layout::{Kind, PIPELINE_BLOCKS, Transfer};
+use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Error, Result};
 
 impl Net {
@@ -45,7 +46,8 @@ impl Net {
         draft.send(bytemuck::bytes_of(&offer.pack()));
 
         let doom = || self.check_alive(to).err();
-        let waited = self.wait(&mut Idle::new(deadline), serve, doom, |idle| Ok(sending.advance(idle)));
+        let mut idle = Idle::new(deadline, Wait::new(Reason::Receiver, &[to]));
+        let waited = self.wait(&mut idle, serve, doom, |idle| Ok(sending.advance(idle)));
         if sending.cancel() { waited } else { Ok(()) }
     }
 

@@ -1,0 +1,168 @@
+//! Reading a store's objects, without the directory's lock.
+
+use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Holder, Store, User};
+use crate::gpu::table::{Place, Request, Table, read_text};
+use crate::store::Kind;
+use crate::store::format::{ARRIVALS, BLOCK_ALIGN, BarrierState, Entry, MAX_NAME, Plan, QueueEnd, READY, hash};
+use crate::sync::mutex::RawMutex;
+use crate::{Error, Result};
+
+const DAMAGED: Error = Error::Damaged("an entry of the store's directory makes no sense");
+
+pub struct Object {
+    pub name: Vec<u8>,
+    pub kind: Kind,
+    pub type_name: Vec<u8>,
+    pub len: usize,
+    pub bytes: usize,
+    /// Who is still constructing it.
+    pub builder: Option<Holder>,
+    /// The processes that have a handle on it.
+    pub handles: Vec<u32>,
+    /// Indices into the store's users.
+    pub waiters: Vec<usize>,
+    pub contents: Contents,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub locks: Vec<HeldLock>,
+    /// A queue's values, or a barrier's arrivals.
+    pub fill: Option<u64>,
+    pub gpus: Vec<String>,
+    pub requests: Vec<GpuRequest>,
+}
+
+/// A mutex that is held, or needs repair.
+pub struct HeldLock {
+    pub index: usize,
+    pub holder: Option<Holder>,
+    pub needs_repair: bool,
+    /// Indices into the store's users.
+    pub waiters: Vec<usize>,
+}
+
+pub struct GpuRequest {
+    pub owner: Holder,
+    pub label: String,
+    /// The GPU that it has a token or a lease for; `None` while it waits.
+    pub gpu: Option<String>,
+}
+
+impl Store {
+    /// Sorted by name. Unnamed blocks are among them.
+    pub fn objects(&self) -> Result<Vec<Object>> {
+        // A chain that changed under one walk is unlikely to do so again.
+        let mut objects = (0..8).fold(self.walk(), |walked, _| walked.or_else(|_| self.walk()))?;
+        objects.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(objects)
+    }
+
+    fn walk(&self) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        for bucket in self.file.array::<AtomicU64>(Plan::BUCKETS_START, self.plan.buckets)? {
+            let (mut offset, mut seen) = (bucket.into_inner() as usize, HashSet::new());
+            while offset != 0 {
+                if offset < self.plan.heap_start || !seen.insert(offset) {
+                    return Err(DAMAGED);
+                }
+                let entry = self.file.one::<Entry>(offset)?;
+                objects.push(self.object(offset, &entry)?);
+                offset = entry.next.into_inner() as usize;
+            }
+        }
+        Ok(objects)
+    }
+
+    fn object(&self, offset: usize, entry: &Entry) -> Result<Object> {
+        let [name_len, type_len] = [&entry.name_len, &entry.type_name_len].map(|len| len.load(Relaxed) as usize);
+        let [len, data, bytes] = [&entry.count, &entry.data, &entry.data_len].map(|word| word.load(Relaxed) as usize);
+        if name_len.max(type_len) > MAX_NAME || data.saturating_add(bytes) > self.plan.len {
+            return Err(DAMAGED);
+        }
+        let mut name = self.file.bytes(offset + size_of::<Entry>(), name_len + type_len)?;
+        let type_name = name.split_off(name_len);
+        if hash(&name) != entry.hash.load(Relaxed) {
+            return Err(DAMAGED);
+        }
+        let (kind, builder) = (Kind::from_number(entry.kind.load(Relaxed)), entry.builder.load(Relaxed));
+        let has_handle = |user: &&User| {
+            user.state.is_alive() && entry.holders[user.place / 64].load(Relaxed) >> (user.place % 64) & 1 != 0
+        };
+        Ok(Object {
+            name,
+            kind,
+            type_name,
+            len,
+            bytes,
+            builder: (builder != READY).then(|| self.holder(builder).unwrap_or(NOBODY)),
+            handles: self.users.iter().filter(has_handle).map(|user| user.process.pid).collect(),
+            waiters: self.waiters(data, bytes),
+            contents: if builder == READY { self.contents(kind, len, data, bytes)? } else { Contents::default() },
+        })
+    }
+
+    fn contents(&self, kind: Kind, len: usize, data: usize, bytes: usize) -> Result<Contents> {
+        let mut contents = Contents::default();
+        match kind {
+            Kind::Mutex | Kind::Mutexes if len != 0 => {
+                let stride = Some(bytes / len).filter(|&stride| stride >= BLOCK_ALIGN).ok_or(DAMAGED)?;
+                for (index, offset) in (data..).step_by(stride).take(len).enumerate() {
+                    contents.locks.extend(self.lock(index, offset, &self.file.one(offset)?));
+                }
+            }
+            Kind::Queue => {
+                let ends = self.file.array::<QueueEnd>(data, 2)?;
+                contents.fill = Some(ends[0].count.load(Relaxed).saturating_sub(ends[1].count.load(Relaxed)));
+                let lock = |index: usize| self.lock(index, data + index * size_of::<QueueEnd>(), &ends[index].lock);
+                contents.locks.extend((0..2).filter_map(lock));
+            }
+            Kind::Barrier => contents.fill = Some(self.file.one::<BarrierState>(data)?.round.into_inner() & ARRIVALS),
+            Kind::Partition => {
+                let table = &self.file.array::<Table>(data, 1)?[0];
+                let names = table.gpu_names.iter().take(table.settings[0].load(Relaxed) as usize);
+                contents.gpus = names.map(read_text).collect();
+                contents.locks.extend(self.lock(0, data, &table.lock));
+                let requests = table.in_use().iter().filter_map(|request| self.request(request, &contents.gpus));
+                contents.requests = requests.collect();
+            }
+            _ => {}
+        }
+        // The store's own locks need no repair.
+        contents.locks.retain_mut(|lock| {
+            lock.needs_repair &= matches!(kind, Kind::Mutex | Kind::Mutexes);
+            lock.needs_repair || lock.holder.is_some()
+        });
+        Ok(contents)
+    }
+
+    fn lock(&self, index: usize, offset: usize, mutex: &RawMutex) -> Option<HeldLock> {
+        (mutex.holder() != 0 || mutex.is_broken()).then(|| HeldLock {
+            index,
+            holder: self.holder(mutex.holder()),
+            needs_repair: mutex.is_broken(),
+            waiters: self.waiters(offset, size_of::<RawMutex>()),
+        })
+    }
+
+    fn request(&self, request: &Request, gpus: &[String]) -> Option<GpuRequest> {
+        let gpu = match request.place() {
+            Place::Free => return None,
+            Place::Holding(index) | Place::Leasing(index) => Some(gpus[index.checked_rem(gpus.len())?].clone()),
+            Place::Waiting | Place::Queued(_) => None,
+        };
+        Some(GpuRequest { owner: self.holder(request.owner.load(Relaxed))?, label: read_text(&request.label), gpu })
+    }
+
+    fn waiters(&self, offset: usize, len: usize) -> Vec<usize> {
+        let sleeps_here = |user: &User| user.awaited.is_some_and(|event| (offset..offset + len).contains(&event));
+        (0..self.users.len()).filter(|&index| sleeps_here(&self.users[index])).collect()
+    }
+}
+
+/// The builder of an object that was given up on.
+const NOBODY: Holder = Holder { pid: None, is_alive: false };

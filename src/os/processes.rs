@@ -1,0 +1,77 @@
+//! What `/proc` shows of other processes. Any of them may end at any moment.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Pid(pub u32);
+
+/// One of a process's descriptors.
+pub struct OpenFile {
+    /// Leads to the file, even one without a name.
+    pub link: PathBuf,
+    /// What the kernel calls the file.
+    pub target: PathBuf,
+    details: PathBuf,
+}
+
+pub fn all() -> io::Result<Vec<Pid>> {
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Pid)).collect())
+}
+
+impl Pid {
+    pub fn path(self, part: &str) -> PathBuf {
+        format!("/proc/{}/{part}", self.0).into()
+    }
+
+    /// Needs the right to trace the process.
+    pub fn open_files(self) -> io::Result<Vec<OpenFile>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.path("fd"))?.flatten() {
+            let (link, details) = (entry.path(), self.path("fdinfo").join(entry.file_name()));
+            match fs::read_link(&link) {
+                Ok(target) => files.push(OpenFile { link, target, details }),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(files)
+    }
+
+    /// Its effective user.
+    pub fn user(self) -> Option<u32> {
+        self.status("Uid:")?.split_whitespace().nth(1)?.parse().ok()
+    }
+
+    /// By a signal, or by a debugger.
+    pub fn is_stopped(self) -> bool {
+        self.status("State:").is_some_and(|state| state.trim_start().starts_with(['T', 't']))
+    }
+
+    pub fn command(self) -> Option<Vec<u8>> {
+        read_name(&self.path("comm"))
+    }
+
+    pub fn has_thread(self, name: &str) -> bool {
+        let mut threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
+        threads.any(|thread| read_name(&thread.path().join("comm")).is_some_and(|found| found == name.as_bytes()))
+    }
+
+    fn status(self, field: &str) -> Option<String> {
+        let status = fs::read(self.path("status")).ok()?;
+        String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix(field)).map(str::to_owned)
+    }
+}
+
+impl OpenFile {
+    /// Whether it has an open-file-description lock that ends at this byte. The file itself is not touched.
+    pub fn has_lock_up_to(&self, byte: usize) -> bool {
+        let (details, end) = (fs::read_to_string(&self.details).unwrap_or_default(), format!(" {byte}"));
+        details.lines().any(|line| line.starts_with("lock:") && line.contains("OFDLCK") && line.ends_with(&end))
+    }
+}
+
+fn read_name(path: &Path) -> Option<Vec<u8>> {
+    fs::read(path).ok()?.strip_suffix(b"\n").map(Vec::from)
+}

@@ -1,0 +1,54 @@
+//! What sleeping threads wait for, left in the segment for `pshm inspect`. No protocol reads it.
+
+use super::layout::Member;
+use crate::os::atomic::Ordering::Relaxed;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Message = 1,
+    Condition,
+    /// In a ring, or in the sender's pages.
+    Room,
+    /// The receiver of a long message.
+    Receiver,
+    Flush,
+    /// The board says which, and for whom.
+    Collective,
+}
+
+/// `| second rank: 16 | first rank: 16 | how many ranks, or 0 for any: 16 | reason: 16 |`
+#[derive(Clone, Copy)]
+pub struct Wait(pub u64);
+
+impl Wait {
+    /// For a thread whose sleep holds up nothing.
+    pub const UNSEEN: Self = Self(0);
+
+    #[inline(always)]
+    pub fn new(reason: Reason, ranks: &[usize]) -> Self {
+        let rank = |index: usize| ranks.get(index).map_or(0, |&rank| u64::from(rank as u16));
+        Self(reason as u64 | u64::from(ranks.len() as u16) << 16 | rank(0) << 32 | rank(1) << 48)
+    }
+
+    /// The reason, the first two ranks, and how many more there are.
+    #[cfg(feature = "cli")]
+    pub fn unpack(self) -> Option<(Reason, Vec<usize>, usize)> {
+        use Reason::*;
+        let [number, count, ranks @ ..] = [0, 16, 32, 48].map(|shift| usize::from((self.0 >> shift) as u16));
+        let reason =
+            [Message, Condition, Room, Receiver, Flush, Collective].into_iter().find(|&one| one as usize == number)?;
+        Some((reason, ranks.into_iter().take(count).collect(), count.saturating_sub(ranks.len())))
+    }
+}
+
+impl Member {
+    /// A thread that finds no free word tries again at its next sleep. A wake-up reaches all of a rank's threads.
+    pub fn show_during(&self, wait: Wait, sleep: impl FnOnce()) {
+        let mut words = self.waits.iter().filter(|_| wait.0 != Wait::UNSEEN.0);
+        let word = words.find(|word| word.compare_exchange(0, wait.0, Relaxed, Relaxed).is_ok());
+        sleep();
+        if let Some(word) = word {
+            word.store(0, Relaxed);
+        }
+    }
+}
