@@ -150,7 +150,9 @@ impl Endpoint {
         self.held_error.report()?;
         let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
         self.net
-            .wait(&mut Idle::new(deadline, on.awaited_for(Reason::Condition)), self, doom, |_| Ok(is_done().then_some(())))
+            .wait(&mut Idle::new(deadline, on.awaited_for(Reason::Condition)), self, doom, |_| {
+                Ok(is_done().then_some(()))
+            })
             .inspect_err(Error::trace)?;
         Ok(())
     }

@@ -19,6 +19,7 @@ pub const MAX_ARGS: usize = 16;
 
 /// Each ordered pair of ranks has a ring for each kind of message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "only the command sees it")]
 pub enum Kind {
     Plain,
     Request,

@@ -3,14 +3,18 @@
 use super::layout::Member;
 use crate::os::atomic::Ordering::Relaxed;
 
+/// What a thread waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
+    /// A plain one.
     Message = 1,
+    /// The program's own.
     Condition,
     /// In a ring, or in the sender's pages.
     Room,
     /// The receiver of a long message.
     Receiver,
+    /// Of what it has sent.
     Flush,
     /// The board says which, and for whom.
     Collective,

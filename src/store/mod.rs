@@ -46,9 +46,12 @@ pub use opaque::{OfType, Opaque};
 pub use open::Options;
 pub use queue::Queue;
 pub use types::{Kind, Listing, Stored};
-#[cfg(feature = "cli")]
-pub(crate) use {members::token, open::{FOLDER, PREFIX, path_of}};
 pub(crate) use {hold::Hold, naming::Handle};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    members::token,
+    open::{FOLDER, PREFIX, path_of},
+};
 
 use crate::os::memory::{Region, Shared};
 use crate::sync::mutex::RawMutex;

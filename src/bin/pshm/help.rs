@@ -29,6 +29,19 @@ Examples:
   pshm gpuspin --simulate 2 -g 0 -S 512 2 5 50 1     # with a copy and a 5 ms kernel on a simulated GPU
   pshm gpuspin --simulate 1 -g 0 --timeline run.json --json 2 5 50 1";
 
+pub const LS: &str = "\
+Examples:
+  pshm ls
+  pshm ls --json | jq -r .name";
+
+pub const INSPECT: &str = "\
+Examples:
+  pshm inspect solver     # who waits for whom
+  pshm inspect ./cache    # a job or a store at a path
+  pshm inspect solver --json | jq .collective.missing
+
+The status is 1 if there is no such job or store, or it cannot be read.";
+
 pub const RM: &str = "\
 Examples:
   pshm rm render

@@ -6,6 +6,7 @@ mod gpu;
 mod gpuspin;
 mod help;
 mod info;
+mod inspect;
 mod logging;
 mod output;
 mod rm;
@@ -40,6 +41,12 @@ enum Command {
     /// Run a periodic task that shares GPUs with others
     #[command(after_help = help::GPUSPIN)]
     Gpuspin(Box<gpuspin::Options>),
+    /// List this user's jobs and stores
+    #[command(after_help = help::LS)]
+    Ls(inspect::ls::Options),
+    /// Show what a job's ranks or a store's users are doing
+    #[command(after_help = help::INSPECT)]
+    Inspect(inspect::Options),
     /// Remove stores
     #[command(after_help = help::RM)]
     Rm(rm::Options),
@@ -71,6 +78,8 @@ fn main() -> ExitCode {
         }
         Command::Bench(options) => bench::run(&options),
         Command::Gpuspin(options) => gpuspin::run(&options),
+        Command::Ls(options) => inspect::ls::run(&options),
+        Command::Inspect(options) => inspect::run(&options),
         Command::Rm(options) => rm::run(&options),
         Command::Gpu(command) => gpu::run(&command),
         Command::Info(options) => info::run(&options),
