@@ -22,13 +22,19 @@ use crate::{Error, Result, os};
 /// endpoint.barrier()?;
 /// # Ok::<(), pshm::Error>(())
 /// ```
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[must_use = "nothing happens until `join`"]
 pub struct Builder {
     pub(super) choices: Choices,
     handlers: Handlers,
     /// The first registration that failed.
     pub(super) error: Option<Error>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self { choices: Choices::default(), handlers: Handlers::new(), error: None }
+    }
 }
 
 impl Builder {

@@ -3,9 +3,7 @@
 use bytemuck::Pod;
 
 use super::Endpoint;
-use crate::error::Boxed;
-use crate::net::inbox::Inbox;
-use crate::net::wait::Serve;
+use super::serve::Patient;
 use crate::{Deadline, Error, Result};
 
 /// Every rank must call the same collectives in the same order, from one thread at a time. They run
@@ -94,34 +92,6 @@ impl Endpoint {
 
     fn exchange_bytes(&self, mine: &[u8], all: &mut [u8], deadline: Deadline) -> Result<()> {
         self.group.enter(&self.net, &Patient(self), deadline)?.exchange(mine, all).inspect_err(Error::trace)
-    }
-}
-
-/// Keeps a handler's error for the next poll, since a transfer cannot be resumed.
-pub(super) struct Patient<'a>(pub &'a Endpoint);
-
-impl Patient<'_> {
-    #[cold]
-    fn hold(&self, error: Boxed) -> Result<usize, Boxed> {
-        if !matches!(*error.0, Error::Handler(_) | Error::NoHandler { .. }) {
-            return Err(error);
-        }
-        self.0.held_error.hold(error.unbox());
-        Ok(1)
-    }
-}
-
-impl Serve for Patient<'_> {
-    fn serve(&self) -> Result<usize, Boxed> {
-        self.0.serve().or_else(|error| self.hold(error))
-    }
-
-    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        self.0.serve_request(inbox).or_else(|error| self.hold(error))
-    }
-
-    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        self.0.serve_reply(inbox).or_else(|error| self.hold(error))
     }
 }
 

@@ -1,8 +1,7 @@
 //! Registering handlers, and finding the one that a message names.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use super::Endpoint;
 use super::departures::DepartureHandler;
@@ -49,7 +48,6 @@ impl sealed::Sealed for Result<()> {
 /// endpoint stays usable.
 ///
 /// A send or a wait may run a handler on its own thread, so make none while holding a lock that a handler takes.
-#[derive(Default)]
 pub struct Handlers {
     requests: Table<RequestHandler>,
     replies: Table<ReplyHandler>,
@@ -57,6 +55,10 @@ pub struct Handlers {
 }
 
 impl Handlers {
+    pub(super) fn new() -> Self {
+        Self { requests: Table::default(), replies: Table::default(), departure: OnceLock::new() }
+    }
+
     /// Registers a handler for requests, and returns its id.
     ///
     /// With `None`, the highest free id below [`MAX_HANDLERS`](crate::MAX_HANDLERS) is assigned, so
@@ -119,36 +121,4 @@ fn unregistered(rank: usize, kind: &'static str, id: u16) -> Result<(), Boxed> {
     let error = Error::NoHandler { rank, kind, id };
     tracing::warn!(%error);
     Err(error.into())
-}
-
-/// A handler's error that the call which ran it could not report.
-#[derive(Default)]
-pub(super) struct HeldError {
-    is_held: AtomicBool,
-    error: Mutex<Option<Error>>,
-}
-
-impl HeldError {
-    /// Keeps the first.
-    #[cold]
-    pub fn hold(&self, error: Error) {
-        error.trace();
-        self.error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
-        self.is_held.store(true, Relaxed);
-    }
-
-    #[inline(always)]
-    pub fn report(&self) -> Result<()> {
-        if self.is_held.load(Relaxed) {
-            self.take()?;
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn take(&self) -> Result<()> {
-        let mut error = self.error.lock().unwrap_or_else(PoisonError::into_inner);
-        self.is_held.store(false, Relaxed);
-        error.take().map_or(Ok(()), Err)
-    }
 }

@@ -2,12 +2,11 @@
 
 use super::Endpoint;
 use super::plain::Message;
-use super::unsent::Unsent;
-use crate::net::buffer::SharedBuffer;
 use crate::net::inbox::Inbox;
 use crate::net::large::receive::{Attempt, Special, Step};
+use crate::net::peers::Peers;
 use crate::net::received::Received;
-use crate::net::wait::{Idle, Peers};
+use crate::net::wait::Idle;
 use crate::os::copy::copy_bytes;
 use crate::segment::layout::Kind;
 use crate::segment::waits::{Reason, Wait};
@@ -177,31 +176,6 @@ impl Endpoint {
             }
         }
         Ok(None)
-    }
-
-    /// Creates `len` zeroed bytes that can be handed to another rank without a copy.
-    ///
-    /// Of the buffers that one rank has created, 256 can exist at a time.
-    pub fn create_buffer(&self, len: usize) -> Result<SharedBuffer> {
-        self.net.create_buffer(len).inspect_err(Error::trace)
-    }
-
-    /// Sends a shared buffer as a plain message. A failure hands it back.
-    pub fn send_buffer(&self, to: usize, buffer: SharedBuffer) -> Result<(), Unsent> {
-        self.send_buffer_by(to, buffer, Deadline::NEVER)
-    }
-
-    /// As [`send_buffer`](Self::send_buffer), with a deadline.
-    pub fn send_buffer_by(
-        &self,
-        to: usize,
-        mut buffer: SharedBuffer,
-        deadline: impl Into<Deadline>,
-    ) -> Result<(), Unsent> {
-        self.net
-            .send_buffer(to, &mut buffer, deadline.into(), self)
-            .inspect_err(Error::trace)
-            .map_err(|error| Unsent { error, buffer })
     }
 }
 

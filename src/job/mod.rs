@@ -1,5 +1,6 @@
 //! The endpoint that users hold.
 
+pub mod buffers;
 pub mod builder;
 mod collectives;
 mod departures;
@@ -16,9 +17,9 @@ mod pending;
 pub mod plain;
 pub mod progress;
 pub mod queries;
+mod serve;
 pub mod settings;
 pub mod units;
-pub mod unsent;
 pub mod waiter;
 mod windows;
 
@@ -26,16 +27,17 @@ use std::fmt;
 
 use builder::Builder;
 use departures::Departures;
-use handlers::{Handlers, HeldError};
+use handlers::Handlers;
 use neighbours::Neighbours;
 use outgoing::Outgoing;
 use pending::Pending;
+use serve::HeldError;
 
-use crate::am::dispatch::{Dispatcher, run_one_reply};
+use crate::am::dispatch::Dispatcher;
 use crate::collective::Group;
 use crate::error::Boxed;
-use crate::net::inbox::Inbox;
-use crate::net::wait::{Idle, Peers, Serve};
+use crate::net::peers::Peers;
+use crate::net::wait::{Idle, Serve};
 use crate::net::{Net, Tuning, local};
 use crate::segment::join::Membership;
 use crate::segment::layout::Kind;
@@ -171,32 +173,6 @@ impl Endpoint {
             Peers::These(ranks) => ranks.iter().try_for_each(|&rank| self.net.check_rank(rank))?,
         }
         if deadline.is_now() { Ok(()) } else { local::check_not_in_handler() }
-    }
-}
-
-impl Serve for Endpoint {
-    #[inline(never)]
-    fn serve(&self) -> Result<usize, Boxed> {
-        let mut handled = self.dispatcher.poll(&self.net, self)?;
-        if self.pending.has_any() {
-            handled += self.advance_pending();
-        }
-        if self.departures.may_have_news(&self.net)
-            && let Some(handler) = self.handlers.departure.get()
-        {
-            return Ok(handled + self.departures.tell(&self.net, handler)?);
-        }
-        Ok(handled)
-    }
-
-    #[inline(never)]
-    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        self.dispatcher.run_one_request(&self.net, inbox, self)
-    }
-
-    #[inline(never)]
-    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        run_one_reply(&self.net, inbox, self)
     }
 }
 

@@ -4,16 +4,16 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::Endpoint;
-use super::collectives::Patient;
 use super::kept::Kept;
 use super::large::Arrival;
+use super::serve::Patient;
 use crate::net::buffer::SharedBuffer;
 use crate::net::draft::Draft;
 use crate::net::kept::Body;
 use crate::net::local;
 use crate::net::outbox::Envelope;
+use crate::net::peers::Peers;
 use crate::net::received::Received;
-use crate::net::wait::Peers;
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 

@@ -13,6 +13,7 @@ pub mod large;
 pub mod local;
 pub mod lock;
 pub mod outbox;
+pub mod peers;
 pub mod pool;
 pub mod received;
 mod ring;

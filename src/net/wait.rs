@@ -8,9 +8,9 @@ use super::outbox::Outbox;
 use super::{Net, local};
 use crate::error::Boxed;
 use crate::os::prefetch::prefetch_for_writing;
+use crate::os::thread::YIELD_TIME;
 use crate::segment::doorbell::Ticket;
 use crate::segment::layout::Kind;
-use crate::segment::life::Status;
 use crate::segment::waits::{Reason, Wait};
 use crate::{Deadline, Error, Result};
 
@@ -21,8 +21,6 @@ const SPINS: u32 = 320;
 /// Between two full steps of a wait, this many look only at the rings. The later half pause, which would
 /// delay a near core's answer, but lets a distant one keep the line until it has written it.
 const GLANCES: u32 = 64;
-/// Yielding bridges the gaps of a busy peer. With a message every 10 ms, it costs 0.5% of a core.
-const YIELD_TIME: Duration = Duration::from_micros(50);
 /// With more ranks than cores one yield outlasts that time, and a few beat a sleep.
 const LEAST_YIELDS: u32 = 4;
 
@@ -33,50 +31,6 @@ pub trait Serve {
     /// Runs the handler of a ring that was empty just now, if it can. Returns how many ran.
     fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed>;
     fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed>;
-}
-
-/// The ranks that a wait depends on. A rank, or a slice of them, converts into it.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub enum Peers<'a> {
-    /// Every rank.
-    All,
-    /// One rank.
-    One(usize),
-    /// These ranks. With none, no departure ends the wait.
-    These(&'a [usize]),
-}
-
-impl From<usize> for Peers<'_> {
-    fn from(rank: usize) -> Self {
-        Self::One(rank)
-    }
-}
-
-impl<'a, List: AsRef<[usize]> + ?Sized> From<&'a List> for Peers<'a> {
-    fn from(ranks: &'a List) -> Self {
-        Self::These(ranks.as_ref())
-    }
-}
-
-impl Peers<'_> {
-    #[inline(always)]
-    pub(crate) fn contains(self, rank: usize) -> bool {
-        match self {
-            Self::All => true,
-            Self::One(one) => one == rank,
-            Self::These(ranks) => ranks.contains(&rank),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn awaited_for(self, reason: Reason) -> Wait {
-        match self {
-            Self::All => Wait::new(reason, &[]),
-            Self::One(rank) => Wait::new(reason, &[rank]),
-            Self::These(ranks) => Wait::new(reason, ranks),
-        }
-    }
 }
 
 /// How far a wait has gone towards sleeping since it last had work.
@@ -288,27 +242,6 @@ impl Net {
 
     pub(super) fn spins_for(crowded: bool) -> u32 {
         if crowded { 0 } else { SPINS }
-    }
-
-    /// Why a wait on `peers` cannot end: one has died or all have left, and their messages of these
-    /// kinds have been dealt with.
-    #[cold]
-    pub fn doom(&self, peers: Peers<'_>, kinds: &[Kind]) -> Option<Error> {
-        let (mut left, mut any_may_send) = (None, false);
-        for (rank, member) in self.segment().members.iter().enumerate() {
-            if !peers.contains(rank) {
-                continue;
-            }
-            let is_drained = || kinds.iter().all(|&kind| self.is_drained(rank, kind));
-            match member.status() {
-                _ if rank == self.rank() => any_may_send |= !is_drained(),
-                Some(Status::Alive) | None => any_may_send = true,
-                Some(_) if !is_drained() => any_may_send = true,
-                Some(Status::Died) => return Some(Error::Died { rank }),
-                Some(Status::Left) => left = left.or(Some(Error::Left { rank })),
-            }
-        }
-        left.filter(|_| !any_may_send)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -10,6 +11,10 @@ use nix::unistd::Pid;
 use super::Context;
 use super::fork::Origin;
 use crate::Result;
+
+/// How long a wait yields before it sleeps, which bridges the gaps of a busy peer. With a message every 10 ms,
+/// it costs 0.5% of a core.
+pub const YIELD_TIME: Duration = Duration::from_micros(50);
 
 /// A thread of the library's own. Dropping it waits for its end.
 pub struct Background {
@@ -91,6 +96,6 @@ pub fn fence_processes() {
 fn fence_remotely(command: libc::c_int) {
     if !membarrier(command) {
         // A seccomp filter came after joining. Stores drain in far less time than this.
-        thread::sleep(std::time::Duration::from_millis(10));
+        thread::sleep(Duration::from_millis(10));
     }
 }

@@ -1,12 +1,10 @@
-//! Who has the store open, and waiting for them.
+//! Who has the store open.
 //!
 //! A member is retired once its byte lock has gone, which is after its last thread has. Only then
 //! are its locks handed on. A copied store, or one found after a reboot, has no locks and so no members.
 
-use std::ptr::from_ref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use super::format::{Header, MAX_MEMBERS, Member};
 use crate::os::fork::Origin;
@@ -16,8 +14,7 @@ use crate::os::robust::OWNER_DIED;
 use crate::os::{self, futex, thread};
 use crate::segment::vigil::{Duty, Seen, Vigil};
 use crate::sync::event::{Event, Fenced};
-use crate::sync::mutex::RawMutex;
-use crate::{Deadline, Error, Result};
+use crate::{Error, Result};
 
 /// A token is `| generation: 48 | place: 16 |`, and never 0.
 const PLACE_BITS: u32 = 16;
@@ -32,7 +29,7 @@ pub struct Membership {
     /// The last member in this place died, and entries may still name it as their holder.
     pub inherits_holds: bool,
     /// How this member unlocks: with a fence, if sleepers' `membarrier` cannot reach it.
-    unlocking: Fenced,
+    pub unlocking: Fenced,
 }
 
 /// The table of members, as this member and its keeper see it.
@@ -72,90 +69,6 @@ impl Membership {
             inherits_holds,
             unlocking,
         })
-    }
-
-    /// Takes a mutex, if need be from a dead holder.
-    #[inline(always)]
-    pub fn lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
-        self.origin.check()?;
-        if !mutex.try_lock(self.token) {
-            self.await_lock(mutex, deadline)?;
-        }
-        Ok(())
-    }
-
-    /// As `lock`, for the store's own locks. They are held so briefly that even a try waits a moment.
-    #[inline(always)]
-    pub fn lock_inner(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
-        const MOMENT: Duration = Duration::from_millis(20);
-        if !deadline.is_now() {
-            return self.lock(mutex, deadline);
-        }
-        self.lock(mutex, &mut MOMENT.into())
-            .map_err(|error| if error == Error::TimedOut { Error::WouldBlock } else { error })
-    }
-
-    #[cold]
-    fn await_lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
-        let attempt = || Ok(mutex.try_lock_or_inherit(self.token, |holder| self.roll.is_over(holder)).then_some(()));
-        self.wait_fenced(Fenced::BySleeper, || mutex.map(|mutex| &mutex.unlocked), deadline, attempt)
-    }
-
-    #[inline(always)]
-    pub fn unlock(&self, mutex: &RawMutex) {
-        mutex.unlock(self.unlocking);
-    }
-
-    /// Repeats `attempt` until it gives something. It is tried again after `event`, and after each death.
-    pub fn wait<T>(
-        &self,
-        event: impl FnOnce() -> Shared<Event>,
-        deadline: &mut Deadline,
-        attempt: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        self.wait_fenced(Fenced::ByBoth, event, deadline, attempt)
-    }
-
-    fn wait_fenced<T>(
-        &self,
-        fenced: Fenced,
-        event: impl FnOnce() -> Shared<Event>,
-        deadline: &mut Deadline,
-        mut attempt: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        /// Pauses of about 3 µs in all, and then yields for as long as a job's waits do.
-        const SPINS: u32 = 96;
-        const YIELD_TIME: Duration = Duration::from_micros(50);
-        self.origin.check()?;
-        let mut try_once = |deadline: &mut Deadline| match attempt()? {
-            None if deadline.is_now() => Err(Error::WouldBlock),
-            None if deadline.has_passed() => Err(Error::TimedOut),
-            result => Ok(result),
-        };
-        // Each look at a lock takes its line from the holder, so those come seldom.
-        let (gap, mut spins, mut yielding_since) = (if fenced == Fenced::BySleeper { 24 } else { 1 }, 0, None);
-        while spins < SPINS || yielding_since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
-            if let Some(result) = try_once(deadline)? {
-                return Ok(result);
-            }
-            if spins < SPINS {
-                (0..gap).for_each(|_| std::hint::spin_loop())
-            } else {
-                std::thread::yield_now()
-            }
-            spins += gap;
-        }
-        let sleeper = Sleeper::new(self, event());
-        loop {
-            let ticket = sleeper.event.prepare_to_sleep(fenced);
-            if let Some(result) = try_once(deadline)? {
-                return Ok(result);
-            }
-            sleeper.event.sleep(ticket, deadline.remaining());
-            if let Some(result) = try_once(deadline)? {
-                return Ok(result);
-            }
-        }
     }
 }
 
@@ -221,40 +134,8 @@ impl Roll {
         futex::wake_all(&self.header.bell);
     }
 
-    fn sleepers(&self) -> MutexGuard<'_, Vec<Shared<Event>>> {
+    pub fn sleepers(&self) -> MutexGuard<'_, Vec<Shared<Event>>> {
         self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// A thread's entry among those that its keeper wakes.
-struct Sleeper<'a> {
-    member: &'a Membership,
-    event: Shared<Event>,
-}
-
-impl<'a> Sleeper<'a> {
-    fn new(member: &'a Membership, event: Shared<Event>) -> Self {
-        let (sleeper, mut sleepers) = (Self { member, event }, member.roll.sleepers());
-        sleepers.push(sleeper.event.clone());
-        sleeper.show_latest(&sleepers);
-        sleeper
-    }
-
-    /// Tells `pshm inspect` what this member waits for.
-    fn show_latest(&self, sleepers: &[Shared<Event>]) {
-        let header: &Header = &self.member.roll.header;
-        let offset = |event: &Shared<Event>| from_ref::<Event>(event).addr() - from_ref(header).addr();
-        header.members[self.member.place].awaited.store(sleepers.last().map_or(0, offset) as u64, Relaxed);
-    }
-}
-
-impl Drop for Sleeper<'_> {
-    fn drop(&mut self) {
-        let mut sleepers = self.member.roll.sleepers();
-        if let Some(index) = sleepers.iter().position(|event| std::ptr::eq::<Event>(&**event, &*self.event)) {
-            sleepers.remove(index);
-        }
-        self.show_latest(&sleepers);
     }
 }
 

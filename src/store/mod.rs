@@ -29,6 +29,7 @@ mod opaque;
 mod open;
 mod queue;
 mod types;
+mod waiting;
 
 use std::ffi::OsStr;
 use std::fmt;
