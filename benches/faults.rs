@@ -130,7 +130,7 @@ fn share_of_a_core(endpoint: &Endpoint, sends: bool) -> pshm::Result<f64> {
         thread::sleep(Duration::from_millis(10));
         endpoint.poll()?;
     }
-    assert_eq!(endpoint.wait_until_by(&[], end, || false), Err(Error::TimedOut));
+    assert_eq!(endpoint.wait_on_by(&[], end, || false), Err(Error::TimedOut));
     Ok((seconds(ClockId::CLOCK_PROCESS_CPUTIME_ID) - before) / SPAN.as_secs_f64())
 }
 

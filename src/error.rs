@@ -80,10 +80,10 @@ pub enum Error {
     /// The rank has not created its window.
     #[error("rank {rank} has no window; create it there, then pass a barrier")]
     NoWindow { rank: usize },
-    /// A range does not lie inside a window.
-    #[error("{len} bytes at offset {offset} lie outside the window, which has {size}")]
+    /// A range does not lie inside a window, a block or a device buffer.
+    #[error("{len} bytes at offset {offset} do not fit in {size}; check the range against len()")]
     #[non_exhaustive]
-    OutsideWindow { offset: usize, len: usize, size: usize },
+    OutOfRange { offset: usize, len: usize, size: usize },
     /// An atomic's offset is not a multiple of its size.
     #[error("an atomic of {size} bytes cannot be at offset {offset}; use a multiple of {size}")]
     #[non_exhaustive]
@@ -130,10 +130,6 @@ pub enum Error {
     #[error("the store has no block with that id at offset {offset}; it may have been freed")]
     #[non_exhaustive]
     Stale { offset: u64 },
-    /// A range does not lie inside a block.
-    #[error("{len} bytes at offset {offset} lie outside the block, which has {size}")]
-    #[non_exhaustive]
-    OutsideBlock { offset: usize, len: usize, size: usize },
     /// A mutex's value has not been repaired since its holder died or panicked.
     #[error("a holder of the mutex died or panicked; repair its value, then call mark_repaired")]
     OwnerDied,
@@ -150,10 +146,6 @@ pub enum Error {
     /// A GPU or its driver refused a call.
     #[error("{0}")]
     Gpu(Box<str>),
-    /// A range does not lie inside a device buffer.
-    #[error("{len} bytes at offset {offset} lie outside the device buffer, which has {size}")]
-    #[non_exhaustive]
-    OutsideBuffer { offset: usize, len: usize, size: usize },
     /// Memory is short.
     #[error("{needed} bytes are needed but {limit} leaves {free}; raise that limit or ask for less")]
     #[non_exhaustive]

@@ -82,7 +82,7 @@ fn serve_until(endpoint: &Endpoint, mpi: Option<&Mpi>, is_done: impl Fn() -> boo
                 None => {}
             }
         }
-        match endpoint.wait_until_by(endpoint.rank(), NAP, &is_done) {
+        match endpoint.wait_on_by(endpoint.rank(), NAP, &is_done) {
             Ok(()) | Err(pshm::Error::TimedOut) => {}
             Err(error) => return Err(error.into()),
         }

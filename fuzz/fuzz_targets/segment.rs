@@ -138,7 +138,7 @@ impl Call {
                 Ok(())
             }
             Self::Poll => endpoint.poll().and(endpoint.status(peer)).map(drop),
-            Self::Wait => endpoint.wait_until_by(peer, by, || false),
+            Self::Wait => endpoint.wait_on_by(peer, by, || false),
             Self::CreateWindow(len) => endpoint.create_window(len.bytes().len()).map(drop),
             Self::UseWindow { offset, len } => {
                 let window = endpoint.window(peer)?;

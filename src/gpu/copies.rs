@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{Device, DeviceBuffer, Engine, Token};
 use crate::{Deadline, Error, Result};
 
-type Report = Box<dyn FnMut(&str, Instant, Instant) + Send>;
+type Report = Box<dyn FnMut(CopiedChunk) + Send>;
 
 /// Copies S bytes in ⌈S / chunk⌉ holds of an engine lock, so that a waiter gets in after the current chunk.
 ///
@@ -27,6 +27,18 @@ enum Route {
     Migrate(Option<usize>),
 }
 
+/// What [`Copier::on_hold`] is told.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CopiedChunk {
+    /// `"in"`, `"out"` or `"migrate"`.
+    pub route: &'static str,
+    /// When its copy began.
+    pub start: Instant,
+    /// When its copy ended.
+    pub end: Instant,
+}
+
 impl Copier {
     /// Copies at most `chunk_bytes` under one lock. `usize::MAX` makes every copy one chunk.
     pub fn new(chunk_bytes: usize) -> Result<Self> {
@@ -36,8 +48,8 @@ impl Copier {
         Ok(Self { chunk_bytes, deadline: Deadline::NEVER, report: None })
     }
 
-    /// Reports each chunk once its lock is released: `"in"`, `"out"` or `"migrate"`, and when it began and ended.
-    pub fn on_hold(&mut self, report: impl FnMut(&str, Instant, Instant) + Send + 'static) {
+    /// Reports each chunk once its lock is released.
+    pub fn on_hold(&mut self, report: impl FnMut(CopiedChunk) + Send + 'static) {
         self.report = Some(Box::new(report));
     }
 
@@ -93,7 +105,7 @@ impl Copier {
             let end = Instant::now();
             drop(guard);
             if let Some(report) = &mut self.report {
-                report(route.name(), start, end);
+                report(CopiedChunk { route: route.name(), start, end });
             }
         }
         Ok(())

@@ -30,7 +30,7 @@ mod task;
 mod tests;
 
 pub use buffers::{BufferPair, HostBuffer, HostOptions};
-pub use copies::Copier;
+pub use copies::{CopiedChunk, Copier};
 pub use device::buffer::{DeviceBuffer, IpcHandle};
 pub use device::pinned::{Pinnable, Pinned};
 pub use device::{Device, Devices};

@@ -135,13 +135,25 @@ impl Endpoint {
     /// The wait fails if another rank has died or all have left, once their active messages have been handled.
     #[inline(always)]
     pub fn wait_until(&self, is_done: impl FnMut() -> bool) -> Result<()> {
-        self.wait_until_by(Peers::All, Deadline::NEVER, is_done)
+        self.wait_on_by(Peers::All, Deadline::NEVER, is_done)
     }
 
-    /// As [`wait_until`](Self::wait_until), with a deadline, and failing only when a rank among `on` has died or
-    /// all of them have left. `on` is [`Peers::All`], a rank or a slice of ranks.
+    /// As [`wait_until`](Self::wait_until), with a deadline.
+    #[inline]
+    pub fn wait_until_by(&self, deadline: impl Into<Deadline>, is_done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_on_by(Peers::All, deadline, is_done)
+    }
+
+    /// As [`wait_until`](Self::wait_until), but failing only when a rank among `on` has died or all of them have
+    /// left. `on` is [`Peers::All`], a rank or a slice of ranks.
+    #[inline]
+    pub fn wait_on<'a>(&self, on: impl Into<Peers<'a>>, is_done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_on_by(on, Deadline::NEVER, is_done)
+    }
+
+    /// As [`wait_on`](Self::wait_on), with a deadline.
     #[inline(always)]
-    pub fn wait_until_by<'a>(
+    pub fn wait_on_by<'a>(
         &self,
         on: impl Into<Peers<'a>>,
         deadline: impl Into<Deadline>,

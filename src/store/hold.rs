@@ -11,7 +11,6 @@ use super::format::{BLOCK_ALIGN, Entry};
 use super::journal::Directory;
 use super::members::Membership;
 use crate::os::memory::{Region, Shared};
-use crate::window::Place;
 use crate::{Error, Result, SharedBytes};
 
 /// How many holds this member has on each entry, by offset.
@@ -51,7 +50,7 @@ impl Hold {
 
     /// They are this entry's only while the hold lasts.
     pub fn bytes(&self) -> SharedBytes {
-        SharedBytes::new(self.data.clone(), self.member().origin, Place::Block)
+        SharedBytes::new(self.data.clone(), self.member().origin)
     }
 
     pub fn entry(&self) -> &Entry {

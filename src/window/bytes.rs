@@ -28,18 +28,11 @@ use crate::{Error, Result};
 pub struct SharedBytes {
     pub(crate) region: Region,
     origin: Origin,
-    place: Place,
-}
-
-/// What an error calls the bytes.
-pub(crate) enum Place {
-    Window,
-    Block,
 }
 
 impl SharedBytes {
-    pub(crate) fn new(region: Region, origin: Origin, place: Place) -> Self {
-        Self { region, origin, place }
+    pub(crate) fn new(region: Region, origin: Origin) -> Self {
+        Self { region, origin }
     }
 
     /// Its size in bytes.
@@ -105,11 +98,7 @@ impl SharedBytes {
         if self.region.contains(offset, len) {
             return Ok(());
         }
-        let size = self.len();
-        Err(match self.place {
-            Place::Window => Error::OutsideWindow { offset, len, size },
-            Place::Block => Error::OutsideBlock { offset, len, size },
-        })
+        Err(Error::OutOfRange { offset, len, size: self.len() })
     }
 }
 

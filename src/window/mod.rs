@@ -8,7 +8,6 @@ use std::fmt;
 use std::ops::{Deref, Range};
 
 pub use atomic::{Atomic32, Atomic64};
-pub(crate) use bytes::Place;
 pub use bytes::SharedBytes;
 pub use table::Windows;
 
@@ -29,7 +28,7 @@ pub struct Window {
 
 impl Window {
     fn new(segment: &Segment, owners: Range<usize>, (region, pages): (Region, Pages)) -> Self {
-        let bytes = SharedBytes::new(region, segment.origin, Place::Window);
+        let bytes = SharedBytes::new(region, segment.origin);
         Self { bytes, pages, owners: segment.members.map(|all| &all[owners]) }
     }
 

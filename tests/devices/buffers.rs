@@ -21,10 +21,10 @@ on_each_kind! {
     fn bad_sizes_change_nothing(ranks: 1, gpus: 1) |_, gpus| {
         let mut buffer = holding(&gpus[0], b"12345678");
         for offset in [7, 9, usize::MAX] {
-            assert_fails!(buffer.write(offset, b"ab"), Error::OutsideBuffer { size: 8, .. });
-            assert_fails!(buffer.read(offset, &mut [0; 2]), Error::OutsideBuffer { size: 8, .. });
+            assert_fails!(buffer.write(offset, b"ab"), Error::OutOfRange { size: 8, .. });
+            assert_fails!(buffer.read(offset, &mut [0; 2]), Error::OutOfRange { size: 8, .. });
         }
-        assert_fails!(buffer.copy_from(&gpus[0].allocate(4).unwrap(), 0..8), Error::OutsideBuffer { size: 4, .. });
+        assert_fails!(buffer.copy_from(&gpus[0].allocate(4).unwrap(), 0..8), Error::OutOfRange { size: 4, .. });
         assert_fails!(buffer.resize(usize::MAX), Error::TooLarge { .. });
         assert_fails!(buffer.resize(1 << 50), Error::NoMemory { .. } | Error::Gpu(_));
         assert_eq!(contents(&buffer), b"12345678");

@@ -14,9 +14,9 @@ const KINDS: [Migration; 3] = [Migration::Direct, Migration::ThroughHost, Migrat
 /// A copier, and a function that gives the holds since its last call.
 fn watched_copier() -> (Copier, impl Fn() -> Vec<String>) {
     let (mut copier, (sender, holds)) = (Copier::new(CHUNK).unwrap(), mpsc::channel());
-    copier.on_hold(move |what, start, end| {
-        assert!(start <= end);
-        sender.send(what.to_owned()).unwrap();
+    copier.on_hold(move |chunk| {
+        assert!(chunk.start <= chunk.end);
+        sender.send(chunk.route.to_owned()).unwrap();
     });
     (copier, move || holds.try_iter().collect())
 }
@@ -40,7 +40,7 @@ on_each_kind! {
             }
         }
         let mut short = gpus[0].allocate(CHUNK).unwrap();
-        assert_fails!(copier.copy_in(None, &mut short, &[1; LEN]), Error::OutsideBuffer { .. });
+        assert_fails!(copier.copy_in(None, &mut short, &[1; LEN]), Error::OutOfRange { .. });
         assert!(holds().is_empty());
         assert_fails!(Copier::new(0), Error::Setting { .. });
     };
@@ -50,7 +50,7 @@ on_each_kind! {
         let (mut task, mut rival) = (partition.task("copier"), partition.task("rival"));
         let (mut token, mut copier) = (task.acquire().unwrap(), Copier::new(CHUNK).unwrap());
         let (sender, turns) = mpsc::channel();
-        copier.on_hold(move |_, _, _| {
+        copier.on_hold(move |_| {
             sender.send(rival.acquire().unwrap().lock_by(Engine::CopyIn, Deadline::NOW).is_ok()).unwrap();
         });
         copier.copy_in(Some(&mut token), &mut gpus[0].allocate(LEN).unwrap(), &[1; LEN]).unwrap();

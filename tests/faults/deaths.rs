@@ -60,7 +60,7 @@ fn a_kill_in_a_handler_ends_the_wait_for_its_reply() {
             endpoint.recv_from(2).unwrap();
             endpoint.request(2, PING).payload(&[0; MAX_PAYLOAD]).send().unwrap();
         }
-        assert_fails!(endpoint.wait_until_by(2, Deadline::NEVER, || false), Error::Died { rank: 2 });
+        assert_fails!(endpoint.wait_on(2, || false), Error::Died { rank: 2 });
         converse(&endpoint, 1 - endpoint.rank());
     });
     let [first, second, mut victim] = start(&program);
@@ -136,7 +136,7 @@ fn pages_of_replies_to_the_dead_come_back() {
             request.reply(PONG).payload(&[0; MAX_PAYLOAD]).send().map(|()| say("answered"))
         };
         endpoint.handlers().on_request(PING, answer).unwrap();
-        assert_fails!(endpoint.wait_until_by(8, Deadline::NEVER, || false), Error::Died { rank: 8 });
+        assert_fails!(endpoint.wait_on_by(8, Deadline::NEVER, || false), Error::Died { rank: 8 });
     });
     let [mut server, askers @ ..] = start::<9>(&program);
     for mut asker in askers {

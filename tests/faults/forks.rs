@@ -27,7 +27,7 @@ fn a_childs_calls_fail() {
                 ("recv", endpoint.recv().map(drop)),
                 ("recv now", endpoint.recv_from_by(peer, Deadline::NOW).map(drop)),
                 ("poll", endpoint.poll().map(drop)),
-                ("wait", endpoint.wait_until_by(peer, Duration::from_secs(60), || false)),
+                ("wait", endpoint.wait_until_by(Duration::from_secs(60), || false)),
                 ("barrier", endpoint.barrier()),
                 ("broadcast", endpoint.broadcast(0, &mut [0])),
                 ("exchange", endpoint.exchange(&0).map(drop)),

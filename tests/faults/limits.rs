@@ -152,8 +152,8 @@ fn offsets_past_4_gib_are_exact() {
             window.get(offset, &mut bytes).unwrap();
             check(offset, 100, &bytes);
         }
-        assert_fails!(window.put(LEN - 99, &bytes), Error::OutsideWindow { .. });
-        assert_fails!(window.put(usize::MAX, &bytes), Error::OutsideWindow { .. });
+        assert_fails!(window.put(LEN - 99, &bytes), Error::OutOfRange { .. });
+        assert_fails!(window.put(usize::MAX, &bytes), Error::OutOfRange { .. });
         endpoint.window(1).unwrap().get(0, &mut bytes).unwrap();
         check("far", 100, &bytes);
     });

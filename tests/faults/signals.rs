@@ -65,7 +65,7 @@ fn a_storm_moves_no_deadline() {
         let alone = Endpoint::builder().job(Job::new(2).name()).join_timeout(PATIENCE);
         assert_fails!(timed(|| alone.join()), Error::JoinTimedOut { .. });
         assert_fails!(timed(|| endpoint.recv_from_by(1, PATIENCE)), Error::TimedOut);
-        assert_fails!(timed(|| endpoint.wait_until_by(1, Instant::now() + PATIENCE, || false)), Error::TimedOut);
+        assert_fails!(timed(|| endpoint.wait_on_by(1, Instant::now() + PATIENCE, || false)), Error::TimedOut);
         assert_fails!(timed(|| endpoint.barrier_by(PATIENCE)), Error::TimedOut);
         send_until_full(endpoint, 0, MAX_PAYLOAD);
         assert_fails!(timed(|| endpoint.send_by(0, &[0; MAX_PAYLOAD], PATIENCE)), Error::TimedOut);

@@ -111,7 +111,9 @@ fn a_damaged_or_foreign_store_is_an_error_and_no_crash() {
     drop(store);
     let (whole, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(&path).unwrap());
     let entry = whole.windows(6).position(|name| name == b"needle").unwrap() as u64 - 232;
+    let bucket = 8 * whole.chunks(8).position(|word| word == entry.to_ne_bytes()).unwrap() as u64;
     for (offset, value, cause) in [
+        (bucket ^ 8, entry, "damaged"),
         (0, 7, "not a store"),
         (8, 99, "format version 99"),
         (16, 5, "wrong length"),

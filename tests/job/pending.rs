@@ -129,7 +129,7 @@ fn a_queued_long_request_lands_when_it_is_sent() {
         let enqueue =
             |number| endpoint.request(1, PING).long(number * LEN, &payload(number, LEN)).enqueue(Result::unwrap);
         (0..COUNT).try_for_each(enqueue).unwrap();
-        assert_fails!(enqueue(COUNT), Error::OutsideWindow { .. });
+        assert_fails!(enqueue(COUNT), Error::OutOfRange { .. });
         assert_fails!(endpoint.flush_by(1, BRIEFLY), Error::TimedOut);
         let mut last = [1; LEN];
         endpoint.window(1).unwrap().get((COUNT - 1) * LEN, &mut last).unwrap();

@@ -15,9 +15,9 @@ fn spoil(way: usize, outgoing: Outgoing<'_>) {
         0 => assert_fails!(outgoing.args(&many).send(), Error::TooLarge { limit: MAX_ARGS, .. }),
         1 => assert_fails!(outgoing.args(&many).long(0, &[1]).send(), Error::TooLarge { limit: MAX_ARGS, .. }),
         2 => assert_fails!(outgoing.payload(&large).send(), Error::TooLarge { limit: MAX_PAYLOAD, .. }),
-        3 => assert_fails!(outgoing.long(1, &[1; WINDOW]).send(), Error::OutsideWindow { size: WINDOW, .. }),
-        4 => assert_fails!(outgoing.long(WINDOW + 1, &[]).send(), Error::OutsideWindow { .. }),
-        _ => assert_fails!(outgoing.long(usize::MAX, &[1; 2]).send(), Error::OutsideWindow { .. }),
+        3 => assert_fails!(outgoing.long(1, &[1; WINDOW]).send(), Error::OutOfRange { size: WINDOW, .. }),
+        4 => assert_fails!(outgoing.long(WINDOW + 1, &[]).send(), Error::OutOfRange { .. }),
+        _ => assert_fails!(outgoing.long(usize::MAX, &[1; 2]).send(), Error::OutOfRange { .. }),
     }
 }
 

@@ -38,9 +38,9 @@ fn an_atomic_must_be_aligned_and_inside() {
         window.atomic32(8).unwrap();
         assert_fails!(window.atomic32(2), Error::Misaligned { offset: 2, size: 4, .. });
         assert_fails!(window.atomic64(4), Error::Misaligned { offset: 4, size: 8, .. });
-        assert_fails!(window.atomic32(12), Error::OutsideWindow { .. });
-        assert_fails!(window.atomic64(8), Error::OutsideWindow { .. });
-        assert_fails!(window.atomic64(usize::MAX - 7), Error::OutsideWindow { .. });
+        assert_fails!(window.atomic32(12), Error::OutOfRange { .. });
+        assert_fails!(window.atomic64(8), Error::OutOfRange { .. });
+        assert_fails!(window.atomic64(usize::MAX - 7), Error::OutOfRange { .. });
     });
 }
 

@@ -62,9 +62,9 @@ fn ranges_and_alignments_are_checked() {
         assert_fails!(store.allocate(usize::MAX, 4096), Error::NoMemory { .. });
         let block = store.allocate(20, 8).unwrap();
         let id = block.id();
-        assert_fails!(block.put(19, &[0; 2]), Error::OutsideBlock { offset: 19, len: 2, size: 20, .. });
-        assert_fails!(block.get(usize::MAX, &mut [0]), Error::OutsideBlock { .. });
-        assert_fails!(block.atomic64(16).map(drop), Error::OutsideBlock { .. });
+        assert_fails!(block.put(19, &[0; 2]), Error::OutOfRange { offset: 19, len: 2, size: 20, .. });
+        assert_fails!(block.get(usize::MAX, &mut [0]), Error::OutOfRange { .. });
+        assert_fails!(block.atomic64(16).map(drop), Error::OutOfRange { .. });
         assert_fails!(block.atomic64(4).map(drop), Error::Misaligned { .. });
         block.atomic32(16).unwrap().store(9);
         assert_eq!(store.block(id).unwrap().atomic32(16).unwrap().load(), 9);

@@ -29,7 +29,7 @@ pub const PSHM_ERR_TOO_LARGE: c_int = 17;
 pub const PSHM_ERR_TOO_LONG: c_int = 18;
 pub const PSHM_ERR_PURGED: c_int = 19;
 pub const PSHM_ERR_NO_WINDOW: c_int = 20;
-pub const PSHM_ERR_OUTSIDE_WINDOW: c_int = 21;
+pub const PSHM_ERR_OUT_OF_RANGE: c_int = 21;
 pub const PSHM_ERR_MISALIGNED: c_int = 22;
 pub const PSHM_ERR_HANDLER_TAKEN: c_int = 23;
 pub const PSHM_ERR_NO_HANDLER: c_int = 24;
@@ -44,18 +44,16 @@ pub const PSHM_ERR_NOT_A_STORE: c_int = 32;
 pub const PSHM_ERR_STORE_VERSION: c_int = 33;
 pub const PSHM_ERR_WRONG_TYPE: c_int = 34;
 pub const PSHM_ERR_STALE: c_int = 35;
-pub const PSHM_ERR_OUTSIDE_BLOCK: c_int = 36;
-pub const PSHM_ERR_OWNER_DIED: c_int = 37;
-pub const PSHM_ERR_PARTY_DIED: c_int = 38;
-pub const PSHM_ERR_CONFLICT: c_int = 39;
-pub const PSHM_ERR_NO_GPU: c_int = 40;
-pub const PSHM_ERR_GPU: c_int = 41;
-pub const PSHM_ERR_OUTSIDE_BUFFER: c_int = 42;
-pub const PSHM_ERR_NO_MEMORY: c_int = 43;
-pub const PSHM_ERR_DAMAGED: c_int = 44;
-pub const PSHM_ERR_FORKED: c_int = 45;
+pub const PSHM_ERR_OWNER_DIED: c_int = 36;
+pub const PSHM_ERR_PARTY_DIED: c_int = 37;
+pub const PSHM_ERR_CONFLICT: c_int = 38;
+pub const PSHM_ERR_NO_GPU: c_int = 39;
+pub const PSHM_ERR_GPU: c_int = 40;
+pub const PSHM_ERR_NO_MEMORY: c_int = 41;
+pub const PSHM_ERR_DAMAGED: c_int = 42;
+pub const PSHM_ERR_FORKED: c_int = 43;
 /// A system call failed, and `errno` is set.
-pub const PSHM_ERR_OS: c_int = 46;
+pub const PSHM_ERR_OS: c_int = 44;
 
 pub(super) fn number_of(error: &Error) -> c_int {
     match error {
@@ -75,7 +73,7 @@ pub(super) fn number_of(error: &Error) -> c_int {
         Error::TooLong { .. } => PSHM_ERR_TOO_LONG,
         Error::Purged => PSHM_ERR_PURGED,
         Error::NoWindow { .. } => PSHM_ERR_NO_WINDOW,
-        Error::OutsideWindow { .. } => PSHM_ERR_OUTSIDE_WINDOW,
+        Error::OutOfRange { .. } => PSHM_ERR_OUT_OF_RANGE,
         Error::Misaligned { .. } => PSHM_ERR_MISALIGNED,
         Error::HandlerTaken { .. } => PSHM_ERR_HANDLER_TAKEN,
         Error::NoHandler { .. } => PSHM_ERR_NO_HANDLER,
@@ -90,13 +88,11 @@ pub(super) fn number_of(error: &Error) -> c_int {
         Error::StoreVersion { .. } => PSHM_ERR_STORE_VERSION,
         Error::WrongType(_) => PSHM_ERR_WRONG_TYPE,
         Error::Stale { .. } => PSHM_ERR_STALE,
-        Error::OutsideBlock { .. } => PSHM_ERR_OUTSIDE_BLOCK,
         Error::OwnerDied => PSHM_ERR_OWNER_DIED,
         Error::PartyDied => PSHM_ERR_PARTY_DIED,
         Error::Conflict { .. } => PSHM_ERR_CONFLICT,
         Error::NoGpu(_) => PSHM_ERR_NO_GPU,
         Error::Gpu(_) => PSHM_ERR_GPU,
-        Error::OutsideBuffer { .. } => PSHM_ERR_OUTSIDE_BUFFER,
         Error::NoMemory { .. } => PSHM_ERR_NO_MEMORY,
         Error::Damaged(_) => PSHM_ERR_DAMAGED,
         Error::Forked => PSHM_ERR_FORKED,
@@ -128,7 +124,7 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_TOO_LONG => c"the message is longer than the room for it",
         PSHM_ERR_PURGED => c"the message was purged before it was sent",
         PSHM_ERR_NO_WINDOW => c"the rank has no window",
-        PSHM_ERR_OUTSIDE_WINDOW => c"the range lies outside the window",
+        PSHM_ERR_OUT_OF_RANGE => c"the range lies outside the window, block or buffer",
         PSHM_ERR_MISALIGNED => c"the atomic is not aligned",
         PSHM_ERR_HANDLER_TAKEN => c"the handler id is taken",
         PSHM_ERR_NO_HANDLER => c"a message named a handler that is not registered",
@@ -143,13 +139,11 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_STORE_VERSION => c"the store has a later format",
         PSHM_ERR_WRONG_TYPE => c"the object has another kind, type or length",
         PSHM_ERR_STALE => c"the store has no such block",
-        PSHM_ERR_OUTSIDE_BLOCK => c"the range lies outside the block",
         PSHM_ERR_OWNER_DIED => c"a holder of the mutex died",
         PSHM_ERR_PARTY_DIED => c"a party of the barrier died, or it was reset",
         PSHM_ERR_CONFLICT => c"the partition has other options",
         PSHM_ERR_NO_GPU => c"there is no GPU",
         PSHM_ERR_GPU => c"the GPU or its driver refused a call",
-        PSHM_ERR_OUTSIDE_BUFFER => c"the range lies outside the device buffer",
         PSHM_ERR_NO_MEMORY => c"memory is short",
         PSHM_ERR_DAMAGED => c"shared memory is damaged",
         PSHM_ERR_FORKED => c"the handle belongs to the parent process",

@@ -51,7 +51,7 @@ static int misbehave(const pshm_active_message *request, void *unused) {
     /* Failed replies do not use up the one that is allowed. */
     FAILS(PSHM_ERR_NULL, pshm_reply(request, ECHOED, NULL, 1, NULL, 0));
     FAILS(PSHM_ERR_TOO_LARGE, pshm_reply(request, ECHOED, NULL, 0, bytes, PSHM_MAX_PAYLOAD + 1));
-    FAILS(PSHM_ERR_OUTSIDE_WINDOW, pshm_reply_long(request, ECHOED, NULL, 0, bytes, 1, 3 * LONG_LEN));
+    FAILS(PSHM_ERR_OUT_OF_RANGE, pshm_reply_long(request, ECHOED, NULL, 0, bytes, 1, 3 * LONG_LEN));
     OK(pshm_reply(request, ECHOED, NULL, 0, NULL, 0));
     FAILS(PSHM_ERR_MISUSE, pshm_reply(request, ECHOED, NULL, 0, NULL, 0));
     SAYS("once");

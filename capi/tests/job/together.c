@@ -60,8 +60,8 @@ static void windows(void) {
     OK(pshm_get(endpoint, previous, 16, bytes, LEN));
     CHECK(is_filled(bytes, LEN, next));
 
-    FAILS(PSHM_ERR_OUTSIDE_WINDOW, pshm_put(endpoint, next, 17, bytes, LEN));
-    FAILS(PSHM_ERR_OUTSIDE_WINDOW, pshm_get(endpoint, next, SIZE_MAX, bytes, 2));
+    FAILS(PSHM_ERR_OUT_OF_RANGE, pshm_put(endpoint, next, 17, bytes, LEN));
+    FAILS(PSHM_ERR_OUT_OF_RANGE, pshm_get(endpoint, next, SIZE_MAX, bytes, 2));
     FAILS(PSHM_ERR_MISALIGNED, pshm_atomic64(endpoint, next, 4, PSHM_ATOMIC_ADD, 1, NULL));
     FAILS(PSHM_ERR_ARGUMENT, pshm_atomic32(endpoint, next, 4, 99, 1, NULL));
 }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
@@ -126,6 +126,11 @@ impl Census {
     }
 
     fn add(&mut self, sort: Sort, name: &[u8], path: &Path) -> Option<&mut Sighting> {
+        // Another user's link in a shared folder could lead to a mount that hangs.
+        let is_planted = |link: Metadata| link.is_symlink() && link.uid() != geteuid().as_raw();
+        if path.starts_with(FOLDER) && fs::symlink_metadata(path).is_ok_and(is_planted) {
+            return None;
+        }
         let status = fs::metadata(path).ok().filter(Metadata::is_file)?;
         let sighting = self.sightings.entry(identity(&status)).or_insert_with(|| Sighting {
             sort,
@@ -168,7 +173,9 @@ fn identity(status: &Metadata) -> Identity {
 /// A store's creator opened it before it had a name, so the kernel knows only its folder.
 fn present_path(file: &OpenFile) -> Option<PathBuf> {
     let wanted = identity(&fs::metadata(&file.link).ok()?);
-    let neighbours = fs::read_dir(file.target.parent()?).into_iter().flatten().flatten().map(|entry| entry.path());
+    let neighbours = fs::read_dir(file.target.parent()?).into_iter().flatten().flatten();
+    // Examining the others could hang on a mount point.
+    let neighbours = neighbours.filter(|entry| entry.ino() == wanted[1]).map(|entry| entry.path());
     let mut paths = [file.target.clone()].into_iter().chain(neighbours);
     paths.find(|path| fs::symlink_metadata(path).is_ok_and(|status| identity(&status) == wanted))
 }

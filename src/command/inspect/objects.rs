@@ -64,13 +64,16 @@ impl Store {
 
     fn walk(&self) -> Result<Vec<Object>> {
         let mut objects = Vec::new();
-        for bucket in self.file.array::<AtomicU64>(Plan::BUCKETS_START, self.plan.buckets)? {
+        for (index, bucket) in (0..).zip(self.file.array::<AtomicU64>(Plan::BUCKETS_START, self.plan.buckets)?) {
             let (mut offset, mut seen) = (bucket.into_inner() as usize, HashSet::new());
             while offset != 0 {
                 if offset < self.plan.heap_start || !seen.insert(offset) {
                     return Err(DAMAGED);
                 }
                 let entry = self.file.one::<Entry>(offset)?;
+                if entry.hash.load(Relaxed) as usize & (self.plan.buckets - 1) != index {
+                    return Err(DAMAGED);
+                }
                 objects.push(self.object(offset, &entry)?);
                 offset = entry.next.into_inner() as usize;
             }
@@ -111,8 +114,15 @@ impl Store {
         match kind {
             Kind::Mutex | Kind::Mutexes if len != 0 => {
                 let stride = Some(bytes / len).filter(|&stride| stride >= BLOCK_ALIGN).ok_or(DAMAGED)?;
-                for (index, offset) in (data..).step_by(stride).take(len).enumerate() {
+                // A sparse file can claim any number of them, so holes are skipped.
+                let first_from = |index: usize| {
+                    self.file.next_data(data + index * stride).saturating_sub(data).div_ceil(stride).max(index)
+                };
+                let mut index = first_from(0);
+                while index < len {
+                    let offset = data + index * stride;
                     contents.locks.extend(self.lock(index, offset, &self.file.one(offset)?));
+                    index = first_from(index + 1);
                 }
             }
             Kind::Queue => {

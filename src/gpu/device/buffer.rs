@@ -115,7 +115,7 @@ impl DeviceBuffer {
     pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
         match offset.checked_add(len) {
             Some(end) if end <= self.len => Ok(()),
-            _ => Err(Error::OutsideBuffer { offset, len, size: self.len }),
+            _ => Err(Error::OutOfRange { offset, len, size: self.len }),
         }
     }
 

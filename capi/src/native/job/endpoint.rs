@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use pshm::{Deadline, Endpoint, Error, Peers, Status};
+use pshm::{Endpoint, Error, Status};
 
 use super::options::{builder_from, pshm_job_options};
 use super::ranks::one_rank;
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn pshm_leave(endpoint: *mut pshm_endpoint) -> c_int {
 
 /// A handler is refused even a wait that is already over.
 fn is_in_handler(endpoint: &Endpoint) -> bool {
-    endpoint.wait_until_by(Peers::All, Deadline::NEVER, || true) == Err(Error::InHandler)
+    endpoint.wait_until(|| true) == Err(Error::InHandler)
 }
 
 /// This endpoint's rank, from 0; or PSHM_NO_RANK for NULL.

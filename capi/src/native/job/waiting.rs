@@ -38,7 +38,7 @@ unsafe fn wait(
     handle.waits.fetch_add(1, Relaxed);
     let _counted = Counted(&handle.waits);
     // SAFETY: the caller's promise.
-    Ok(handle.shared.wait_until_by(on, deadline(timeout)?, || unsafe { is_done(context) })?)
+    Ok(handle.shared.wait_on_by(on, deadline(timeout)?, || unsafe { is_done(context) })?)
 }
 
 /// Runs the handlers of some messages that have arrived, and never waits. `handled` counts them, and may be NULL.

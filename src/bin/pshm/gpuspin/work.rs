@@ -41,7 +41,7 @@ impl Work {
         let data = Data::new(options, &gpus[0].device)?;
         gpus.iter_mut().try_for_each(|gpu| gpu.load(&data))?;
         let (mut copier, (copied, chunks)) = (Copier::new(options.chunk_bytes).map_err(blame("-Z"))?, mpsc::channel());
-        copier.on_hold(move |_, from, to| _ = copied.send((from, to)));
+        copier.on_hold(move |chunk| _ = copied.send((chunk.start, chunk.end)));
         let migration = if options.through_host { Migration::ThroughHost } else { Migration::Direct };
         Ok(Self {
             gpus,
