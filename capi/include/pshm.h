@@ -256,28 +256,24 @@
 
 #define PSHM_ERR_STALE 35
 
-#define PSHM_ERR_OUTSIDE_BLOCK 36
+#define PSHM_ERR_OWNER_DIED 36
 
-#define PSHM_ERR_OWNER_DIED 37
+#define PSHM_ERR_PARTY_DIED 37
 
-#define PSHM_ERR_PARTY_DIED 38
+#define PSHM_ERR_CONFLICT 38
 
-#define PSHM_ERR_CONFLICT 39
+#define PSHM_ERR_NO_GPU 39
 
-#define PSHM_ERR_NO_GPU 40
+#define PSHM_ERR_GPU 40
 
-#define PSHM_ERR_GPU 41
+#define PSHM_ERR_NO_MEMORY 41
 
-#define PSHM_ERR_OUTSIDE_BUFFER 42
+#define PSHM_ERR_DAMAGED 42
 
-#define PSHM_ERR_NO_MEMORY 43
-
-#define PSHM_ERR_DAMAGED 44
-
-#define PSHM_ERR_FORKED 45
+#define PSHM_ERR_FORKED 43
 
 // A system call failed, and `errno` is set.
-#define PSHM_ERR_OS 46
+#define PSHM_ERR_OS 44
 
 // A setting: the id of a Unix group. A new store is opened to it, and another user's that belongs to it is accepted.
 #define PSHM_STORE_GROUP 1

@@ -111,7 +111,7 @@ fn a_damaged_or_foreign_store_is_an_error_and_no_crash() {
     drop(store);
     let (whole, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(&path).unwrap());
     let entry = whole.windows(6).position(|name| name == b"needle").unwrap() as u64 - 232;
-    let bucket = 8 * whole.chunks(8).position(|word| word == entry.to_ne_bytes()).unwrap() as u64;
+    let bucket = 8 * whole[..entry as usize].chunks(8).rposition(|word| word == entry.to_ne_bytes()).unwrap() as u64;
     for (offset, value, cause) in [
         (bucket ^ 8, entry, "damaged"),
         (0, 7, "not a store"),
