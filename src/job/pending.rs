@@ -168,7 +168,7 @@ impl Endpoint {
         let Queues { by_ring, count, .. } = &mut *queues;
         by_ring.entry(ring).or_default().push_back((*count, copy(Box::new(done))));
         *count += 1;
-        self.net.hold_back(ring.0, ring.1, true);
+        self.net.turns(ring.0, ring.1).inspect(|turns| turns.queue());
         self.pending.any.store(true, Relaxed);
         self.wake();
         Ok(())
@@ -212,7 +212,7 @@ impl Endpoint {
         let queue = queues.by_ring.get_mut(&(to, kind))?;
         let Queued { handler, args, payload, window_offset, .. } = &queue[0].1;
         let (flags, len) = window_offset.map_or((0, payload.len()), |_| (LONG, size_of::<[u64; 2]>()));
-        let draft = self.net.draft_held_back(Envelope { to, kind, tag: handler | flags, args, len }).transpose()?;
+        let draft = self.net.draft_queued(Envelope { to, kind, tag: handler | flags, args, len }).transpose()?;
         let result = draft.and_then(|draft| match *window_offset {
             Some(offset) => self.land(to, offset, payload, draft),
             None => {
@@ -221,6 +221,7 @@ impl Endpoint {
             }
         });
         let (_, message) = queue.pop_front()?;
+        self.net.turns(to, kind).inspect(|turns| turns.unqueue(1));
         if queue.is_empty() {
             self.remove_queue(&mut queues, (to, kind));
         }
@@ -231,10 +232,11 @@ impl Endpoint {
     }
 
     fn remove_queue(&self, queues: &mut Queues, ring: (usize, Kind)) -> VecDeque<(u64, Queued)> {
-        let queue = queues.by_ring.remove(&ring);
-        self.net.hold_back(ring.0, ring.1, false);
+        let queue = queues.by_ring.remove(&ring).unwrap_or_default();
+        self.net.turns(ring.0, ring.1).inspect(|turns| turns.unqueue(queue.len() as u64));
         self.pending.any.store(!queues.is_empty(), Relaxed);
-        queue.unwrap_or_default()
+        self.wake();
+        queue
     }
 }
 

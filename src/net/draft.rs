@@ -3,22 +3,17 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::envelope::{Label, PAGE_REFERENCE};
 use super::lock::Guard;
 use super::outbox::{Envelope, Outbox, copy, fill};
 use super::ring::{Producer, Record};
+use super::turn::Turns;
 use super::wait::Serve;
 use super::{Net, allocator, local};
 use crate::os::memory::Region;
 use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
-
-/// Failed attempts after which a thread has waited long.
-const PATIENCE: u32 = 8;
-/// In `Outbox::turn`.
-const HELD_BACK: usize = 1;
 
 /// A message with room, to be filled and committed. Dropping it sends nothing.
 pub struct Draft<'a> {
@@ -57,11 +52,10 @@ impl Net {
         if outbox.producer.is_held_by_this_thread() {
             return Err(Error::Misuse("this thread has a buffer reserved for that rank; commit or drop it first"));
         }
-        let (mut turn, mut attempts) = (Turn { outbox, taken: false }, 0);
+        let mut place = outbox.turns.join(self.doorbell());
         let attempt = || {
             self.check_alive(envelope.to)?;
-            attempts = PATIENCE.min(attempts) + 1;
-            if !turn.may_go(attempts > PATIENCE) {
+            if !place.may_go() {
                 return Ok(None);
             }
             self.try_draft(outbox, envelope, || self.take_pages(envelope, None))
@@ -69,21 +63,19 @@ impl Net {
         self.wait_for_room(outbox, deadline, serve, attempt)
     }
 
-    /// Makes other sends on an open ring wait for messages that are queued elsewhere, or ends that.
-    pub fn hold_back(&self, to: usize, kind: Kind, hold: bool) {
-        let Some(outbox) = self.outbox(to, kind) else { return };
-        if hold {
-            outbox.turn.fetch_or(HELD_BACK, Relaxed);
-        } else {
-            outbox.turn.fetch_and(!HELD_BACK, Relaxed);
-            self.doorbell().wake();
-        }
+    /// For a ring that a send has opened.
+    pub fn turns(&self, to: usize, kind: Kind) -> Option<&Turns> {
+        self.outbox(to, kind).map(|outbox| &outbox.turns)
     }
 
-    /// Tries to find room for one of those queued messages.
-    pub fn draft_held_back(&self, envelope: Envelope<'_>) -> Result<Option<Draft<'_>>> {
+    /// Tries to find room for the first of a ring's queued messages.
+    pub fn draft_queued(&self, envelope: Envelope<'_>) -> Result<Option<Draft<'_>>> {
         self.check_alive(envelope.to)?;
-        let draft = self.try_draft(self.outbox_for(envelope)?, envelope, || self.take_pages(envelope, None))?;
+        let outbox = self.outbox_for(envelope)?;
+        if !outbox.turns.queue_may_go() {
+            return Ok(None);
+        }
+        let draft = self.try_draft(outbox, envelope, || self.take_pages(envelope, None))?;
         if draft.is_none() {
             self.doorbell().want_room();
         }
@@ -166,30 +158,6 @@ impl Net {
 
 fn reference(first_page: usize, len: usize) -> [u8; PAGE_REFERENCE] {
     bytemuck::cast([first_page as u32, len as u32])
-}
-
-/// A waiting sender's claim to go next.
-struct Turn<'a> {
-    outbox: &'a Outbox,
-    taken: bool,
-}
-
-impl Turn<'_> {
-    fn may_go(&mut self, has_waited_long: bool) -> bool {
-        if has_waited_long && !self.taken {
-            self.taken = self.outbox.turn.compare_exchange(0, local::thread_id(), Relaxed, Relaxed).is_ok();
-        }
-        self.outbox.turn.load(Relaxed) == if self.taken { local::thread_id() } else { 0 }
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        if self.taken {
-            self.outbox.turn.fetch_and(HELD_BACK, Relaxed);
-            self.outbox.link.own_doorbell.wake();
-        }
-    }
 }
 
 impl<'a> Draft<'a> {

@@ -20,6 +20,7 @@ mod ring;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod turn;
 pub mod wait;
 pub mod watcher;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr;
 use std::slice::from_raw_parts_mut;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use tracing::Level;
@@ -14,6 +14,7 @@ use super::envelope::Label;
 use super::fences::REPORT_EVERY;
 use super::lock::{Guard, Lock};
 use super::ring::{LONG_BODY, Producer, Record};
+use super::turn::Turns;
 use super::{Link, Net, local};
 use crate::os::copy::copy_bytes;
 use crate::os::prefetch::prefetch_for_writing;
@@ -29,9 +30,7 @@ const STREAM_AHEAD: usize = 512;
 /// The sending end of one ring.
 pub struct Outbox {
     pub(super) producer: Lock<Producer>,
-    /// A thread that has waited long, and goes next; or 0. Without it, a thread that sends small
-    /// messages could take all room as it appears. The lowest bit says that queued messages go first.
-    pub(super) turn: AtomicUsize,
+    pub(super) turns: Turns,
     /// Held while a long message is in progress.
     pub(super) last_offer: Lock<u32>,
     /// The counts of the latest run of cancelled offers, which are no messages.
@@ -101,7 +100,7 @@ impl Net {
             let producer = self.new_lock(Producer::new(link.control.clone(), records));
             Box::new(Outbox {
                 producer,
-                turn: 0.into(),
+                turns: Turns::default(),
                 last_offer: self.new_lock(0),
                 cancelled: Mutex::default(),
                 heard_in: NEVER_HEARD.into(),
@@ -116,7 +115,7 @@ impl Net {
 impl Outbox {
     #[inline(always)]
     pub(super) fn may_send(&self, args: &[u32]) -> bool {
-        args.len() <= MAX_ARGS && self.link.peer.is_alive() && self.turn.load(Relaxed) == 0
+        args.len() <= MAX_ARGS && self.link.peer.is_alive() && self.turns.is_free()
     }
 
     #[inline(never)]

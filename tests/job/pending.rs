@@ -1,6 +1,6 @@
 //! Sends that are queued when there is no room.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD, Request};
 
@@ -32,6 +32,34 @@ fn queued_messages_complete_once_and_are_not_overtaken() {
         (QUEUED..2 * QUEUED).for_each(|number| endpoint.send(1, &message(number)).unwrap());
         endpoint.flush(1).unwrap();
         assert_eq!(DONE.get(), QUEUED);
+    });
+}
+
+#[test]
+fn a_queue_that_never_empties_does_not_starve_a_send() {
+    static SENT: Counter = Counter::new();
+    const QUEUED: usize = 50;
+    fn keep_one_queued(endpoint: Arc<Endpoint>) {
+        let again = endpoint.clone();
+        let done = move |_| (SENT.get() == 0).then(|| keep_one_queued(again)).unwrap_or_default();
+        endpoint.enqueue(1, b"queued", done).unwrap();
+    }
+    Job::cramped(2).run_unjoined(|| {
+        let endpoint = Arc::new(Endpoint::join().unwrap());
+        if endpoint.rank() == 1 {
+            endpoint.barrier().unwrap();
+            let messages = std::iter::repeat_with(|| endpoint.recv().unwrap().to_vec());
+            let earlier = messages.take_while(|message| message != b"sent").filter(|message| message == b"queued");
+            assert!(earlier.count() >= QUEUED);
+            while !endpoint.recv().unwrap().is_empty() {}
+            return;
+        }
+        fill_queue(&endpoint, 1);
+        (0..QUEUED).for_each(|_| keep_one_queued(endpoint.clone()));
+        endpoint.barrier().unwrap();
+        endpoint.send(1, b"sent").unwrap();
+        SENT.add();
+        endpoint.send(1, &[]).unwrap();
     });
 }
 

@@ -1,0 +1,88 @@
+//! Who goes next on a ring that is short of room: a thread that has waited long, or queued messages.
+//!
+//! Without turns, small messages could take all room as it appears, and a queue that never empties would too.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::local;
+use crate::segment::layout::Doorbell;
+
+/// Failed attempts after which a thread has waited long.
+const PATIENCE: u32 = 8;
+/// In `Turns::next`: some messages are queued.
+const HAS_QUEUE: usize = 1;
+
+#[derive(Default)]
+pub struct Turns {
+    /// The id of the thread that has the turn, or 0.
+    next: AtomicUsize,
+    /// How many messages have ever joined the queue, and left it.
+    queued: AtomicU64,
+    unqueued: AtomicU64,
+    /// `queued` when that thread began to send.
+    ahead_of_next: AtomicU64,
+}
+
+impl Turns {
+    #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.next.load(Relaxed) == 0
+    }
+
+    /// Under the queue's lock.
+    pub fn queue(&self) {
+        self.queued.fetch_add(1, Relaxed);
+        self.next.fetch_or(HAS_QUEUE, Relaxed);
+    }
+
+    /// Under the queue's lock, after the messages have been sent or dropped. The caller wakes the rank.
+    pub fn unqueue(&self, count: u64) {
+        if self.unqueued.fetch_add(count, Release) + count == self.queued.load(Relaxed) {
+            self.next.fetch_and(!HAS_QUEUE, Relaxed);
+        }
+    }
+
+    /// A stale refusal is harmless: the thread with the turn sends queued messages as it waits.
+    pub fn queue_may_go(&self) -> bool {
+        self.next.load(Relaxed) & !HAS_QUEUE == 0 || self.unqueued.load(Relaxed) < self.ahead_of_next.load(Relaxed)
+    }
+
+    /// `doorbell` is this rank's.
+    pub fn join<'a>(&'a self, doorbell: &'a Doorbell) -> Place<'a> {
+        Place { turns: self, doorbell, ahead: self.queued.load(Relaxed), attempts: 0, has_turn: false }
+    }
+}
+
+/// One sending thread's place.
+pub struct Place<'a> {
+    turns: &'a Turns,
+    doorbell: &'a Doorbell,
+    ahead: u64,
+    attempts: u32,
+    has_turn: bool,
+}
+
+impl Place<'_> {
+    /// Called before each attempt.
+    pub fn may_go(&mut self) -> bool {
+        let turns = self.turns;
+        let take = |next: usize| (next & !HAS_QUEUE == 0).then(|| next | local::thread_id());
+        if self.attempts < PATIENCE {
+            self.attempts += 1;
+        } else if !self.has_turn && turns.next.fetch_update(Relaxed, Relaxed, take).is_ok() {
+            turns.ahead_of_next.store(self.ahead, Relaxed);
+            self.has_turn = true;
+        }
+        if self.has_turn { turns.unqueued.load(Acquire) >= self.ahead } else { turns.is_free() }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if self.has_turn {
+            self.turns.next.fetch_and(HAS_QUEUE, Relaxed);
+            self.doorbell.wake();
+        }
+    }
+}
