@@ -200,6 +200,15 @@ fn a_waiter_leaves_the_queue_at_a_signal_or_its_timeout() {
 }
 
 #[test]
+fn a_free_gpu_is_taken_however_short_the_timeout() {
+    let pool = Pool::new();
+    // Which of the wrapper's threads runs first varies.
+    for timeout in ["0", "1us"].repeat(50) {
+        pool.run(&format!("--gpus 0 --timeout {timeout}"), &["true"]).expect_exit(0);
+    }
+}
+
+#[test]
 fn a_waiter_under_nohup_outlives_a_hangup() {
     let pool = Pool::new();
     let holder = pool.enter("--gpus 0", HOLD);

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
+use pshm::Deadline;
 use pshm::gpu::{Partition, Task, Token};
 
 use super::error::Error;
@@ -30,8 +31,12 @@ pub fn run(options: &Run) -> Result<u8, Error> {
     let store = options.pool.open_or_create(set_up)?;
     let partition = pool::join(&store, options.gpus.as_deref(), options.tokens, set_up)?;
     let label = Vec::from_iter(options.command.iter().map(|word| word.to_string_lossy())).join(" ");
-    let mut task = partition.task(&label);
-    let token = acquire(&partition, &mut task, &mut signals, give_up_at)?;
+    let [mut task, mut last_try] = [(); 2].map(|()| partition.task(&label));
+    let token = match acquire(&partition, &mut task, &mut signals, give_up_at)? {
+        Some(token) => token,
+        // The time may have been up before the request was made.
+        None => last_try.acquire_by(Deadline::NOW)?,
+    };
 
     // Unlike its path, this name still works once the program has been replaced.
     let mut guard = Command::new("/proc/self/exe");
@@ -41,12 +46,13 @@ pub fn run(options: &Run) -> Result<u8, Error> {
     Supervisor::start(guard, &mut signals)?.finish(|| false)
 }
 
+/// `None` once the time is up.
 fn acquire<'a>(
     partition: &Partition,
     task: &'a mut Task,
     signals: &mut Signals,
     give_up_at: Option<Instant>,
-) -> Result<Token<'a>, Error> {
+) -> Result<Option<Token<'a>>, Error> {
     let stop = AtomicBool::new(false);
     let (wait_is_over, waiting) = io::pipe().map_err(cannot("make a pipe"))?;
     thread::scope(|scope| {
@@ -60,7 +66,7 @@ fn acquire<'a>(
         let token = task.acquire_unless(&stop);
         drop(waiting);
         watcher.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
-        token?.ok_or(Error::TimedOut)
+        Ok(token?)
     })
 }
 
