@@ -97,12 +97,13 @@ pub fn agreed(row: &[Slot]) -> Result<Call> {
 
 impl fmt::Display for Call {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (len, unit) = (self.len, if self.len == 1 { "byte" } else { "bytes" });
         match (self.operation as u32 as u64, self.id()) {
             (BARRIER, None) => write!(formatter, "a barrier"),
             (BARRIER, Some(id)) => write!(formatter, "a barrier with id {id}"),
-            (BROADCAST, _) => write!(formatter, "a broadcast of {} bytes from rank {}", self.len, self.operation >> 32),
+            (BROADCAST, _) => write!(formatter, "a broadcast of {len} {unit} from rank {}", self.operation >> 32),
             (REFUSED, _) => write!(formatter, "one with bad arguments"),
-            _ => write!(formatter, "an exchange of {} bytes", self.len),
+            _ => write!(formatter, "an exchange of {len} {unit}"),
         }
     }
 }

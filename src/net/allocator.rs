@@ -13,9 +13,16 @@ const LENT: u32 = 1;
 const SCARCE: u32 = 2;
 /// The owner is still using the block, so it is not taken back even if the borrower goes.
 const PINNED: u32 = 4;
+/// The bits above these count the block's pages, for `pshm inspect` alone.
+const ONE_PAGE: u32 = 8;
 
 pub fn may_keep(mark: &AtomicU32) -> bool {
-    mark.load(Relaxed) == LENT
+    mark.load(Relaxed) % ONE_PAGE == LENT
+}
+
+#[cfg(feature = "cli")]
+pub fn pages_lent(mark: &AtomicU32) -> usize {
+    (mark.load(Relaxed) / ONE_PAGE) as usize
 }
 
 /// Only the owner may, before the borrower has the block.
@@ -94,7 +101,8 @@ impl Allocator {
     /// Lends the first `pages` of a run that `find` set aside, and frees the rest.
     pub fn lend(&mut self, start: usize, pages: usize, borrower: usize) {
         debug_assert_eq!(self.blocks[start].state, State::SetAside);
-        self.marks[start].store(LENT, Relaxed);
+        let mark = (pages as u32 * ONE_PAGE) | LENT;
+        self.marks[start].store(mark, Relaxed);
         self.split(start, pages, State::Lent { borrower: borrower as u16 });
         self.debts[borrower] += self.charge(pages);
         self.total_debt += self.charge(pages);
@@ -104,7 +112,7 @@ impl Allocator {
             self.collect(|_| false);
             is_scarce(self)
         } {
-            self.marks[start].store(LENT | SCARCE, Relaxed);
+            self.marks[start].store(mark | SCARCE, Relaxed);
         }
     }
 

@@ -71,21 +71,7 @@ impl ReadOnly {
 
     /// The first offset from this one on whose page has been used, or the file's length.
     pub fn next_data(&self, offset: usize) -> usize {
-        self.seek(offset, Whence::SeekData)
-    }
-
-    /// How many bytes of a range lie in pages that have been used.
-    pub fn data_len(&self, offset: usize, len: usize) -> usize {
-        let (end, mut at, mut total) = (self.len().min(offset + len), self.next_data(offset), 0);
-        while at < end {
-            let hole = self.seek(at + 1, Whence::SeekHole).min(end);
-            (at, total) = (self.next_data(hole), total + hole - at);
-        }
-        total
-    }
-
-    fn seek(&self, offset: usize, whence: Whence) -> usize {
-        lseek(&self.file, offset as libc::off_t, whence).map_or(self.len(), |found| found as usize)
+        lseek(&self.file, offset as libc::off_t, Whence::SeekData).map_or(self.len(), |found| found as usize)
     }
 
     /// `None` if the byte is not locked. Else its holder, if the lock is classic and this PID namespace can name it.

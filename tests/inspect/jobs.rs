@@ -91,8 +91,7 @@ fn each_wait_says_what_for_and_for_whom() {
     let sent = full["sent"].as_u64().unwrap();
     assert!(sent >= 4 && full["unread"] == sent && full["pushed_back"] == 1, "{full}");
     assert_eq!(report["ranks"][0]["unread"], sent + 2);
-    assert_eq!(flusher["blocks"], 1);
-    assert_eq!(flusher["pages_used"], (64 << 10) / report["page_size"].as_u64().unwrap());
+    assert_eq!(flusher["pages_in_use"], (64 << 10) / report["page_size"].as_u64().unwrap());
     let text = text(&name);
     for words in
         ["a message from rank 0\n", "room to send to rank 0\n", "ranks 2, 4 and 1 more\n", "\n5 0 plain 1 1 0\n"]
@@ -109,7 +108,7 @@ fn one_threads_waking_does_not_hide_anothers_sleep() {
         let endpoint = Endpoint::join().unwrap();
         if endpoint.rank() == 1 {
             hear();
-            endpoint.send(0, b"one").unwrap();
+            endpoint.send(0, &[1; 64 << 10]).unwrap();
             hear();
         }
         std::thread::scope(|scope| {
@@ -126,6 +125,7 @@ fn one_threads_waking_does_not_hide_anothers_sleep() {
     ranks[0].expect_line("woke");
     let report = report_once(&name, |job| job["ranks"][0]["waits"] == json!([wait("condition", &[])]));
     assert_eq!([&report["ranks"][0]["received"], &report["ranks"][1]["sent"]], [1, 1]);
+    assert_eq!(report["ranks"][1]["pages_in_use"], 0);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::collectives::{Board, Collective};
 use super::{Process, Sighting, State, Trouble};
+use crate::net::allocator::pages_lent;
 use crate::os::look::ReadOnly;
 use crate::os::page_size;
 use crate::os::processes::Pid;
@@ -56,10 +57,8 @@ pub struct Queue {
 /// A rank's payload pages.
 #[derive(Default)]
 pub struct Pool {
-    /// Lent to receivers now. Only the rank knows how long each is.
-    pub blocks: usize,
-    /// Those that have ever carried a payload, and so take memory.
-    pub pages_used: usize,
+    /// Those that receivers have not given back.
+    pub pages_in_use: usize,
     pub pages: usize,
 }
 
@@ -128,8 +127,7 @@ impl Job {
         let mut pool = Pool::default();
         for spans in [Kind::Plain, Kind::Reply].map(|kind| self.geometry.pool(rank, kind)) {
             let marks = self.file.array::<AtomicU32>(spans.marks.offset, spans.marks.len / size_of::<u32>())?;
-            pool.blocks += marks.iter().filter(|mark| mark.load(Relaxed) != 0).count();
-            pool.pages_used += self.file.data_len(spans.pages.offset, spans.pages.len) / self.page_size;
+            pool.pages_in_use += marks.iter().map(pages_lent).sum::<usize>();
             pool.pages += marks.len();
         }
         Ok(pool)

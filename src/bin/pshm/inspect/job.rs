@@ -28,7 +28,7 @@ pub fn report(sighting: &Sighting) -> Result<Report, Trouble> {
         let (missing, verb) = (list_ranks(&open.missing), if open.missing.len() == 1 { "has" } else { "have" });
         head += &format!("{missing} {verb} not reached collective {}, {}\n", open.number, open.call);
     }
-    let headings = ["RANK", "PID", "COMMAND", "STATE", "SENT", "RECEIVED", "UNREAD", "BLOCKS", "PAGES", "WAITS FOR"];
+    let headings = ["RANK", "PID", "COMMAND", "STATE", "SENT", "RECEIVED", "UNREAD", "PAGES", "WAITS FOR"];
     let filled = queues.iter().filter(|queue| queue.sent > queue.received).map(queue_row);
     let text = paragraphs([
         Some(head),
@@ -61,7 +61,7 @@ fn traffic(size: usize, queues: &[Queue]) -> Vec<Traffic> {
     all
 }
 
-fn rank_row((number, rank, traffic, pool): (usize, &Rank, &Traffic, &Pool)) -> [String; 10] {
+fn rank_row((number, rank, traffic, pool): (usize, &Rank, &Traffic, &Pool)) -> [String; 9] {
     [
         number.to_string(),
         or_dash(rank.process.as_ref().map(|process| process.pid)),
@@ -70,8 +70,7 @@ fn rank_row((number, rank, traffic, pool): (usize, &Rank, &Traffic, &Pool)) -> [
         traffic.sent.to_string(),
         traffic.received.to_string(),
         traffic.unread.to_string(),
-        pool.blocks.to_string(),
-        format!("{}/{}", pool.pages_used, pool.pages),
+        format!("{}/{}", pool.pages_in_use, pool.pages),
         Vec::from_iter(rank.waits.iter().map(wait_in_words)).join("; "),
     ]
 }
@@ -88,8 +87,7 @@ fn rank_object((number, rank, traffic, pool): (usize, &Rank, &Traffic, &Pool)) -
         "sent": traffic.sent,
         "received": traffic.received,
         "unread": traffic.unread,
-        "blocks": pool.blocks,
-        "pages_used": pool.pages_used,
+        "pages_in_use": pool.pages_in_use,
         "pages": pool.pages,
     })
 }
