@@ -8,7 +8,7 @@ use crate::os::atomic::{AtomicU32, AtomicU64};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshm-job");
 /// Raised with every change to the layout or to a protocol over it.
-pub const VERSION: u64 = 3;
+pub const VERSION: u64 = 4;
 
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 1024;
