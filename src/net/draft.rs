@@ -44,6 +44,18 @@ impl Drop for Pages<'_> {
 impl Net {
     /// Finds room for a message, serving handlers while there is none.
     pub fn draft(&self, envelope: Envelope<'_>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'_>> {
+        Ok(self.draft_with(envelope, deadline, serve, || Ok(Some(())))?.0)
+    }
+
+    /// Also takes what else the message needs, in its turn: taken earlier, that could hold up those ahead of it.
+    #[inline(always)]
+    pub(super) fn draft_with<T>(
+        &self,
+        envelope: Envelope<'_>,
+        deadline: Deadline,
+        serve: &impl Serve,
+        take_extra: impl Fn() -> Result<Option<T>>,
+    ) -> Result<(Draft<'_>, T)> {
         if !deadline.is_now() {
             local::check_not_in_handler()?;
         }
@@ -58,7 +70,10 @@ impl Net {
             if !place.may_go() {
                 return Ok(None);
             }
-            self.try_draft(outbox, envelope, || self.take_pages(envelope, None))
+            let Some(draft) = self.try_draft(outbox, envelope, || self.take_pages(envelope, None))? else {
+                return Ok(None);
+            };
+            Ok(take_extra()?.map(|extra| (draft, extra)))
         };
         self.wait_for_room(outbox, deadline, serve, attempt)
     }

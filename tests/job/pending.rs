@@ -41,7 +41,11 @@ fn a_queue_that_never_empties_does_not_starve_a_send() {
     const QUEUED: usize = 50;
     fn keep_one_queued(endpoint: Arc<Endpoint>) {
         let again = endpoint.clone();
-        let done = move |_| (SENT.get() == 0).then(|| keep_one_queued(again)).unwrap_or_default();
+        let done = move |_| {
+            if SENT.get() == 0 {
+                keep_one_queued(again);
+            }
+        };
         endpoint.enqueue(1, b"queued", done).unwrap();
     }
     Job::cramped(2).run_unjoined(|| {
@@ -60,6 +64,27 @@ fn a_queue_that_never_empties_does_not_starve_a_send() {
         endpoint.send(1, b"sent").unwrap();
         SENT.add();
         endpoint.send(1, &[]).unwrap();
+    });
+}
+
+#[test]
+fn a_long_send_leaves_the_last_pages_to_the_messages_queued_before_it() {
+    const QUEUED: usize = 100;
+    const LONG: usize = 1 << 20;
+    Job::cramped(3).run(|endpoint| {
+        if endpoint.rank() == 0 {
+            // Rank 1 never reads these, which leaves rank 2 one block at a time.
+            until_full(|_, now| endpoint.send_by(1, &[0; MAX_PAYLOAD], now));
+            (0..QUEUED).for_each(|number| endpoint.enqueue(2, &payload(number, MAX_PAYLOAD), Result::unwrap).unwrap());
+        }
+        endpoint.barrier().unwrap();
+        if endpoint.rank() == 0 {
+            endpoint.send(2, &payload(QUEUED, LONG)).unwrap();
+        } else if endpoint.rank() == 2 {
+            (0..QUEUED).for_each(|number| check(number, MAX_PAYLOAD, &endpoint.recv().unwrap()));
+            check(QUEUED, LONG, &endpoint.recv().unwrap());
+        }
+        endpoint.barrier().unwrap();
     });
 }
 

@@ -30,13 +30,10 @@ impl Net {
         deadline.remaining();
         let envelope = Envelope { to, kind: Kind::Plain, tag: LARGE, args: &[], len: size_of::<[u64; 3]>() };
         let outbox = self.outbox_for(envelope)?;
+        let lock_offer = || self.check_alive(to).map(|()| outbox.last_offer.try_lock());
+        let mut last_id = self.wait_for_room(outbox, deadline, serve, lock_offer)?;
         // One block comes before the offer, since later messages might otherwise take them all.
-        let (mut last_id, block) = self.wait_for_room(outbox, deadline, serve, || {
-            self.check_alive(to)?;
-            let Some(last_id) = outbox.last_offer.try_lock() else { return Ok(None) };
-            Ok(self.pipeline_block(outbox)?.map(|block| (last_id, block)))
-        })?;
-        let draft = self.draft(envelope, deadline, serve)?;
+        let (draft, block) = self.draft_with(envelope, deadline, serve, || self.pipeline_block(outbox))?;
         *last_id = last_id.wrapping_add(1);
         let offer = Offer { id: *last_id, len: payload.len(), address: payload.as_ptr().expose_provenance() };
         let count = self.traffic_to(to, Kind::Plain).0;
