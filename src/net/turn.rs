@@ -3,49 +3,48 @@
 //! Without turns, small messages could take all room as it appears, and a queue that never empties would too.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::local;
 use crate::segment::layout::Doorbell;
 
 /// Failed attempts after which a thread has waited long.
 const PATIENCE: u32 = 8;
-/// In `Turns::next`: some messages are queued.
-const HAS_QUEUE: usize = 1;
+/// The bits of `Turns::claims`: some messages are queued; a thread has the turn.
+const HAS_QUEUE: u32 = 1;
+const TAKEN: u32 = 2;
 
 #[derive(Default)]
 pub struct Turns {
-    /// The id of the thread that has the turn, or 0.
-    next: AtomicUsize,
+    claims: AtomicU32,
     /// How many messages have ever joined the queue, and left it.
     queued: AtomicU64,
     unqueued: AtomicU64,
-    /// `queued` when that thread began to send.
+    /// `queued` when the thread with the turn began to send.
     ahead_of_next: AtomicU64,
 }
 
 impl Turns {
     #[inline(always)]
     pub fn is_free(&self) -> bool {
-        self.next.load(Relaxed) == 0
+        self.claims.load(Relaxed) == 0
     }
 
     /// Under the queue's lock.
     pub fn queue(&self) {
         self.queued.fetch_add(1, Relaxed);
-        self.next.fetch_or(HAS_QUEUE, Relaxed);
+        self.claims.fetch_or(HAS_QUEUE, Relaxed);
     }
 
     /// Under the queue's lock, after the messages have been sent or dropped. The caller wakes the rank.
     pub fn unqueue(&self, count: u64) {
         if self.unqueued.fetch_add(count, Release) + count == self.queued.load(Relaxed) {
-            self.next.fetch_and(!HAS_QUEUE, Relaxed);
+            self.claims.fetch_and(!HAS_QUEUE, Relaxed);
         }
     }
 
     /// A stale refusal is harmless: the thread with the turn sends queued messages as it waits.
     pub fn queue_may_go(&self) -> bool {
-        self.next.load(Relaxed) & !HAS_QUEUE == 0 || self.unqueued.load(Relaxed) < self.ahead_of_next.load(Relaxed)
+        self.claims.load(Relaxed) & TAKEN == 0 || self.unqueued.load(Relaxed) < self.ahead_of_next.load(Relaxed)
     }
 
     /// `doorbell` is this rank's.
@@ -67,10 +66,9 @@ impl Place<'_> {
     /// Called before each attempt.
     pub fn may_go(&mut self) -> bool {
         let turns = self.turns;
-        let take = |next: usize| (next & !HAS_QUEUE == 0).then(|| next | local::thread_id());
         if self.attempts < PATIENCE {
             self.attempts += 1;
-        } else if !self.has_turn && turns.next.fetch_update(Relaxed, Relaxed, take).is_ok() {
+        } else if !self.has_turn && turns.claims.fetch_or(TAKEN, Relaxed) & TAKEN == 0 {
             turns.ahead_of_next.store(self.ahead, Relaxed);
             self.has_turn = true;
         }
@@ -81,7 +79,7 @@ impl Place<'_> {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         if self.has_turn {
-            self.turns.next.fetch_and(HAS_QUEUE, Relaxed);
+            self.turns.claims.fetch_and(!TAKEN, Relaxed);
             self.doorbell.wake();
         }
     }
