@@ -5,6 +5,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::getppid;
 
 use crate::os::{self, limits, peek, thread, transparent};
+use crate::store::FOLDER;
 
 /// Sizes are in bytes. `None` is no limit, or something that the kernel does not offer or show.
 #[derive(Debug)]
@@ -39,7 +40,7 @@ impl Machine {
             cgroup_memory,
             cgroup_memory_free,
             // A tmpfs without a limit has no blocks.
-            dev_shm_free: (statvfs("/dev/shm").ok().filter(|folder| folder.blocks() > 0))
+            dev_shm_free: (statvfs(FOLDER).ok().filter(|folder| folder.blocks() > 0))
                 .map(|folder| folder.blocks_available() * folder.fragment_size()),
             file_size_limit: limit(Resource::RLIMIT_FSIZE),
             open_files_limit: limit(Resource::RLIMIT_NOFILE),

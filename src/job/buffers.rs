@@ -44,8 +44,8 @@ impl Endpoint {
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 pub struct Unsent {
-    pub(super) error: Error,
-    pub(super) buffer: SharedBuffer,
+    error: Error,
+    buffer: SharedBuffer,
 }
 
 impl Unsent {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD, Status};
+use pshm::{Endpoint, Error, MAX_PAYLOAD, Status};
 
 use crate::common::{Job, Process, check, fill, hear, payload, say};
 use crate::{PING, PONG, assert_fails, capacity, converse, halt, join, send_until_full, start, variable};
@@ -136,7 +136,7 @@ fn pages_of_replies_to_the_dead_come_back() {
             request.reply(PONG).payload(&[0; MAX_PAYLOAD]).send().map(|()| say("answered"))
         };
         endpoint.handlers().on_request(PING, answer).unwrap();
-        assert_fails!(endpoint.wait_on_by(8, Deadline::NEVER, || false), Error::Died { rank: 8 });
+        assert_fails!(endpoint.wait_on(8, || false), Error::Died { rank: 8 });
     });
     let [mut server, askers @ ..] = start::<9>(&program);
     for mut asker in askers {

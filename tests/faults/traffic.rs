@@ -141,7 +141,7 @@ impl Traffic {
             endpoint.request(to, PING).args(&[key.number]).payload(&key.payload()).send()?;
         }
         let asked = self.sent[to][Kind::Request as usize].load(SeqCst);
-        endpoint.wait_on_by(to, pshm::Deadline::NEVER, || self.received[to][Kind::Reply as usize].load(SeqCst) == asked)
+        endpoint.wait_on(to, || self.received[to][Kind::Reply as usize].load(SeqCst) == asked)
     }
 
     fn collective(&self, endpoint: &Endpoint, round: usize) -> Result<()> {

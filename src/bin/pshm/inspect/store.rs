@@ -133,7 +133,13 @@ fn object_object(store: &Store, object: &Object) -> Value {
             "waiters": pids(store, &lock.waiters),
         })
     };
-    let request = |GpuRequest { owner, label, gpu }: &GpuRequest| json!({ "owner": holder_object(*owner), "label": harmless(label), "gpu": gpu.as_deref().map(harmless) });
+    let request = |GpuRequest { owner, label, gpu }: &GpuRequest| {
+        json!({
+            "owner": holder_object(*owner),
+            "label": harmless(label),
+            "gpu": gpu.as_deref().map(harmless),
+        })
+    };
     json!({
         "name": shown(&object.name),
         "kind": kind(object),
