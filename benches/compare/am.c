@@ -2,6 +2,7 @@
    usage: am WORK BYTES COUNT; prints the median ns per operation. */
 #include "common.h"
 #include <gasnet.h>
+#include <pthread.h>
 
 enum { PING = 200, PONG, SINK };
 static volatile long received;
@@ -26,6 +27,15 @@ static void barrier(void) {
   gasnet_barrier_wait(0, GASNET_BARRIERFLAG_ANONYMOUS);
 }
 
+/* Uses every queue that a round will. */
+static void *warm_up(void *unused) {
+  gasnet_AMRequestMedium0(!gasnet_mynode(), PING, data, 0);
+  GASNET_BLOCKUNTIL(received >= 2);
+  barrier();
+  received = 0;
+  return unused;
+}
+
 int main(int argc, char **argv) {
   gasnet_handlerentry_t table[] = {
       {PING, (void (*)())on_ping}, {PONG, (void (*)())on_payload}, {SINK, (void (*)())on_payload}};
@@ -38,6 +48,9 @@ int main(int argc, char **argv) {
   if (getenv("YIELD")) gasnet_set_waitmode(GASNET_WAIT_BLOCK);
   pin(me, ranks);
   data = ones();
+  pthread_t other;
+  if (getenv("OTHER_THREAD"))
+    require(pthread_create(&other, 0, warm_up, 0) == 0 && pthread_join(other, 0) == 0, "the other thread");
   double ns[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) {
     double operations = count;

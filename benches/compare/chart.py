@@ -8,9 +8,10 @@ from table import FAR, Row
 SERIES = {
     "rust": ("#0b6bcb", "active messages, collectives"),
     "plain": ("#2e9e6b", "plain"),
+    "batch": ("#9b4dca", "plain, in batches"),
     "gasnet.h": ("#e08a00", "gasnet.h"),
 }
-LEFT, OCTAVE, TOP, PITCH, WIDTH = 290, 75, 70, 17, 780
+LEFT, OCTAVE, TOP, PITCH, WIDTH = 350, 75, 70, 19, 840
 TICKS = [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4]
 
 
@@ -31,15 +32,15 @@ def draw(rows: list[Row]) -> str:
         f'<rect x="{place(1)}" y="{TOP - 8}" width="{2 * OCTAVE}" height="{bottom - TOP}" fill="#fdecea"/>',
         text(WIDTH / 2, 18, "pshm's time over the best peer's: median and quartiles. In the red area, pshm is slower."),
     ]
-    for x, (colour, legend) in zip((LEFT, LEFT + 220, LEFT + 310), SERIES.values()):
+    for x, (colour, legend) in zip((LEFT, LEFT + 200, LEFT + 260, LEFT + 390), SERIES.values()):
         parts.append(text(x, 37, f"● {legend}", "start", colour))
     for tick in TICKS:
         parts.append(f'<path d="M{place(tick)} {TOP - 8}V{bottom - 8}" stroke="{"#222" if tick == 1 else "#ddd"}"/>')
         parts.append(text(place(tick), TOP - 13, f"1/{1 / tick:g}" if tick < 1 else f"{tick:g}"))
     for index, (row, peer) in enumerate(raced):
         y = TOP + PITCH * index
-        parts.append(text(LEFT - 15, y + 4, f"{row.label()}{', far' * (row.line > FAR)}, against {peer}", "end"))
-        for shift, (name, (colour, _)) in zip((0, -4, 4), SERIES.items()):
+        parts.append(text(LEFT - 15, y + 4, f"{row.label()}, against {peer}", "end"))
+        for shift, (name, (colour, _)) in zip((-2, -6, 2, 6), SERIES.items()):
             if name in row.times:
                 low, high, median = (place(ns / row.median(peer)) for ns in (*row.quartiles(name), row.median(name)))
                 parts.append(f'<path d="M{low} {y + shift}H{high}" stroke="{colour}"/>')

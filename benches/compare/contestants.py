@@ -8,60 +8,66 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from cases import BUSY, COLLECTIVES, THREADED, Case
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
-CORES = len(os.sched_getaffinity(0))
-OURS = ["rust", "plain", "gasnet.h"]
-NAMES = [*OURS, "bare", "uct", "gasnet", "openmpi", "iceoryx2"]
+OURS = ["rust", "plain", "batch", "gasnet.h"]
+ALONE = {"rust alone": "rust", "gasnet.h alone": "gasnet.h"}
+"""The same contestants without their other thread, for the cases that have one."""
+PEERS = ["uct", "gasnet", "openmpi", "libfabric", "iceoryx2", "posix"]
+NAMES = [*OURS, *ALONE, "bare", *PEERS]
 PAIRS = {"pingpong", "stream"}
 MESSAGES = PAIRS | {"alltoall", "fanin", "mixed", "duplex"}
-COLLECTIVES = {"barrier", "broadcast", "exchange"}
 TIME_LIMIT = 60
 
-
-class Case(NamedTuple):
-    work: str
-    size: int
-    ranks: int
-
-    def count(self) -> int:
-        """Steps in a round, so that the fastest take some milliseconds and the slowest under a second."""
-        steps = {"pingpong": 20_000, "oneline": 5_000, "broadcast": 100_000, "bulk": 100_000, "mixed": 1_000_000}
-        steps = steps.get(self.work, 20_000 if self.work in COLLECTIVES | {"alltoall"} else 300_000)
-        if self.ranks > CORES and self.work not in ("fanin", "broadcast"):
-            steps = 4_000
-        return max(2 * steps // self.ranks // (1 + self.size // 512), 4 if self.size > 1 << 20 else 40)
+Command = Callable[[Case], list[str]]
 
 
 class Contestant(NamedTuple):
     name: str
     works: set[str]
-    command: Callable[[Case], list[str]]
+    command: Command
+    conditions: frozenset[str] = frozenset([""])
+    """The peers that only spin would take minutes beside a busy loop."""
 
     def can_run(self, case: Case) -> bool:
-        return case.work in self.works and (case.ranks == 2 or not self.works <= PAIRS)
+        has_ranks = case.ranks == 2 or case.work not in PAIRS or not self.works <= PAIRS | {"queue", "barrier"}
+        return case.work in self.works and case.condition in self.conditions and has_ranks
 
     def time(self, case: Case) -> float:
-        # A peer's rank can outlive its parent and spin for ever, so the whole group is killed.
-        with subprocess.Popen(self.command(case), stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        command = ["taskset", "--cpu-list", ",".join(map(str, case.cpus())), *self.command(case)]
+        with contextlib.ExitStack() as processes:
+            for cpu in case.cpus() if case.condition in BUSY else []:
+                loop = ["taskset", "--cpu-list", str(cpu), "timeout", str(TIME_LIMIT), "sh", "-c", "while :; do :; done"]
+                processes.enter_context(running(loop))
             try:
-                output = process.communicate(timeout=TIME_LIMIT)[0]
+                output = processes.enter_context(running(command)).communicate(timeout=TIME_LIMIT)[0]
             except subprocess.TimeoutExpired:
                 output = ""
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
         for line in output.splitlines():
             if line.startswith("{"):
-                return json.loads(line)["ns_per_op"]
+                return float(json.loads(line)["ns_per_op"])
             if line.startswith(case.work + " "):
                 return float(line.split()[2])
-        sys.exit(f"{self.name} gave no result: {shlex.join(self.command(case))}")
+        sys.exit(f"{self.name} gave no result: {shlex.join(command)}")
+
+
+@contextlib.contextmanager
+def running(command: list[str]) -> Iterator["subprocess.Popen[str]"]:
+    """A peer's rank can outlive its parent and spin for ever, so the whole group is killed. The session stays, since
+    the scheduler may share the cores out among sessions first."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def flags(package: str, prefix: str | None) -> list[str] | None:
@@ -75,34 +81,44 @@ def flags(package: str, prefix: str | None) -> list[str] | None:
     return words + run_paths if found.returncode == 0 else None
 
 
-def compiled(program: Path, source: str, words: list[str]) -> Callable[[Case], list[str]]:
-    subprocess.run(["cc", "-O3", "-march=native", "-w", HERE / source, *words, "-o", program], check=True)
+def compiled(program: Path, source: str, words: list[str]) -> Command:
+    subprocess.run(["cc", "-O3", "-march=native", "-w", "-pthread", HERE / source, *words, "-o", program], check=True)
     return with_arguments(program)
 
 
-def with_arguments(program: Path) -> Callable[[Case], list[str]]:
-    return lambda case: [str(program), case.work, str(case.size), str(case.count())]
+def with_arguments(program: Path) -> Command:
+    return lambda case: [str(program), case.work, str(case.size), str(case.steps())]
 
 
 def pshm_bench(name: str, folder: Path) -> Contestant:
-    def command(case: Case) -> list[str]:
-        options = f"{case.work} -n {case.ranks} --bytes {case.size} --count {case.count()} --json".split()
-        return [str(folder / "bin/pshm"), "bench", *options, *["--plain"] * (name == "plain")]
+    kind = {"plain": ["--plain"], "batch": ["--batch"]}.get(name, [])
 
-    return Contestant(name, MESSAGES | (COLLECTIVES | {"bulk", "threads"} if name == "rust" else set()), command)
+    def command(case: Case) -> list[str]:
+        options = f"{case.work} -n {case.ranks} --bytes {case.size} --count {case.steps()} --json".split()
+        thread = ["--other-thread", case.condition] * (case.condition in THREADED and name not in ALONE)
+        return [str(folder / "bin/pshm"), "bench", *options, *kind, *thread]
+
+    if name == "batch":
+        return Contestant(name, MESSAGES - {"pingpong"}, command)
+    if name == "plain":
+        return Contestant(name, MESSAGES, command, frozenset(["", *BUSY]))
+    conditions = THREADED if name in ALONE else {"", *BUSY, *THREADED}
+    return Contestant(name, MESSAGES | COLLECTIVES | {"bulk", "threads", "queue"}, command, frozenset(conditions))
 
 
 def over_gasnet(name: str, folder: Path, prefix: str | None) -> Contestant | None:
     if (words := flags("gasnet-smp-seq", prefix)) is None:
         return None
-    program = compiled(folder / name, "am.c", words)
+    program = compiled(folder / name.replace(" ", "-"), "am.c", words)
 
     def command(case: Case) -> list[str]:
         # GASNet gets its best wait mode for a crowded machine. pshm must find its own.
-        mode = ["YIELD=1"] * (name == "gasnet" and case.ranks > CORES)
-        return ["env", *mode, "GASNET_QUIET=1", f"GASNET_PSHM_NODES={case.ranks}", *program(case)]
+        mode = ["YIELD=1"] * (name == "gasnet" and case.is_crowded())
+        thread = ["OTHER_THREAD=1"] * (case.condition == "used" and name not in ALONE)
+        return ["env", *mode, *thread, "GASNET_QUIET=1", f"GASNET_PSHM_NODES={case.ranks}", *program(case)]
 
-    return Contestant(name, MESSAGES | {"barrier"}, command)
+    conditions = {"gasnet": [""], "gasnet.h": ["", "used", *BUSY], "gasnet.h alone": ["used"]}[name]
+    return Contestant(name, MESSAGES | {"barrier"}, command, frozenset(conditions))
 
 
 def open_mpi(folder: Path) -> Contestant | None:
@@ -118,7 +134,7 @@ def open_mpi(folder: Path) -> Contestant | None:
 
     def command(case: Case) -> list[str]:
         options = "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm"
-        options += f" --mca mpi_yield_when_idle {int(case.ranks > CORES)} -n {case.ranks}"
+        options += f" --mca mpi_yield_when_idle {int(case.is_crowded())} -n {case.ranks}"
         return [*alone, mpirun, *options.split(), *program(case)]
 
     return Contestant("openmpi", PAIRS | COLLECTIVES | {"alltoall", "bulk"}, command)
@@ -126,31 +142,47 @@ def open_mpi(folder: Path) -> Contestant | None:
 
 def iceoryx2() -> Contestant:
     target = TARGET / "iceoryx2"
-    subprocess.run(["cargo", "build", "--quiet", "--release", "--target-dir", target], cwd=HERE / "iceoryx2", check=True)
+    build = ["cargo", "build", "--quiet", "--release", "--target-dir", str(target)]
+    subprocess.run(build, cwd=HERE / "iceoryx2", check=True)
     return Contestant("iceoryx2", PAIRS, with_arguments(target / "release/compare-iceoryx2"))
 
 
-def uct(folder: Path) -> Contestant | None:
-    if (words := flags("ucx-uct", os.environ.get("UCX_PREFIX"))) is None:
-        return None
-    return Contestant("uct", PAIRS, compiled(folder / "uct", "uct.c", words))
+def of_two_ranks(name: str, folder: Path, source: str, words: list[str] | None) -> Contestant | None:
+    return None if words is None else Contestant(name, PAIRS, compiled(folder / name, source, words))
+
+
+def posix(folder: Path) -> Contestant:
+    program = compiled(folder / "posix", "posix.c", [])
+    works = PAIRS | {"queue", "barrier"}
+    return Contestant("posix", works, lambda case: [*program(case), str(case.ranks)], frozenset(["", *BUSY]))
 
 
 def build(folder: Path, names: list[str]) -> tuple[Contestant, list[Contestant]]:
     """Returns the probe, and those of the named contestants that are installed."""
     subprocess.run(["make", "--silent", "install", f"PREFIX={folder}", "DESTDIR="], cwd=ROOT, check=True)
     bare = Contestant("bare", PAIRS, compiled(folder / "floor", "floor.c", []))
-    builders: dict[str, Callable[[], Contestant | None]] = {
-        "rust": lambda: pshm_bench("rust", folder),
-        "plain": lambda: pshm_bench("plain", folder),
-        "gasnet.h": lambda: over_gasnet("gasnet.h", folder, str(folder)),
-        "bare": lambda: bare,
-        "uct": lambda: uct(folder),
-        "gasnet": lambda: over_gasnet("gasnet", folder, os.environ.get("GASNET_PREFIX")),
-        "openmpi": lambda: open_mpi(folder),
-        "iceoryx2": iceoryx2,
-    }
-    found = {name: builders[name]() for name in NAMES if name in names}
+
+    def find(name: str) -> Contestant | None:
+        match name:
+            case "rust" | "plain" | "batch" | "rust alone":
+                return pshm_bench(name, folder)
+            case "gasnet.h" | "gasnet.h alone":
+                return over_gasnet(name, folder, str(folder))
+            case "uct":
+                return of_two_ranks(name, folder, "uct.c", flags("ucx-uct", os.environ.get("UCX_PREFIX")))
+            case "gasnet":
+                return over_gasnet(name, folder, os.environ.get("GASNET_PREFIX"))
+            case "openmpi":
+                return open_mpi(folder)
+            case "libfabric":
+                return of_two_ranks(name, folder, "fabric.c", flags(name, os.environ.get("LIBFABRIC_PREFIX")))
+            case "iceoryx2":
+                return iceoryx2()
+            case "posix":
+                return posix(folder)
+        return bare
+
+    found = {name: find(name) for name in NAMES if name in names or ALONE.get(name) in names}
     for name in (name for name, runner in found.items() if runner is None):
         print(f"{name} is not installed, and is left out", file=sys.stderr)
     return bare, [runner for runner in found.values() if runner]

@@ -1,25 +1,23 @@
-"""The results, and their table in Markdown."""
+"""The results, and their tables in Markdown."""
 
 import statistics
 from typing import NamedTuple
 
-from contestants import OURS
+from cases import Case
+from contestants import ALONE, OURS, PEERS
 
 FAR = 140
 """Cores between which a line takes more ns than this share no cache."""
 
 
 class Row(NamedTuple):
-    work: str
-    size: int
-    ranks: int
+    case: Case
     line: float
     """A cache line's usual trip in ns."""
     times: dict[str, list[float]]
 
     def label(self) -> str:
-        parts = [self.work, show_size(self.size) if self.work != "barrier" else ""]
-        return " ".join(parts).strip() + (f", {self.ranks} ranks" if self.ranks != 2 else "")
+        return self.case.label() + ", far" * (self.line > FAR)
 
     def median(self, name: str) -> float:
         return statistics.median(self.times[name])
@@ -29,27 +27,27 @@ class Row(NamedTuple):
         return times[len(times) // 4], times[-1 - len(times) // 4]
 
     def best_peer(self) -> str | None:
-        return min((name for name in self.times if name not in (*OURS, "bare")), key=self.median, default=None)
+        return min((name for name in self.times if name in PEERS), key=self.median, default=None)
 
-
-def show_size(size: int) -> str:
-    unit, step = next((unit, step) for unit, step in (("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)) if size % step == 0)
-    return f"{size // step} {unit}" if size else "0 B"
-
-
-def heading(names: list[str]) -> str:
-    cells = ["work", *names, "ours / best peer", "line"]
-    return f"| {' | '.join(cells)} |\n|{' --- |' * len(cells)}"
+    def ratios(self) -> list[float]:
+        """Each of our times over the best peer's, or over its own without the other thread."""
+        alone = {ours: name for name, ours in ALONE.items() if name in self.times}
+        rivals = {name: alone.get(name) or self.best_peer() for name in OURS if name in self.times}
+        return [self.median(name) / self.median(rival) for name, rival in rivals.items() if rival]
 
 
 def line(row: Row, names: list[str]) -> str:
-    """Each time is the median in ns, with half the distance between the quartiles."""
+    """Each time is the median in ns, with half the distance between the quartiles. A loss is bold."""
 
     def cell(name: str) -> str:
         median, (low, high) = row.median(name), row.quartiles(name)
         return f"{median:,.{int(median < 30)}f} ±{(high - low) / 2 / median:.0%}"
 
-    peer = row.best_peer()
-    ratios = [f"{row.median(name) / row.median(peer):.2f}" for name in OURS if peer and name in row.times]
+    ratios = [f"**{ratio:.2f}**" if ratio >= 1.005 else f"{ratio:.2f}" for ratio in row.ratios()]
     cells = [cell(name) if name in row.times else "" for name in names]
-    return f"| {' | '.join([row.label(), *cells, ', '.join(ratios), f'{row.line:.0f}'])} |"
+    return f"| {' | '.join([row.label(), *cells, ', '.join(ratios)])} |"
+
+
+def heading(names: list[str]) -> str:
+    cells = ["work", *names, "ratios"]
+    return f"| {' | '.join(cells)} |\n|{' --- |' * len(cells)}"

@@ -6,19 +6,20 @@ use std::rc::Rc;
 use pshm::Endpoint;
 
 use super::error::{Error, Result};
+use super::fresh;
 use super::measure::Trial;
-use super::payloads::Payloads;
+use super::payloads::Aligned;
 
-/// Rank 1 sends from a private buffer to one of rank 0, which checks the last payload of each round.
+/// Rank 1 writes a private buffer and sends it to one of rank 0, which checks the last payload of each round.
 pub fn bulk(endpoint: &Endpoint, bytes: usize) -> Trial<'_> {
     let (rank, sender) = (endpoint.rank(), 1 % endpoint.size());
-    let len_if = |has_part: bool| if has_part { bytes } else { 0 };
-    let payloads = Rc::new(Payloads::new(len_if(rank <= sender)));
-    let received = Rc::new(RefCell::new(vec![0; len_if(rank == 0)]));
-    let (sent, into) = (payloads.clone(), received.clone());
+    let buffer_if = |has_part: bool| Aligned::new(if has_part { bytes } else { 0 });
+    let (mut sent, received) = (buffer_if(rank == sender), Rc::new(RefCell::new(buffer_if(rank == 0))));
+    let into = received.clone();
     let mut trial = Trial::each_step(move |step| {
         if rank == sender {
-            endpoint.send(0, sent.get(sender, step))?;
+            fresh::write(&mut sent, step);
+            endpoint.send(0, &sent)?;
         }
         if rank == 0 && endpoint.recv_into(sender, &mut into.borrow_mut())? != bytes {
             return Err(Error::WrongData { from: sender });
@@ -28,7 +29,7 @@ pub fn bulk(endpoint: &Endpoint, bytes: usize) -> Trial<'_> {
     if rank == 0 {
         trial.memcpy = Some(Box::new(Trial::memcpy(bytes)));
         trial.audit = Box::new(move |last_step| {
-            let is_right = *received.borrow() == payloads.get(sender, last_step);
+            let is_right = fresh::is_exactly(&received.borrow(), last_step);
             if is_right { Ok(()) } else { Err(Error::WrongData { from: sender }) }
         });
     }

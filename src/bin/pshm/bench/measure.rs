@@ -8,7 +8,7 @@ use hdrhistogram::Histogram;
 use pshm::Endpoint;
 
 use super::error::Result;
-use super::payloads::Payloads;
+use super::payloads::{Aligned, Payloads};
 
 const ROUNDS: usize = 5;
 /// With calibration and sampling, a case takes about nine times this.
@@ -61,11 +61,8 @@ impl<'a> Trial<'a> {
 
     /// A plain copy between private buffers, to a place that is aligned as a window is.
     pub fn memcpy(bytes: usize) -> Self {
-        const PAGE: usize = 4096;
-        let (payloads, mut buffer) = (Payloads::new(bytes), vec![1u8; bytes + PAGE]);
-        let start = buffer.as_ptr().addr().wrapping_neg() % PAGE;
+        let (payloads, mut copy) = (Payloads::new(bytes), Aligned::new(bytes));
         Self::each_step(move |step| {
-            let copy = &mut buffer[start..start + bytes];
             copy.copy_from_slice(payloads.get(0, step));
             black_box(copy.as_ptr());
             Ok(())

@@ -3,6 +3,7 @@
 mod bulk;
 mod collectives;
 mod error;
+mod fresh;
 mod link;
 mod measure;
 mod memory;

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 
 /// Payloads repeat after this many. A power of two, since a division would show in the figures.
 const PERIOD: usize = 256;
@@ -68,12 +68,6 @@ impl Payloads {
         &self.pattern[self.range(from, number)]
     }
 
-    /// The same, for a call that takes one buffer to send or to receive.
-    pub fn get_mut(&mut self, from: usize, number: u64) -> &mut [u8] {
-        let range = self.range(from, number);
-        &mut self.pattern[range]
-    }
-
     /// Reads every byte of `received`.
     #[inline(always)]
     pub fn matches(&self, from: usize, number: u64, received: &[u8]) -> bool {
@@ -100,21 +94,55 @@ impl Payloads {
     }
 }
 
-#[inline(always)]
-fn sum(bytes: &[u8]) -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    if bytes.len() > LINE && is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has the feature.
-        return unsafe { sum_with_avx2(bytes) };
-    }
-    sum_words(bytes)
+/// Private bytes that start at a page, as the peers' programs have.
+pub struct Aligned {
+    bytes: Vec<u8>,
+    start: usize,
 }
 
-/// The peers' programs are built for the processor, and reading must not cost more here.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn sum_with_avx2(bytes: &[u8]) -> u64 {
-    sum_words(bytes)
+impl Aligned {
+    pub fn new(len: usize) -> Self {
+        const PAGE: usize = 4096;
+        let mut bytes = vec![1; len + PAGE];
+        let start = bytes.as_ptr().addr().wrapping_neg() % PAGE;
+        bytes.truncate(start + len);
+        Self { bytes, start }
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+}
+
+impl DerefMut for Aligned {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..]
+    }
+}
+
+#[inline(always)]
+pub fn sum(bytes: &[u8]) -> u64 {
+    with_widest_vectors(bytes.len(), || sum_words(bytes))
+}
+
+/// The peers' programs are built for the processor, and a pass over `len` bytes must not cost more here.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn with_widest_vectors<T>(len: usize, pass: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if len > LINE && is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(pass: impl FnOnce() -> T) -> T {
+            pass()
+        }
+        // SAFETY: the processor has the feature.
+        return unsafe { with_avx2(pass) };
+    }
+    pass()
 }
 
 #[inline(always)]
