@@ -44,7 +44,6 @@
 compile_error!("pshm needs 64-bit Linux");
 
 mod am;
-mod collective;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod command;
@@ -54,11 +53,17 @@ mod error;
 pub mod fuzzing;
 pub mod gpu;
 mod job;
-mod net;
 mod os;
+mod pages;
+mod plain;
+mod progress;
+mod ring;
 mod segment;
 pub mod store;
 mod sync;
+mod team;
+#[cfg(test)]
+mod testing;
 mod window;
 
 pub use am::table::MAX_HANDLERS;
@@ -75,12 +80,13 @@ pub use job::incoming::{ActiveMessage, Request};
 pub use job::kept::Kept;
 pub use job::launcher::was_started_as_rank;
 pub use job::outgoing::Outgoing;
-pub use job::plain::{Message, Reserved};
+pub use job::plain::Reserved;
 pub use job::progress::Progress;
 pub use job::queries::{Counters, Limits, Way};
+pub use job::receive::Message;
 pub use job::waiter::Waiter;
-pub use net::buffer::SharedBuffer;
-pub use net::peers::Peers;
+pub use pages::buffer::SharedBuffer;
+pub use progress::peers::Peers;
 pub use segment::extent::Pages;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;

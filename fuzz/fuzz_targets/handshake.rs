@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use pshm::Deadline;
-use pshm::fuzzing::{Header, Place, Segment, Span, Visit};
+use pshm::fuzzing::{Header, Venue, Segment, Span, Visit};
 use pshm_fuzz::{Damage, builder, job_name, shape};
 
 #[derive(Debug, Arbitrary)]
@@ -103,7 +103,7 @@ struct Host {
 }
 
 static HOST: LazyLock<Mutex<Host>> = LazyLock::new(|| {
-    let place = Place::named(job_name().as_bytes(), None).unwrap();
+    let place = Venue::named(job_name().as_bytes(), None).unwrap();
     let Ok(Visit::Host(socket)) = place.visit(&mut { Deadline::NOW }) else { panic!("the name is taken") };
     let listener = UnixListener::from(socket.as_fd().try_clone_to_owned().unwrap());
     listener.set_nonblocking(false).unwrap();

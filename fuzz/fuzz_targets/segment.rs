@@ -5,7 +5,7 @@
 use std::hint::black_box;
 
 use arbitrary::Arbitrary;
-use pshm::fuzzing::{Place, Segment, Shape, Visit};
+use pshm::fuzzing::{Venue, Segment, Shape, Visit};
 use pshm::{ActiveMessage, Deadline, Endpoint, MAX_ARGS, MAX_PAYLOAD, Message, Peers, Result};
 use pshm_fuzz::{Damage, all_steps, builder, deadline, job_name, shape};
 
@@ -91,7 +91,7 @@ fn join(shape: Shape, rank: usize) -> Endpoint {
 }
 
 fn open_segment(shape: Shape) -> Segment {
-    let place = Place::named(job_name().as_bytes(), None).unwrap();
+    let place = Venue::named(job_name().as_bytes(), None).unwrap();
     loop {
         match place.visit(&mut { Deadline::NEVER }).unwrap() {
             Visit::Guest(file) => return Segment::open(file, shape).unwrap(),

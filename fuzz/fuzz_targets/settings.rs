@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use arbitrary::Arbitrary;
-use pshm::fuzzing::{Choices, Geometry, Place, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Visit};
+use pshm::fuzzing::{Choices, Geometry, Venue, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Visit};
 use pshm::{Deadline, MAX_RANKS};
 use pshm_fuzz::job_name;
 
@@ -67,7 +67,7 @@ fn check_names(names: [Vec<u8>; 2], groups: [Option<u32>; 2]) {
     let claim = |(name, group): (Vec<u8>, Option<u32>)| {
         let choices = Choices { job: Some(OsString::from_vec(name)), ..Choices::default() };
         let name = choices.resolve(4096, |_| None).ok()?.job.filter(|name| !name.as_bytes().contains(&b'/'))?;
-        let place = Place::named(name.as_bytes(), group).expect("an accepted name fits an address");
+        let place = Venue::named(name.as_bytes(), group).expect("an accepted name fits an address");
         let Ok(Visit::Host(listener)) = place.visit(&mut { Deadline::NOW }) else { panic!("{name:?} is taken") };
         Some(listener)
     };

@@ -1,201 +1,197 @@
-//! Running the handlers of the messages that have arrived.
-//!
-//! A request runs only when its reply will find room, so a reply never waits. Replies need nothing
-//! to run, so every poll frees the room that they hold, and requests and replies cannot deadlock.
+//! Running the handlers of the messages that have arrived. `Context` is what each handler is given.
 
-use std::cell::Cell;
+use std::sync::Arc;
 
+use super::long::LONG;
+use super::reply::{ReplyRoom, Server};
+use super::table::Table;
 use crate::error::Boxed;
-use crate::net::Net;
-use crate::net::draft::Draft;
-use crate::net::inbox::{Inbox, Parcel, Reader};
-use crate::net::local::InHandler;
-use crate::net::lock::Lock;
-use crate::net::outbox::Envelope;
-use crate::net::wait::BATCH;
+use crate::pages::pool::Spare;
+use crate::progress::in_handler::InHandler;
+use crate::ring::inbox::{BATCH, Inbox, Parcel, Reader};
+use crate::ring::inboxes::{Inboxes, RingState};
+use crate::ring::port::Port;
 use crate::segment::layout::Kind;
+use crate::sync::biased::Lock;
 use crate::{Error, Result};
 
-/// Where messages go to find their handlers.
-pub trait Deliver {
-    fn request(&self, delivery: &Delivery<'_>, room: &ReplyRoom) -> Result<(), Boxed>;
-    fn reply(&self, delivery: &Delivery<'_>) -> Result<(), Boxed>;
+type RequestHandler<Context> = dyn Fn(&Context, &Parcel<'_>, ReplyRoom<'_>) -> Result<(), Boxed> + Send + Sync;
+type ReplyHandler<Context> = dyn Fn(&Context, &Parcel<'_>) -> Result<(), Boxed> + Send + Sync;
+
+pub struct Tables<Context> {
+    pub requests: Table<RequestHandler<Context>>,
+    pub replies: Table<ReplyHandler<Context>>,
 }
 
-pub struct Delivery<'a> {
-    pub inbox: &'a Inbox,
-    pub parcel: Parcel<'a>,
+/// What handlers are given, and where they are found.
+pub trait HasTables: Sized {
+    fn tables(&self) -> &Tables<Self>;
 }
 
-/// The room that is kept for one reply.
+/// A ring of replies needs no state.
 #[derive(Default)]
-pub struct ReplyRoom {
-    /// The first of the pages that are set aside.
-    spare: Cell<Option<usize>>,
-    /// Whether a reply may have been sent.
-    used: Cell<bool>,
-}
+pub struct Client;
 
-impl ReplyRoom {
-    /// Call it before replying. It gives the pages.
-    #[inline(always)]
-    pub fn spend(&self) -> &Cell<Option<usize>> {
-        self.used.set(true);
-        &self.spare
-    }
-
-    /// `None` if the requester has gone.
-    pub fn draft<'a>(&self, net: &'a Net, envelope: Envelope<'_>) -> Result<Option<Draft<'a>>> {
-        match net.draft_reply(envelope, self.spend()) {
-            Err(Error::Died { .. } | Error::Left { .. }) => Ok(None),
-            draft => draft.map(Some),
-        }
-    }
-
-    #[cold]
-    fn find(&self, net: &Net, source: usize, reader: &mut Reader) -> bool {
-        reader.short_of_room = reader.short_of_room && !net.has_reply_room(source, true);
-        if !reader.short_of_room && self.spare.get().is_none() {
-            self.spare.set(net.pool(Kind::Reply).set_aside());
-        }
-        // Replies to a rank that has gone are dropped, and need no room.
-        let found = (self.spare.get().is_some() && !reader.short_of_room) || net.segment().members[source].is_gone();
-        if !found {
-            reader.short_of_room = true;
-            net.doorbell().want_room();
-        }
-        found
-    }
+impl RingState for Client {
+    const KIND: Kind = Kind::Reply;
 }
 
 pub struct Dispatcher {
-    /// Its pages stay set aside between polls, so that small replies never visit the allocator.
-    room: Lock<ReplyRoom>,
+    requests: Inboxes<Server>,
+    replies: Inboxes<Client>,
+    /// These pages stay set aside between polls, so that small replies never visit the allocator.
+    spare: Lock<Option<Spare>>,
+    port: Arc<Port>,
 }
 
 impl Dispatcher {
-    pub fn new(net: &Net) -> Self {
-        Self { room: net.new_lock(ReplyRoom::default()) }
+    pub fn new(port: &Arc<Port>) -> Self {
+        let (requests, replies) = (Inboxes::new(port), Inboxes::new(port));
+        Self { requests, replies, spare: port.seat().new_lock(None), port: port.clone() }
     }
 
-    /// Runs a batch from each ready ring, and returns how many handlers that was.
+    /// Runs a batch from each ring that has a message, and returns how many handlers that was.
     #[inline(always)]
-    pub fn poll(&self, net: &Net, deliver: &impl Deliver) -> Result<usize, Boxed> {
+    pub fn poll(&self, context: &impl HasTables) -> Result<usize, Boxed> {
         let mut handled = 0;
-        for inbox in net.doorbell().senders(Kind::Reply).filter_map(|from| net.ready_inbox(from, Kind::Reply)) {
-            handled += run_reply_batch(net, inbox, deliver)?;
+        for inbox in self.replies.watched().filter(|inbox| inbox.has_record()) {
+            handled += run_reply_batch(inbox, context)?;
         }
-        for inbox in net.doorbell().senders(Kind::Request).filter_map(|from| net.ready_inbox(from, Kind::Request)) {
-            handled += self.run_request_batch(net, inbox, deliver)?;
+        for inbox in self.requests.watched().filter(|inbox| inbox.has_record()) {
+            handled += self.run_request_batch(inbox, context)?;
         }
-        net.tidy();
         Ok(handled)
+    }
+
+    #[inline(always)]
+    pub fn find_request(&self) -> Option<&Inbox<Server>> {
+        self.requests.first_with_record()
+    }
+
+    #[inline(always)]
+    pub fn find_reply(&self) -> Option<&Inbox<Client>> {
+        self.replies.first_with_record()
     }
 
     /// Runs the request that has ended a quiet time. Looking for a second would cost a line transfer.
     #[inline(always)]
-    pub fn run_one_request(&self, net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
-        if let Some(room) = self.room.try_lock_favoured()
-            && let Some(mut reader) = inbox.reader.try_lock_favoured()
+    pub fn run_one_request(&self, inbox: &Inbox<Server>, context: &impl HasTables) -> Result<usize, Boxed> {
+        if let Some(mut reader) = inbox.try_read_favoured()
+            && let () = reader.state().expect_to_reply()
+            && let Some(mut spare) = self.spare.try_lock_favoured()
         {
-            return run_requests(net, inbox, &mut reader, &room, 1, deliver);
+            return self.run_requests(&mut reader, &mut spare, 1, context);
         }
-        self.run_request_batch(net, inbox, deliver)
+        self.run_request_batch(inbox, context)
+    }
+
+    /// As `run_one_request`, for a reply.
+    #[inline(always)]
+    pub fn run_one_reply(&self, inbox: &Inbox<Client>, context: &impl HasTables) -> Result<usize, Boxed> {
+        match inbox.try_read_favoured() {
+            Some(mut reader) => run_replies(&mut reader, 1, context),
+            None => run_reply_batch(inbox, context),
+        }
     }
 
     #[inline(never)]
-    fn run_request_batch(&self, net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
-        let (shared, own) = (self.room.try_lock(), OwnRoom { net, room: ReplyRoom::default() });
-        let Some(mut reader) = inbox.reader.try_lock() else { return Ok(0) };
-        run_requests(net, inbox, &mut reader, shared.as_deref().unwrap_or(&own.room), BATCH, deliver)
+    fn run_request_batch(&self, inbox: &Inbox<Server>, context: &impl HasTables) -> Result<usize, Boxed> {
+        let Some(mut reader) = inbox.try_read() else { return Ok(0) };
+        let (mut shared, mut own) = (self.spare.try_lock(), OwnSpare { port: &self.port, spare: None });
+        self.run_requests(&mut reader, shared.as_deref_mut().unwrap_or(&mut own.spare), BATCH, context)
     }
-}
 
-#[inline(always)]
-fn run_requests(
-    net: &Net,
-    inbox: &Inbox,
-    reader: &mut Reader,
-    room: &ReplyRoom,
-    most: usize,
-    deliver: &impl Deliver,
-) -> Result<usize, Boxed> {
-    if (room.spare.get().is_none() || reader.short_of_room) && !room.find(net, inbox.source(), reader) {
-        return Ok(0);
+    #[inline(always)]
+    fn run_requests(
+        &self,
+        reader: &mut Reader<'_, Server>,
+        spare: &mut Option<Spare>,
+        most: usize,
+        context: &impl HasTables,
+    ) -> Result<usize, Boxed> {
+        let (source, server) = (reader.inbox().source(), reader.state());
+        if !((server.has_room() && spare.is_some()) || server.find_room(&self.port, source, spare)) {
+            return Ok(0);
+        }
+        let _in_handler = InHandler::enter();
+        reader.read_batch(
+            most,
+            |server, _| server.has_room(),
+            #[inline(always)]
+            |parcel, server| {
+                let Some(handler) = context.tables().requests.get(parcel.tag() & !LONG) else {
+                    return unregistered(parcel, "request");
+                };
+                handler(context, parcel, ReplyRoom::new(server, spare))?;
+                server.check_room_again(&self.port, spare);
+                Ok(())
+            },
+        )
     }
-    // Set beforehand, in case a handler replies and then fails.
-    reader.short_of_room = true;
-    room.used.set(false);
-    let (_in_handler, mut has_room) = (InHandler::enter(), true);
-    let count = inbox.read_batch(
-        reader,
-        most,
-        #[inline(always)]
-        |parcel| {
-            if most == 1 {
-                net.expect_to_send(inbox.source(), Kind::Reply);
-            }
-            deliver.request(&Delivery { inbox, parcel }, room)?;
-            // Looking now, not when the next request has come, keeps it out of a round trip's time.
-            if room.used.get() {
-                room.used.set(false);
-                has_room = room.spare.get().is_some() && net.has_reply_room(inbox.source(), false);
-            }
-            Ok(has_room)
-        },
-    )?;
-    reader.short_of_room = !has_room;
-    Ok(count)
-}
 
-/// As [`Dispatcher::run_one_request`], for a reply.
-#[inline(always)]
-pub fn run_one_reply(net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
-    match inbox.reader.try_lock_favoured() {
-        Some(mut reader) => run_replies(net, inbox, &mut reader, 1, deliver),
-        None => run_reply_batch(net, inbox, deliver),
+    pub fn has_any(&self) -> bool {
+        self.replies.has_any() || self.requests.has_any()
+    }
+
+    /// Whether a poll would run a handler. If not, a wake-up follows once it would.
+    pub fn has_work(&self) -> bool {
+        let may_run = |inbox: &Inbox<Server>| inbox.try_read().is_some_and(|mut reader| !reader.state().awaits_room());
+        self.replies.watched().any(|inbox| inbox.has_record() && inbox.try_read().is_some())
+            || self.requests.watched().any(|inbox| inbox.has_record() && may_run(inbox))
+    }
+
+    /// Whether every request and reply from a rank has been handled.
+    pub fn is_drained(&self, from: usize) -> bool {
+        self.requests.is_drained(from) && self.replies.is_drained(from)
+    }
+
+    pub fn received_from(&self, from: usize) -> u64 {
+        self.requests.received_from(from).wrapping_add(self.replies.received_from(from))
+    }
+
+    pub fn sweep(&self) {
+        self.requests.sweep();
+        self.replies.sweep();
     }
 }
 
 #[inline(never)]
-fn run_reply_batch(net: &Net, inbox: &Inbox, deliver: &impl Deliver) -> Result<usize, Boxed> {
-    inbox.reader.try_lock().map_or(Ok(0), |mut reader| run_replies(net, inbox, &mut reader, BATCH, deliver))
+fn run_reply_batch(inbox: &Inbox<Client>, context: &impl HasTables) -> Result<usize, Boxed> {
+    inbox.try_read().map_or(Ok(0), |mut reader| run_replies(&mut reader, BATCH, context))
 }
 
 #[inline(always)]
-fn run_replies(
-    net: &Net,
-    inbox: &Inbox,
-    reader: &mut Reader,
-    most: usize,
-    deliver: &impl Deliver,
-) -> Result<usize, Boxed> {
+fn run_replies(reader: &mut Reader<'_, Client>, most: usize, context: &impl HasTables) -> Result<usize, Boxed> {
     let _in_handler = InHandler::enter();
-    inbox.read_batch(
-        reader,
+    reader.read_batch(
         most,
+        |_, _| true,
         #[inline(always)]
-        |parcel| {
-            if most == 1 {
-                net.expect_to_send(inbox.source(), Kind::Request);
-            }
-            deliver.reply(&Delivery { inbox, parcel }).map(|()| true)
+        |parcel, _| match context.tables().replies.get(parcel.tag() & !LONG) {
+            Some(handler) => handler(context, parcel),
+            None => unregistered(parcel, "reply"),
         },
     )
 }
 
-/// The room of a thread that runs requests while another has the shared one.
-struct OwnRoom<'a> {
-    net: &'a Net,
-    room: ReplyRoom,
+#[cold]
+fn unregistered(parcel: &Parcel<'_>, kind: &'static str) -> Result<(), Boxed> {
+    let error = Error::NoHandler { rank: parcel.source, kind, id: parcel.tag() & !LONG };
+    tracing::warn!(%error);
+    Err(error.into())
 }
 
-impl Drop for OwnRoom<'_> {
+/// The pages of a thread that runs requests while another has the shared ones.
+struct OwnSpare<'a> {
+    port: &'a Port,
+    spare: Option<Spare>,
+}
+
+impl Drop for OwnSpare<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(page) = self.room.spare.get() {
-            self.net.pool(Kind::Reply).put_back(page);
-            self.net.doorbell().wake();
+        if let Some(spare) = self.spare.take() {
+            self.port.pool(Kind::Reply).put_back(spare);
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Active messages: which handler a message names, and when it may run.
 
+pub mod departures;
 pub mod dispatch;
+pub mod long;
+pub mod reply;
 pub mod table;
-
-/// In a message's tag, above the handler's id: the payload is the range of the target's window that
-/// holds the real one.
-pub const LONG: u16 = 1 << 15;

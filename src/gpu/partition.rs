@@ -203,7 +203,7 @@ impl Inner {
 
     #[inline(always)]
     fn has_deaths_to_reap(&self) -> bool {
-        self.handle.table.reaped_at.load(Relaxed) != self.handle.hold.member().roll.deaths()
+        self.handle.table.reaped_at.load(Relaxed) != self.handle.hold.member().members.deaths()
     }
 }
 
@@ -249,8 +249,8 @@ impl<'a> Locked<'a> {
 
     #[cold]
     fn reap(&mut self) {
-        let (inner, table, roll) = (self.inner, self.table, &self.inner.handle.hold.member().roll);
-        let deaths = roll.deaths();
+        let (inner, table, members) = (self.inner, self.table, &self.inner.handle.hold.member().members);
+        let deaths = members.deaths();
         if inner.lock.is_broken() {
             inner.rules.repair(table);
             self.settle_engines(None);
@@ -258,7 +258,8 @@ impl<'a> Locked<'a> {
             self.granted = true;
             inner.lock.set_broken(false);
         }
-        let is_dead = |request: &&Request| request.place() != Place::Free && roll.is_over(request.owner.load(Relaxed));
+        let is_dead =
+            |request: &&Request| request.place() != Place::Free && members.is_over(request.owner.load(Relaxed));
         // Waiters go first, so that none is granted a token only to die with it.
         let stage =
             |request: &&Request| (request.place() != Place::Waiting, matches!(request.place(), Place::Holding(_)));

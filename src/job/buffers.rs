@@ -1,6 +1,8 @@
 //! Creating shared buffers, and handing them over.
 
 use super::Endpoint;
+use crate::plain::buffer_envelope;
+use crate::progress::wait::Serve;
 use crate::{Deadline, Error, Result, SharedBuffer};
 
 impl Endpoint {
@@ -8,7 +10,7 @@ impl Endpoint {
     ///
     /// Of the buffers that one rank has created, 256 can exist at a time.
     pub fn create_buffer(&self, len: usize) -> Result<SharedBuffer> {
-        self.net.create_buffer(len).inspect_err(Error::trace)
+        self.buffers.create(len).inspect_err(Error::trace)
     }
 
     /// Sends a shared buffer as a plain message. A failure hands it back.
@@ -17,16 +19,23 @@ impl Endpoint {
     }
 
     /// As [`send_buffer`](Self::send_buffer), with a deadline.
-    pub fn send_buffer_by(
+    pub fn send_buffer_by(&self, to: usize, buffer: SharedBuffer, deadline: impl Into<Deadline>) -> Result<(), Unsent> {
+        self.send_buffer_serving(to, buffer, deadline.into(), self)
+    }
+
+    pub(super) fn send_buffer_serving(
         &self,
         to: usize,
-        mut buffer: SharedBuffer,
-        deadline: impl Into<Deadline>,
+        buffer: SharedBuffer,
+        deadline: Deadline,
+        serve: &impl Serve,
     ) -> Result<(), Unsent> {
-        self.net
-            .send_buffer(to, &mut buffer, deadline.into(), self)
-            .inspect_err(Error::trace)
-            .map_err(|error| Unsent { error, buffer })
+        let draft = self.buffers.check_is_ours(&buffer).and_then(|()| self.draft(buffer_envelope(to), deadline, serve));
+        match draft.inspect_err(Error::trace) {
+            Ok(draft) => self.buffers.hand_over(buffer, to, |deed| draft.send(bytemuck::bytes_of(&deed))),
+            Err(error) => return Err(Unsent { error, buffer }),
+        }
+        Ok(())
     }
 }
 

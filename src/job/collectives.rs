@@ -3,7 +3,13 @@
 use bytemuck::Pod;
 
 use super::Endpoint;
-use super::serve::Patient;
+use super::serve::DeferErrors;
+use crate::progress::in_handler;
+use crate::team::barrier::{self, Barrier};
+use crate::team::broadcast::Broadcast;
+use crate::team::exchange::Exchange;
+use crate::team::guard::{Arrivals, TeamGuard};
+use crate::team::waiting::{refuse, wait, wait_to_the_end};
 use crate::{Deadline, Error, Result};
 
 /// Every rank must call the same collectives in the same order, from one thread at a time. They run
@@ -23,18 +29,19 @@ impl Endpoint {
     /// As [`barrier`](Self::barrier), with a deadline. If it times out or a handler fails, the
     /// barrier stays open, and calling again goes on waiting for it.
     pub fn barrier_by(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        let mut turn = self.group.enter(&self.net, self, deadline.into())?;
-        if !turn.is_in_barrier() {
-            turn.notify(None)?;
+        let deadline = deadline.into();
+        let mut team = self.enter_team(deadline)?;
+        if !team.is_in_barrier() {
+            barrier::notify(&mut team, None)?;
         }
-        turn.await_barrier().inspect_err(Error::trace)?;
+        self.await_barrier(&mut team, deadline)?;
         Ok(())
     }
 
     /// Arrives at a barrier without waiting. Ranks that give an `id` must give the same.
     #[inline]
     pub fn barrier_notify(&self, id: impl Into<Option<u32>>) -> Result<()> {
-        self.group.enter(&self.net, self, Deadline::NOW)?.notify(id.into())
+        barrier::notify(&mut self.enter_team(Deadline::NOW)?, id.into())
     }
 
     /// Waits for the barrier that [`barrier_notify`](Self::barrier_notify) opened, and returns its id.
@@ -45,7 +52,8 @@ impl Endpoint {
 
     /// As [`barrier_wait`](Self::barrier_wait), with a deadline. It can be called again after that.
     pub fn barrier_wait_by(&self, deadline: impl Into<Deadline>) -> Result<Option<u32>> {
-        let id = self.group.enter(&self.net, self, deadline.into())?.await_barrier().inspect_err(Error::trace)?;
+        let deadline = deadline.into();
+        let id = self.await_barrier(&mut self.enter_team(deadline)?, deadline)?;
         Ok(id)
     }
 
@@ -86,12 +94,45 @@ impl Endpoint {
         self.exchange_bytes(bytemuck::try_cast_slice(mine).unwrap_or_default(), bytes_mut(all), deadline.into())
     }
 
+    #[inline(always)]
+    fn enter_team(&self, deadline: Deadline) -> Result<TeamGuard<'_>> {
+        self.seat().segment().origin.check()?;
+        in_handler::check_may_wait(deadline)?;
+        self.team.enter()
+    }
+
+    #[inline(always)]
+    fn await_barrier(&self, team: &mut TeamGuard<'_>, deadline: Deadline) -> Result<Option<u32>> {
+        let mut barrier = Barrier::new(team, Arrivals::new(self.port.is_crowded() && !deadline.is_now()))?;
+        wait(
+            team,
+            self,
+            deadline,
+            #[inline(always)]
+            |team| barrier.step(team),
+        )
+        .inspect_err(Error::trace)
+    }
+
     fn broadcast_bytes(&self, root: usize, data: &mut [u8], deadline: Deadline) -> Result<()> {
-        self.group.enter(&self.net, &Patient(self), deadline)?.broadcast(root, data).inspect_err(Error::trace)
+        let (team, serve, mut broadcast) = (&mut self.enter_team(deadline)?, &DeferErrors(self), Broadcast::new(root));
+        let result = match self.seat().check_rank(root) {
+            Ok(()) => wait_to_the_end(team, serve, deadline, |team| broadcast.step(team, data)),
+            Err(error) => refuse(team, serve, deadline, error),
+        };
+        result.inspect_err(Error::trace)
     }
 
     fn exchange_bytes(&self, mine: &[u8], all: &mut [u8], deadline: Deadline) -> Result<()> {
-        self.group.enter(&self.net, &Patient(self), deadline)?.exchange(mine, all).inspect_err(Error::trace)
+        let (team, serve) = (&mut self.enter_team(deadline)?, &DeferErrors(self));
+        let result = if mine.len().checked_mul(self.size()) == Some(all.len()) {
+            let mut exchange = Exchange::new(Arrivals::new(self.port.is_crowded()));
+            wait_to_the_end(team, serve, deadline, |team| exchange.step(team, mine, all))
+        } else {
+            let error = Error::Misuse("the result of an exchange needs room for exactly one part from each rank");
+            refuse(team, serve, deadline, error)
+        };
+        result.inspect_err(Error::trace)
     }
 }
 

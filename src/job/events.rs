@@ -5,14 +5,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
 use super::Endpoint;
-use crate::net::watcher::Watcher;
+use crate::progress::watcher::Watcher;
 use crate::{Error, Result};
 
 impl Endpoint {
     /// Makes a descriptor for `epoll`, `poll` or an async runtime. It is readable at once if messages
     /// have already arrived, or a rank has gone.
     pub fn events(self: &Arc<Self>) -> Result<Events> {
-        Ok(Events { watcher: Watcher::start(&self.net).inspect_err(Error::trace)?, endpoint: self.clone() })
+        // A ring that was short of room may have got it while nobody watched.
+        let has_any = || self.dispatcher.has_any() || self.mailbox.inboxes().has_any();
+        Ok(Events { watcher: Watcher::start(self.seat(), has_any).inspect_err(Error::trace)?, endpoint: self.clone() })
     }
 }
 
@@ -34,7 +36,7 @@ impl Events {
     /// Starts a round: the descriptor is quiet until there is news. If work is waiting, it becomes
     /// readable anew, so a round need not finish everything, even with edge-triggered `epoll`.
     pub fn clear(&self) -> Result<()> {
-        self.watcher.clear(&self.endpoint.net)
+        self.watcher.clear(|| self.endpoint.dispatcher.has_work() || self.endpoint.mailbox.has_work())
     }
 }
 

@@ -1,19 +1,15 @@
-//! Registering handlers, and finding the one that a message names.
+//! Registering handlers.
 
 use std::fmt;
 use std::sync::OnceLock;
 
 use super::Endpoint;
-use super::departures::DepartureHandler;
 use super::incoming::{ActiveMessage, Request};
-use crate::am::LONG;
-use crate::am::dispatch::{Deliver, Delivery, ReplyRoom};
+use crate::am::departures::DepartureHandler;
+use crate::am::dispatch::{HasTables, Tables};
 use crate::am::table::Table;
 use crate::error::Boxed;
 use crate::{Error, Result, Status};
-
-type RequestHandler = dyn Fn(ActiveMessage<'_>, &ReplyRoom) -> Result<(), Boxed> + Send + Sync;
-type ReplyHandler = dyn Fn(ActiveMessage<'_>) -> Result<(), Boxed> + Send + Sync;
 
 /// What a handler may return: nothing, or a result whose error goes to the call that polled, as
 /// [`Error::Handler`].
@@ -49,14 +45,17 @@ impl sealed::Sealed for Result<()> {
 ///
 /// A send or a wait may run a handler on its own thread, so make none while holding a lock that a handler takes.
 pub struct Handlers {
-    requests: Table<RequestHandler>,
-    replies: Table<ReplyHandler>,
-    pub(super) departure: OnceLock<Box<DepartureHandler>>,
+    tables: Tables<Endpoint>,
+    departure: OnceLock<Box<DepartureHandler>>,
 }
 
 impl Handlers {
     pub(super) fn new() -> Self {
-        Self { requests: Table::default(), replies: Table::default(), departure: OnceLock::new() }
+        Self { tables: Tables { requests: Table::default(), replies: Table::default() }, departure: OnceLock::new() }
+    }
+
+    pub(super) fn departure(&self) -> Option<&DepartureHandler> {
+        self.departure.get().map(|handler| &**handler)
     }
 
     /// Registers a handler for requests, and returns its id.
@@ -68,7 +67,12 @@ impl Handlers {
         id: impl Into<Option<u16>>,
         handler: impl Fn(Request<'_>) -> R + Send + Sync + 'static,
     ) -> Result<u16> {
-        self.requests.register(id.into(), Box::new(move |message, room| handler(Request(message, room)).into_result()))
+        self.tables.requests.register(
+            id.into(),
+            Box::new(move |endpoint, parcel, room| {
+                handler(Request(ActiveMessage { endpoint, parcel }, room)).into_result()
+            }),
+        )
     }
 
     /// As [`on_request`](Self::on_request), for replies, which have ids of their own.
@@ -77,7 +81,10 @@ impl Handlers {
         id: impl Into<Option<u16>>,
         handler: impl Fn(ActiveMessage<'_>) -> R + Send + Sync + 'static,
     ) -> Result<u16> {
-        self.replies.register(id.into(), Box::new(move |reply| handler(reply).into_result()))
+        self.tables.replies.register(
+            id.into(),
+            Box::new(move |endpoint, parcel| handler(ActiveMessage { endpoint, parcel }).into_result()),
+        )
     }
 
     /// Registers the one handler that is told when another rank has died or left.
@@ -96,29 +103,9 @@ impl fmt::Debug for Handlers {
     }
 }
 
-impl Deliver for Endpoint {
+impl HasTables for Endpoint {
     #[inline(always)]
-    fn request(&self, delivery: &Delivery<'_>, room: &ReplyRoom) -> Result<(), Boxed> {
-        let id = delivery.parcel.tag() & !LONG;
-        let Some(handler) = self.handlers.requests.get(id) else {
-            return unregistered(delivery.inbox.source(), "request", id);
-        };
-        handler(ActiveMessage { endpoint: self, delivery }, room)
+    fn tables(&self) -> &Tables<Self> {
+        &self.handlers.tables
     }
-
-    #[inline(always)]
-    fn reply(&self, delivery: &Delivery<'_>) -> Result<(), Boxed> {
-        let id = delivery.parcel.tag() & !LONG;
-        let Some(handler) = self.handlers.replies.get(id) else {
-            return unregistered(delivery.inbox.source(), "reply", id);
-        };
-        handler(ActiveMessage { endpoint: self, delivery })
-    }
-}
-
-#[cold]
-fn unregistered(rank: usize, kind: &'static str, id: u16) -> Result<(), Boxed> {
-    let error = Error::NoHandler { rank, kind, id };
-    tracing::warn!(%error);
-    Err(error.into())
 }

@@ -6,53 +6,45 @@ use std::ops::{Deref, Range};
 use super::Endpoint;
 use super::kept::Kept;
 use super::outgoing::Outgoing;
-use crate::am::LONG;
-use crate::am::dispatch::{Delivery, ReplyRoom};
+use crate::am::long::{self, LONG};
+use crate::am::reply::ReplyRoom;
+use crate::ring::inbox::Parcel;
 
 /// A request or a reply, as its handler sees it.
 #[derive(Clone, Copy)]
 pub struct ActiveMessage<'a> {
     pub(super) endpoint: &'a Endpoint,
-    pub(super) delivery: &'a Delivery<'a>,
+    pub(super) parcel: &'a Parcel<'a>,
 }
 
 impl<'a> ActiveMessage<'a> {
     /// The rank that sent it.
     #[inline]
     pub fn source(&self) -> usize {
-        self.delivery.inbox.source()
+        self.parcel.source
     }
 
     /// Its arguments.
     #[inline]
     pub fn args(&self) -> &'a [u32] {
-        self.delivery.parcel.args()
+        self.parcel.args()
     }
 
     /// A Medium message's payload, aligned to 8 bytes. Empty for the others.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
-        if self.delivery.parcel.tag() & LONG == 0 {
-            self.delivery.parcel.payload
-        } else {
-            &self.delivery.parcel.payload[..0]
-        }
+        if self.parcel.tag() & LONG == 0 { self.parcel.payload } else { &self.parcel.payload[..0] }
     }
 
     /// Where in this rank's window a Long message's payload has landed.
     #[inline]
     pub fn landed(&self) -> Option<Range<usize>> {
-        let range: [u8; 16] =
-            self.delivery.parcel.payload.try_into().ok().filter(|_| self.delivery.parcel.tag() & LONG != 0)?;
-        let [start, end] = bytemuck::cast::<_, [u64; 2]>(range);
-        Some(start as usize..end as usize)
+        long::landed(self.parcel)
     }
 
     /// Keeps its source, arguments and Medium payload for after the handler has returned.
     pub fn keep(&self) -> Kept {
-        let mut parcel = self.delivery.parcel;
-        parcel.payload = self.payload();
-        Kept { source: self.source(), args: self.args().into(), body: self.delivery.inbox.keep_running(&parcel) }
+        Kept { source: self.source(), args: self.args().into(), body: self.parcel.keep(self.payload().len()) }
     }
 
     /// The endpoint that received it.
@@ -83,7 +75,7 @@ impl fmt::Debug for ActiveMessage<'_> {
 /// ```compile_fail,E0599
 /// pshm::Endpoint::builder().on_reply(1, |reply| reply.reply(1).send());
 /// ```
-pub struct Request<'a>(pub(super) ActiveMessage<'a>, pub(super) &'a ReplyRoom);
+pub struct Request<'a>(pub(super) ActiveMessage<'a>, pub(super) ReplyRoom<'a>);
 
 impl<'a> Request<'a> {
     /// Starts the reply, for the source's reply handler `id`.

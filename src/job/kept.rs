@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use crate::net::kept::Body;
+use crate::pages::body::Body;
 
 /// A message that holds up no queue, and may outlive its endpoint. It dereferences to its payload,
 /// aligned to 8 bytes.

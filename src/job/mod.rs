@@ -3,20 +3,19 @@
 pub mod buffers;
 pub mod builder;
 mod collectives;
-mod departures;
 pub mod events;
+mod flush;
 mod gather;
 pub mod handlers;
 pub mod incoming;
 pub mod kept;
-mod large;
 pub mod launcher;
 mod neighbours;
 pub mod outgoing;
-mod pending;
 pub mod plain;
 pub mod progress;
 pub mod queries;
+pub mod receive;
 mod serve;
 pub mod settings;
 pub mod units;
@@ -24,25 +23,34 @@ pub mod waiter;
 mod windows;
 
 use std::fmt;
+use std::sync::Arc;
 
 use builder::Builder;
-use departures::Departures;
 use handlers::Handlers;
 use neighbours::Neighbours;
 use outgoing::Outgoing;
-use pending::Pending;
 use serve::HeldError;
+use settings::Tuning;
 
+use crate::am::departures::Departures;
 use crate::am::dispatch::Dispatcher;
-use crate::collective::Group;
 use crate::error::Boxed;
-use crate::net::peers::Peers;
-use crate::net::wait::{Idle, Serve};
-use crate::net::{Net, Tuning, local};
+use crate::pages::buffer::Buffers;
+use crate::plain::long_send::Transfers;
+use crate::plain::mailbox::Mailbox;
+use crate::progress::attendance::Attendance;
+use crate::progress::in_handler;
+use crate::progress::peers::Peers;
+use crate::progress::pending::Pending;
+use crate::progress::wait::{Serve, Wait};
+use crate::ring::draft::{Admission, Draft, Envelope};
+use crate::ring::outbox::Outboxes;
+use crate::ring::port::Port;
 use crate::segment::join::Membership;
-use crate::segment::layout::Kind;
 use crate::segment::life::Status;
-use crate::segment::waits::Reason;
+use crate::segment::seat::Seat;
+use crate::segment::waits::{Reason, WaitNote};
+use crate::team::guard::Team;
 use crate::window::Windows;
 use crate::{Deadline, Error, Result};
 
@@ -51,14 +59,20 @@ use crate::{Deadline, Error, Result};
 /// Each call that can wait has a twin, named `…_by`, that takes a [`Deadline`].
 pub struct Endpoint {
     membership: Membership,
-    net: Net,
+    tuning: Tuning,
+    port: Arc<Port>,
+    outboxes: Arc<Outboxes>,
+    pending: Pending,
     dispatcher: Dispatcher,
     handlers: Handlers,
     held_error: HeldError,
     departures: Departures,
-    pending: Pending,
+    attendance: Attendance,
+    mailbox: Mailbox,
+    transfers: Transfers,
+    buffers: Arc<Buffers>,
     neighbours: Neighbours,
-    group: Group,
+    team: Team,
     windows: Windows,
 }
 
@@ -76,37 +90,50 @@ impl Endpoint {
     }
 
     fn new(membership: Membership, handlers: Handlers, tuning: Tuning) -> Self {
-        let net = Net::new(membership.seat(), tuning);
+        let seat = membership.seat();
+        let (port, buffers) = (Arc::new(Port::new(seat)), Arc::new(Buffers::new(seat)));
+        let outboxes = Arc::new(Outboxes::new(&port));
         Self {
-            dispatcher: Dispatcher::new(&net),
+            pending: Pending::new(&outboxes, tuning.pending_limit),
+            dispatcher: Dispatcher::new(&port),
             held_error: HeldError::default(),
-            departures: Departures::new(&net),
-            pending: Pending::default(),
-            neighbours: Neighbours::whole(net.size()),
-            group: Group::new(&net),
-            windows: Windows::new(&net),
+            departures: Departures::new(seat),
+            attendance: Attendance::default(),
+            mailbox: Mailbox::new(&port, &buffers, tuning.receive_limit, tuning.direct_threshold),
+            transfers: Transfers::new(&outboxes),
+            neighbours: Neighbours::whole(seat.size()),
+            team: Team::new(seat),
+            windows: Windows::new(seat),
             membership,
-            net,
+            tuning,
+            port,
+            outboxes,
             handlers,
+            buffers,
         }
+    }
+
+    #[inline(always)]
+    fn seat(&self) -> &Arc<Seat> {
+        self.membership.seat()
     }
 
     /// This endpoint's rank, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.net.rank()
+        self.seat().rank()
     }
 
     /// The number of ranks in the job.
     #[inline]
     pub fn size(&self) -> usize {
-        self.net.size()
+        self.seat().size()
     }
 
     /// What has become of a rank.
     pub fn status(&self, rank: usize) -> Result<Status> {
-        self.net.check_rank(rank)?;
-        self.net.segment().members[rank].status().ok_or(Error::Damaged("a member has vanished"))
+        self.seat().check_rank(rank)?;
+        self.seat().segment().members[rank].status().ok_or(Error::Damaged("a member has vanished"))
     }
 
     /// The handlers, to register more.
@@ -124,7 +151,7 @@ impl Endpoint {
     #[inline]
     pub fn poll(&self) -> Result<usize> {
         self.check_may_wait(Peers::All, Deadline::NEVER)?;
-        self.net.segment().origin.check()?;
+        self.seat().segment().origin.check()?;
         self.held_error.report()?;
         self.serve().map_err(Boxed::unbox).inspect_err(Error::trace)
     }
@@ -162,11 +189,9 @@ impl Endpoint {
         let (on, deadline) = (on.into(), deadline.into());
         self.check_may_wait(on, deadline)?;
         self.held_error.report()?;
-        let doom = || self.net.doom(on, &[Kind::Request, Kind::Reply]);
-        self.net
-            .wait(&mut Idle::new(deadline, on.awaited_for(Reason::Condition)), self, doom, |_| {
-                Ok(is_done().then_some(()))
-            })
+        let why_stuck = || on.why_stuck(self.seat(), |rank| self.dispatcher.is_drained(rank));
+        Wait::new(deadline, on.awaited_for(Reason::Condition))
+            .until(self, why_stuck, |_| Ok(is_done().then_some(()).into()))
             .inspect_err(Error::trace)?;
         Ok(())
     }
@@ -174,26 +199,34 @@ impl Endpoint {
     /// Makes this endpoint's waiting threads test their conditions again. Call it after changing one
     /// from outside a handler.
     pub fn wake(&self) {
-        self.net.doorbell().wake();
+        self.seat().doorbell().wake();
     }
 
     #[inline(always)]
     fn check_may_wait(&self, on: Peers<'_>, deadline: Deadline) -> Result<()> {
-        match on {
-            Peers::All => {}
-            Peers::One(rank) => self.net.check_rank(rank)?,
-            Peers::These(ranks) => ranks.iter().try_for_each(|&rank| self.net.check_rank(rank))?,
-        }
-        if deadline.is_now() { Ok(()) } else { local::check_not_in_handler() }
+        on.check(self.seat())?;
+        in_handler::check_may_wait(deadline)
+    }
+
+    /// Finds room for a message, running handlers while there is none.
+    #[inline]
+    fn draft<'a>(&'a self, envelope: Envelope<'a>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'a>> {
+        in_handler::check_may_wait(deadline)?;
+        let mut admission = Admission::new(&self.outboxes, envelope)?;
+        Wait::new(deadline, WaitNote::new(Reason::Room, &[envelope.to])).until(
+            serve,
+            || None,
+            |_| Ok(admission.step()?.into()),
+        )
     }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.net.segment().origin.is_here() {
-            self.complete_sent(usize::MAX);
-            (0..self.size()).take_while(|_| self.pending.has_any()).for_each(|rank| _ = self.purge(rank));
-            tracing::info!(rank = self.membership.seat().rank, "leaving");
+        if !self.seat().is_inherited() {
+            self.pending.complete_sent(usize::MAX);
+            (0..self.size()).take_while(|_| self.pending.has_any()).for_each(|rank| _ = self.pending.purge(rank));
+            tracing::info!(rank = self.rank(), "leaving");
         }
     }
 }

@@ -27,7 +27,7 @@ impl Endpoint {
 
     /// The global rank of one of this job's ranks.
     pub fn global_rank(&self, local: usize) -> Result<usize> {
-        self.net.check_rank(local)?;
+        self.seat().check_rank(local)?;
         Ok(self.neighbours.global_ranks[local])
     }
 

@@ -3,14 +3,13 @@
 use std::fmt;
 
 use super::Endpoint;
-use super::pending::{Completion, Queued};
-use crate::am::LONG;
-use crate::am::dispatch::ReplyRoom;
+use crate::am::long::{self, LONG, RANGE_LEN};
+use crate::am::reply::ReplyRoom;
 use crate::am::table::MAX_HANDLERS;
-use crate::net::draft::Draft;
-use crate::net::local;
-use crate::net::outbox::Envelope;
 use crate::os::copy::copy_bytes;
+use crate::progress::in_handler::may_wait;
+use crate::progress::pending::Queued;
+use crate::ring::draft::{Draft, Envelope};
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
@@ -29,12 +28,12 @@ pub struct Outgoing<'a> {
     parts: &'a [&'a [u8]],
     window_offset: Option<usize>,
     /// Only a reply has it.
-    room: Option<&'a ReplyRoom>,
+    room: Option<ReplyRoom<'a>>,
 }
 
 impl<'a> Outgoing<'a> {
     #[inline(always)]
-    pub(super) fn new(endpoint: &'a Endpoint, to: usize, handler: u16, room: Option<&'a ReplyRoom>) -> Self {
+    pub(super) fn new(endpoint: &'a Endpoint, to: usize, handler: u16, room: Option<ReplyRoom<'a>>) -> Self {
         Self { endpoint, to, handler, args: &[], payload: &[], parts: &[], window_offset: None, room }
     }
 
@@ -70,13 +69,10 @@ impl<'a> Outgoing<'a> {
 
     /// As [`send`](Self::send), with a deadline.
     #[inline(always)]
-    pub fn send_by(self, deadline: impl Into<Deadline>) -> Result<()> {
+    pub fn send_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
-        if self.window_offset.is_none() && self.parts.is_empty() && self.may_send(deadline) {
-            self.room.map(ReplyRoom::spend);
-            if self.endpoint.net.try_send(self.envelope(0, self.payload.len()), self.payload) {
-                return Ok(());
-            }
+        if self.try_send(deadline) {
+            return Ok(());
         }
         // In parts, so that the common case need not put the message in memory.
         let Self { endpoint, to, handler, args, payload, parts, window_offset, room } = self;
@@ -105,9 +101,24 @@ impl<'a> Outgoing<'a> {
     pub fn enqueue(self, done: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let Self { endpoint, to, handler, args, payload, parts, window_offset, .. } = self;
         Error::at_most("the length of a queued payload", payload.len(), MAX_PAYLOAD)?;
-        let payload = || if parts.is_empty() { payload.to_vec() } else { parts.concat() };
-        let copy = |done: Completion| Queued { handler, args: args.into(), payload: payload(), window_offset, done };
-        endpoint.finish_or_queue(self.send_by(Deadline::NOW), (to, Kind::Request), done, copy)
+        let copy = || {
+            let payload = if parts.is_empty() { payload.to_vec() } else { parts.concat() };
+            let (flags, len) = window_offset.map_or((0, payload.len()), |_| (LONG, RANGE_LEN));
+            Queued { tag: handler | flags, args: args.into(), len, payload, window_offset }
+        };
+        endpoint.pending.finish_or_queue(self.send_by(Deadline::NOW), (to, Kind::Request), done, copy)
+    }
+
+    /// The common case: one payload that travels in an open ring with room. Otherwise it does nothing.
+    #[inline(always)]
+    fn try_send(&mut self, deadline: Deadline) -> bool {
+        let Self { endpoint, to, handler, args, payload, .. } = *self;
+        let is_simple = self.window_offset.is_none() && self.parts.is_empty() && usize::from(handler) < MAX_HANDLERS;
+        is_simple
+            && match &mut self.room {
+                None => may_wait(deadline) && endpoint.outboxes.try_send(to, Kind::Request, handler, args, payload),
+                Some(room) => room.try_send(handler, args, payload),
+            }
     }
 
     #[cold]
@@ -119,7 +130,7 @@ impl<'a> Outgoing<'a> {
         payload: &'a [u8],
         parts: &'a [&'a [u8]],
         window_offset: Option<usize>,
-        room: Option<&'a ReplyRoom>,
+        room: Option<ReplyRoom<'a>>,
     ) -> Self {
         Self { endpoint, to, handler, args, payload, parts, window_offset, room }
     }
@@ -128,15 +139,10 @@ impl<'a> Outgoing<'a> {
     fn send_in_general(self, deadline: Deadline) -> Result<()> {
         let Self { endpoint, to, payload, parts, .. } = self;
         if let Some(offset) = self.window_offset {
-            endpoint.window(to)?.check(offset, payload.len())?;
-            let draft = self.draft(LONG, size_of::<[u64; 2]>(), deadline)?;
-            return draft.map_or(Ok(()), |draft| endpoint.land(to, offset, payload, draft));
-        }
-        if parts.is_empty() && self.may_send(deadline) {
-            let spare = self.room.map(ReplyRoom::spend);
-            if endpoint.net.try_send_paged(self.envelope(0, payload.len()), payload, spare)? {
-                return Ok(());
-            }
+            let window = endpoint.window(to)?;
+            window.check(offset, payload.len())?;
+            let draft = self.draft(LONG, RANGE_LEN, deadline)?;
+            return draft.map_or(Ok(()), |draft| long::land(draft, window, offset, payload));
         }
         let len = parts.iter().fold(payload.len(), |len, part| len.saturating_add(part.len()));
         if let Some(mut draft) = self.draft(0, len, deadline)? {
@@ -149,35 +155,15 @@ impl<'a> Outgoing<'a> {
         Ok(())
     }
 
-    /// If not, `draft` says why.
-    #[inline(always)]
-    fn may_send(&self, deadline: Deadline) -> bool {
-        usize::from(self.handler) < MAX_HANDLERS && (self.room.is_some() || deadline.is_now() || !local::in_handler())
-    }
-
     /// `None` for a reply to a rank that has gone.
-    fn draft(&self, flags: u16, len: usize, deadline: Deadline) -> Result<Option<Draft<'a>>> {
-        Error::at_most("the handler id", self.handler.into(), MAX_HANDLERS - 1)?;
-        let (endpoint, envelope) = (self.endpoint, self.envelope(flags, len));
-        match self.room {
-            None => endpoint.net.draft(envelope, deadline, endpoint).map(Some),
-            Some(room) => room.draft(&endpoint.net, envelope),
+    fn draft(self, flags: u16, len: usize, deadline: Deadline) -> Result<Option<Draft<'a>>> {
+        let Self { endpoint, to, handler, args, room, .. } = self;
+        Error::at_most("the handler id", handler.into(), MAX_HANDLERS - 1)?;
+        let envelope = |kind: Kind| Envelope { to, kind, tag: handler | flags, args, len };
+        match room {
+            None => endpoint.draft(envelope(Kind::Request), deadline, endpoint).map(Some),
+            Some(room) => room.draft(&endpoint.port, envelope(Kind::Reply)),
         }
-    }
-
-    #[inline(always)]
-    fn envelope(&self, flags: u16, len: usize) -> Envelope<'a> {
-        let kind = if self.room.is_some() { Kind::Reply } else { Kind::Request };
-        Envelope { to: self.to, kind, tag: self.handler | flags, args: self.args, len }
-    }
-}
-
-impl Endpoint {
-    /// Finishes a Long message. Room comes first, so that a send that times out has not touched the window.
-    pub(super) fn land(&self, to: usize, offset: usize, payload: &[u8], draft: Draft<'_>) -> Result<()> {
-        self.window(to)?.put(offset, payload)?;
-        draft.send(bytemuck::bytes_of(&[offset as u64, (offset + payload.len()) as u64]));
-        Ok(())
     }
 }
 

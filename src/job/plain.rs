@@ -1,20 +1,18 @@
-//! Plain messages, for programs that want no handlers.
+//! Sending plain messages, for programs that want no handlers.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::Endpoint;
-use super::kept::Kept;
-use super::large::Arrival;
-use super::serve::Patient;
-use crate::net::buffer::SharedBuffer;
-use crate::net::draft::Draft;
-use crate::net::kept::Body;
-use crate::net::local;
-use crate::net::outbox::Envelope;
-use crate::net::peers::Peers;
-use crate::net::received::Received;
-use crate::segment::layout::{Kind, MAX_PAYLOAD};
+use super::serve::DeferErrors;
+use crate::os::copy::copy_bytes;
+use crate::plain::envelope;
+use crate::plain::long_send::LongSend;
+use crate::progress::in_handler::{check_may_wait, may_wait};
+use crate::progress::wait::Wait;
+use crate::ring::draft::{Draft, Envelope};
+use crate::segment::layout::MAX_PAYLOAD;
+use crate::segment::waits::{Reason, WaitNote};
 use crate::{Deadline, Error, Result};
 
 impl Endpoint {
@@ -30,7 +28,8 @@ impl Endpoint {
     #[inline(always)]
     pub fn send_by(&self, to: usize, payload: &[u8], deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
-        if (deadline.is_now() || !local::in_handler()) && self.net.try_send(envelope(to, payload.len()), payload) {
+        let Envelope { kind, tag, args, .. } = envelope(to, payload.len());
+        if may_wait(deadline) && self.outboxes.try_send(to, kind, tag, args, payload) {
             return Ok(());
         }
         self.send_in_general(to, payload, deadline).inspect_err(Error::trace)?;
@@ -39,14 +38,35 @@ impl Endpoint {
 
     #[inline(never)]
     fn send_in_general(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
-        if payload.len() > MAX_PAYLOAD {
-            return self.net.send_large(to, payload, deadline, &Patient(self));
+        if payload.len() <= MAX_PAYLOAD {
+            return self.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload));
         }
-        let may_send = deadline.is_now() || !local::in_handler();
-        if may_send && self.net.try_send_paged(envelope(to, payload.len()), payload, None)? {
-            return Ok(());
+        if deadline.is_now() {
+            return Error::at_most("the length of a message that is sent without waiting", payload.len(), MAX_PAYLOAD);
         }
-        self.net.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload))
+        check_may_wait(deadline)?;
+        if to != self.rank() {
+            return self.send_long(to, payload, deadline);
+        }
+        // The thread that would receive it may be this one.
+        let mut buffer = self.buffers.create(payload.len())?;
+        copy_bytes(&mut buffer, payload);
+        Ok(self.send_buffer_serving(to, buffer, deadline, &DeferErrors(self))?)
+    }
+
+    #[inline(never)]
+    fn send_long(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
+        let mut send = LongSend::new(&self.transfers, to)?;
+        let why_stuck = || self.seat().check_alive(to).err();
+        let waited =
+            Wait::new(deadline, WaitNote::new(Reason::Room, &[to])).until(&DeferErrors(self), why_stuck, |wait| {
+                let step = send.step(payload);
+                if send.is_offered() {
+                    wait.set_note(WaitNote::new(Reason::Receiver, &[to]));
+                }
+                step
+            });
+        if send.cancel() { waited } else { Ok(()) }
     }
 
     /// Reserves a buffer of up to [`MAX_PAYLOAD`] bytes, to fill in place.
@@ -58,53 +78,8 @@ impl Endpoint {
     /// As [`reserve`](Self::reserve), with a deadline.
     #[inline]
     pub fn reserve_by(&self, to: usize, len: usize, deadline: impl Into<Deadline>) -> Result<Reserved<'_>> {
-        self.net.draft(envelope(to, len), deadline.into(), self).map(Reserved).inspect_err(Error::trace)
+        self.draft(envelope(to, len), deadline.into(), self).map(Reserved).inspect_err(Error::trace)
     }
-
-    /// Receives a message from any rank, taking senders in turn and running handlers while it waits.
-    ///
-    /// One of more than [`MAX_PAYLOAD`] bytes goes into the heap, up to the
-    /// [`receive_limit`](crate::Builder::receive_limit).
-    #[inline(always)]
-    pub fn recv(&self) -> Result<Message<'_>> {
-        self.recv_by(Deadline::NEVER)
-    }
-
-    /// As [`recv`](Self::recv), with a deadline.
-    #[inline(always)]
-    pub fn recv_by(&self, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
-        self.recv_from_by(Peers::All, deadline)
-    }
-
-    /// As [`recv`](Self::recv), from one rank or from any in a slice of ranks.
-    #[inline(always)]
-    pub fn recv_from<'a>(&self, from: impl Into<Peers<'a>>) -> Result<Message<'_>> {
-        self.recv_from_by(from, Deadline::NEVER)
-    }
-
-    /// As [`recv_from`](Self::recv_from), with a deadline.
-    #[inline(always)]
-    pub fn recv_from_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
-        let (from, mut deadline) = (from.into(), deadline.into());
-        self.check_may_wait(from, deadline)?;
-        let mut next = self.net.next_in_turn(|rank| from.contains(rank));
-        loop {
-            if let Some(inbox) = next
-                && let Some(received) = inbox.receive_if(|parcel| parcel.tag() == 0)?
-            {
-                return Ok(Message(received));
-            }
-            match self.await_plain(from, &mut deadline, next)? {
-                Arrival::Ready(inbox) => next = Some(inbox),
-                Arrival::Whole(message) => return Ok(message),
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn envelope(to: usize, len: usize) -> Envelope<'static> {
-    Envelope { to, kind: Kind::Plain, tag: 0, args: &[], len }
 }
 
 /// A buffer in shared memory that becomes a message on [`commit`](Self::commit). Dropping it sends
@@ -142,59 +117,5 @@ impl DerefMut for Reserved<'_> {
 impl fmt::Debug for Reserved<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Reserved").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
-
-/// A received plain message: bytes aligned to 8.
-///
-/// Several can be held and dropped in any order. Until one is dropped, its sender can get at most a
-/// queue's length past it. Its bytes cannot outlive it:
-///
-/// ```compile_fail,E0597
-/// # fn first(endpoint: &pshm::Endpoint) -> pshm::Result<u8> {
-/// let bytes = { let message = endpoint.recv()?; &message[..] };
-/// Ok(bytes[0])
-/// # }
-/// ```
-pub struct Message<'a>(pub(super) Received<'a>);
-
-impl Message<'_> {
-    /// The rank that sent it.
-    #[inline]
-    pub fn source(&self) -> usize {
-        self.0.inbox.source()
-    }
-
-    /// Gives its place in the queue back, and keeps its bytes.
-    pub fn keep(self) -> Kept {
-        Kept { source: self.source(), args: Box::default(), body: self.0.into_body() }
-    }
-
-    /// The shared buffer that was sent, or else the message back.
-    pub fn into_buffer(self) -> Result<SharedBuffer, Self> {
-        if !self.0.is_buffer() {
-            return Err(self);
-        }
-        let Body::Buffer(buffer) = self.0.into_body() else { unreachable!("just checked") };
-        Ok(buffer)
-    }
-}
-
-impl Deref for Message<'_> {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        self.0.payload()
-    }
-}
-
-impl fmt::Debug for Message<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Message")
-            .field("source", &self.source())
-            .field("len", &self.len())
-            .finish_non_exhaustive()
     }
 }

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::{fmt, thread};
 
 use super::Endpoint;
-use crate::net::wait::Idle;
+use crate::os::mutex::Mutex;
 use crate::os::thread::Background;
-use crate::segment::waits::Wait;
+use crate::progress::attendance::Deputy;
+use crate::progress::wait::Wait;
+use crate::segment::waits::WaitNote;
 use crate::{Deadline, Error, Result};
 
 /// A program that never checks must not run out of memory.
@@ -21,7 +23,7 @@ type Failure = thread::Result<Error>;
 impl Endpoint {
     /// Starts a thread that runs this endpoint's handlers, and sleeps when there are none to run.
     pub fn start_progress(self: &Arc<Self>) -> Result<Progress> {
-        self.net.segment().origin.check()?;
+        self.seat().segment().origin.check()?;
         let task = Arc::new(Task { endpoint: self.clone(), stop: false.into(), failures: Mutex::default() });
         let running = task.clone();
         let thread = Background::spawn("pshm-progress", move || running.run()).inspect_err(Error::trace)?;
@@ -48,7 +50,7 @@ impl Progress {
     ///
     /// Each failure [wakes](Endpoint::wake) the endpoint. The thread keeps up to 1,024.
     pub fn check(&self) -> Result<()> {
-        self.task.endpoint.net.segment().origin.check()?;
+        self.task.endpoint.seat().segment().origin.check()?;
         let oldest = self.task.failures().pop_front();
         oldest.map_or(Ok(()), |failure| Err(failure.unwrap_or_else(|panic| resume_unwind(panic))))
     }
@@ -90,7 +92,7 @@ struct Task {
 
 impl Task {
     fn failures(&self) -> MutexGuard<'_, VecDeque<Failure>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
+        self.failures.lock()
     }
 
     fn run(&self) {
@@ -105,8 +107,14 @@ impl Task {
     }
 
     fn serve(&self) -> Result<()> {
-        let (endpoint, mut idle) = (&*self.endpoint, Idle::new(Deadline::NEVER, Wait::UNSEEN));
-        endpoint.net.wait(&mut idle, endpoint, || None, |_| Ok(self.stop.load(Relaxed).then_some(())))
+        let (endpoint, is_over) = (&*self.endpoint, || self.stop.load(Relaxed));
+        let mut deputy = Deputy::new(&endpoint.attendance);
+        while !is_over() {
+            let should_stop = |_: &mut Wait| Ok((is_over() || deputy.is_relieved()).then_some(()).into());
+            Wait::new(Deadline::NEVER, WaitNote::UNSEEN).until(endpoint, || None, should_stop)?;
+            deputy.stand_back(is_over);
+        }
+        Ok(())
     }
 
     fn keep(&self, failure: Failure) {
@@ -122,7 +130,7 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        if !self.endpoint.net.segment().origin.is_here() {
+        if self.endpoint.seat().is_inherited() {
             return;
         }
         let mut first_panic = None;

@@ -2,6 +2,7 @@
 
 use super::Endpoint;
 use crate::Result;
+use crate::ring::port::Traffic;
 use crate::segment::layout::{KINDS, MAX_PAYLOAD};
 
 /// The settings in force.
@@ -55,11 +56,11 @@ pub struct Counters {
 impl Endpoint {
     /// The settings in force.
     pub fn limits(&self) -> Limits {
-        let (shape, tuning) = (self.net.segment().geometry.shape, self.net.tuning());
+        let (shape, tuning) = (self.seat().segment().geometry.shape, self.tuning);
         Limits {
             queue_depth: shape.queue_depth,
             queue_memory: shape.queue_memory,
-            longest_inline: self.net.longest_inline(),
+            longest_inline: self.port.longest_inline(),
             pending_limit: tuning.pending_limit,
             receive_limit: tuning.receive_limit,
             direct_threshold: tuning.direct_threshold,
@@ -69,30 +70,29 @@ impl Endpoint {
     /// Whether the ranks outnumber the processors that they could use when they joined. A loop that
     /// polls should then yield.
     pub fn is_crowded(&self) -> bool {
-        self.net.segment().is_crowded()
+        self.port.is_crowded()
     }
 
     /// The way that a plain message of `len` bytes from another rank would take to this one.
     pub fn way_from(&self, rank: usize, len: usize) -> Result<Way> {
-        self.net.check_rank(rank)?;
+        self.seat().check_rank(rank)?;
         Ok(match len {
-            _ if len <= self.net.longest_inline() => Way::Inline,
+            _ if len <= self.port.longest_inline() => Way::Inline,
             0..=MAX_PAYLOAD => Way::Pages,
-            _ if self.net.direct_source(rank, len).is_some() => Way::Direct,
+            _ if self.mailbox.direct_source(rank, len).is_some() => Way::Direct,
             _ => Way::Chunks,
         })
     }
 
     /// The traffic with a rank so far.
     pub fn counters(&self, rank: usize) -> Result<Counters> {
-        self.net.check_rank(rank)?;
-        let mut counters = Counters { pending: self.pending.len(rank) as u64, ..Counters::default() };
-        for kind in KINDS {
-            let (sent, released) = self.net.traffic_to(rank, kind);
+        self.seat().check_rank(rank)?;
+        let received = self.dispatcher.received_from(rank).wrapping_add(self.mailbox.inboxes().received_from(rank));
+        let mut counters = Counters { pending: self.pending.len(rank) as u64, received, ..Counters::default() };
+        for Traffic { sent, released, pushed_back } in KINDS.map(|kind| self.port.traffic_to(rank, kind)) {
             counters.sent = counters.sent.wrapping_add(sent);
             counters.in_flight = counters.in_flight.wrapping_add(sent.saturating_sub(released));
-            counters.pushed_back = counters.pushed_back.wrapping_add(self.net.pushed_back(rank, kind));
-            counters.received = counters.received.wrapping_add(self.net.received_from(rank, kind));
+            counters.pushed_back = counters.pushed_back.wrapping_add(pushed_back);
         }
         Ok(counters)
     }

@@ -1,47 +1,85 @@
 //! What an endpoint does for others while it polls or waits, and where a handler's error goes.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use super::Endpoint;
-use crate::am::dispatch::run_one_reply;
+use crate::am::dispatch::Client;
+use crate::am::long;
+use crate::am::reply::Server;
 use crate::error::Boxed;
-use crate::net::inbox::Inbox;
-use crate::net::wait::Serve;
+use crate::os::mutex::Mutex;
+use crate::progress::wait::Serve;
+use crate::ring::inbox::Inbox;
+use crate::ring::port::Port;
+use crate::segment::layout::Kind;
 use crate::{Error, Result};
 
+/// A thread stops watching idle rings once in this many polls.
+const POLLS_PER_SWEEP: u32 = 1024;
+
 impl Serve for Endpoint {
+    #[inline(always)]
+    fn port(&self) -> &Port {
+        &self.port
+    }
+
     #[inline(never)]
     fn serve(&self) -> Result<usize, Boxed> {
-        let mut handled = self.dispatcher.poll(&self.net, self)?;
-        if self.pending.has_any() {
-            handled += self.advance_pending();
+        let mut handled = self.dispatcher.poll(self)?;
+        if self.attendance.count_poll().is_multiple_of(POLLS_PER_SWEEP) {
+            self.dispatcher.sweep();
+            self.mailbox.inboxes().sweep();
         }
-        if self.departures.may_have_news(&self.net)
-            && let Some(handler) = self.handlers.departure.get()
+        if self.pending.has_any() {
+            handled += self.send_pending();
+        }
+        if self.departures.may_have_news()
+            && let Some(handler) = self.handlers.departure()
         {
-            return Ok(handled + self.departures.tell(&self.net, handler)?);
+            return Ok(handled + self.departures.tell(&self.dispatcher, handler)?);
         }
         Ok(handled)
     }
 
-    #[inline(never)]
-    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        self.dispatcher.run_one_request(&self.net, inbox, self)
-    }
-
-    #[inline(never)]
-    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        run_one_reply(&self.net, inbox, self)
+    #[inline(always)]
+    fn quick_poll(&self) -> Option<Result<usize, Boxed>> {
+        match self.dispatcher.find_reply() {
+            Some(inbox) => Some(self.run_one_reply(inbox)),
+            None => self.dispatcher.find_request().map(|inbox| self.run_one_request(inbox)),
+        }
     }
 }
 
-/// Keeps a handler's error for the next poll, since a transfer cannot be resumed.
-pub(super) struct Patient<'a>(pub &'a Endpoint);
+impl Endpoint {
+    #[inline(never)]
+    fn run_one_request(&self, inbox: &Inbox<Server>) -> Result<usize, Boxed> {
+        self.dispatcher.run_one_request(inbox, self)
+    }
 
-impl Patient<'_> {
+    #[inline(never)]
+    fn run_one_reply(&self, inbox: &Inbox<Client>) -> Result<usize, Boxed> {
+        self.outboxes.expect_to_send(inbox.source(), Kind::Request);
+        self.dispatcher.run_one_reply(inbox, self)
+    }
+
     #[cold]
-    fn hold(&self, error: Boxed) -> Result<usize, Boxed> {
+    fn send_pending(&self) -> usize {
+        self.pending.advance(|to, message, draft| match message.window_offset {
+            Some(offset) => long::land(draft, self.windows.get(self.seat(), to)?, offset, &message.payload),
+            None => {
+                draft.send(&message.payload);
+                Ok(())
+            }
+        })
+    }
+}
+
+/// Keeps a handler's error for the next poll, for a call that would lose its progress by reporting it.
+pub(super) struct DeferErrors<'a>(pub &'a Endpoint);
+
+impl DeferErrors<'_> {
+    #[cold]
+    fn defer(&self, error: Boxed) -> Result<usize, Boxed> {
         if !matches!(*error.0, Error::Handler(_) | Error::NoHandler { .. }) {
             return Err(error);
         }
@@ -50,17 +88,19 @@ impl Patient<'_> {
     }
 }
 
-impl Serve for Patient<'_> {
+impl Serve for DeferErrors<'_> {
+    #[inline(always)]
+    fn port(&self) -> &Port {
+        self.0.port()
+    }
+
     fn serve(&self) -> Result<usize, Boxed> {
-        self.0.serve().or_else(|error| self.hold(error))
+        self.0.serve().or_else(|error| self.defer(error))
     }
 
-    fn serve_request(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        self.0.serve_request(inbox).or_else(|error| self.hold(error))
-    }
-
-    fn serve_reply(&self, inbox: &Inbox) -> Result<usize, Boxed> {
-        self.0.serve_reply(inbox).or_else(|error| self.hold(error))
+    #[inline(always)]
+    fn quick_poll(&self) -> Option<Result<usize, Boxed>> {
+        self.0.quick_poll().map(|handled| handled.or_else(|error| self.defer(error)))
     }
 }
 
@@ -76,7 +116,7 @@ impl HeldError {
     #[cold]
     pub fn hold(&self, error: Error) {
         error.trace();
-        self.error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        self.error.lock().get_or_insert(error);
         self.is_held.store(true, Relaxed);
     }
 
@@ -90,7 +130,7 @@ impl HeldError {
 
     #[cold]
     fn take(&self) -> Result<()> {
-        let mut error = self.error.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut error = self.error.lock();
         self.is_held.store(false, Relaxed);
         error.take().map_or(Ok(()), Err)
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::launcher::Launcher;
 use super::units::{parse_bytes, parse_count, parse_duration, parse_switch};
-use crate::net::Tuning;
 use crate::segment::geometry::{QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
 use crate::segment::layout::MAX_RANKS;
 use crate::{Error, Result};
@@ -31,6 +30,14 @@ pub struct Choices {
     pub huge_pages: Option<bool>,
     pub join_timeout: Option<Duration>,
     pub group: Option<u32>,
+}
+
+/// The settings that ranks need not agree on.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    pub pending_limit: usize,
+    pub receive_limit: usize,
+    pub direct_threshold: usize,
 }
 
 #[derive(Debug)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Endpoint;
 use crate::error::Boxed;
-use crate::net::local;
-use crate::net::wait::Idle;
-use crate::segment::waits::{Reason, Wait};
+use crate::progress::in_handler::{check_may_wait, in_handler};
+use crate::progress::wait::Wait;
+use crate::segment::waits::{Reason, WaitNote};
 use crate::{Deadline, Result};
 
 impl Endpoint {
@@ -24,14 +24,14 @@ impl Endpoint {
     /// ```
     #[inline]
     pub fn waiter(&self) -> Waiter<'_> {
-        Waiter { endpoint: self, idle: Idle::new(Deadline::NEVER, Wait::new(Reason::Condition, &[])) }
+        Waiter { endpoint: self, wait: Wait::new(Deadline::NEVER, WaitNote::new(Reason::Condition, &[])) }
     }
 }
 
 /// A wait in progress. Unlike [`Endpoint::wait_until`], it does not fail when ranks go.
 pub struct Waiter<'a> {
     endpoint: &'a Endpoint,
-    idle: Idle,
+    wait: Wait,
 }
 
 impl Waiter<'_> {
@@ -40,24 +40,24 @@ impl Waiter<'_> {
     /// Test the condition before every step. A sleep ends as in `wait_until`, or after `longest_sleep`.
     #[inline(always)]
     pub fn step(&mut self, longest_sleep: Option<Duration>) -> Result<()> {
-        if self.idle.may_glance() && !local::in_handler() {
-            return self.endpoint.net.glance_once(&mut self.idle, self.endpoint).map_err(Boxed::unbox);
+        if self.wait.may_poll_quickly() && !in_handler() {
+            return self.wait.poll_quickly(self.endpoint).map_err(Boxed::unbox);
         }
         self.step_in_full(longest_sleep)
     }
 
     #[inline(never)]
     fn step_in_full(&mut self, longest_sleep: Option<Duration>) -> Result<()> {
-        local::check_not_in_handler()?;
+        check_may_wait(Deadline::NEVER)?;
         self.endpoint.held_error.report()?;
-        self.endpoint.net.serve_or_pause(&mut self.idle, self.endpoint, longest_sleep)
+        self.wait.poll_or_pause(self.endpoint, longest_sleep)
     }
 
     /// Whether the next step sleeps, unless there is news. From now on, a wake-up is not missed.
     #[inline]
     #[doc(hidden)]
     pub fn is_drowsy(&self) -> bool {
-        self.idle.is_drowsy()
+        self.wait.is_drowsy()
     }
 }
 

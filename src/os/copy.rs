@@ -8,6 +8,34 @@ pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
     unsafe { racy_copy(to.as_mut_ptr(), from.as_ptr(), from.len()) }
 }
 
+/// The longest slice that `copy_bytes_inline` moves without a call.
+pub const SHORT_COPY: usize = 64;
+
+/// Copies to the start of `to`. Calling `memcpy` would cost a fifth of a small send, so short slices
+/// go as two overlapping halves of a fixed size.
+#[inline(always)]
+pub fn copy_bytes_inline(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn halves<Word: bytemuck::Pod>(to: &mut [u8], from: &[u8]) {
+        for at in [0, from.len() - size_of::<Word>()] {
+            let word: Word = bytemuck::pod_read_unaligned(&from[at..][..size_of::<Word>()]);
+            // SAFETY: the slice is as long as the word.
+            unsafe { to[at..][..size_of::<Word>()].as_mut_ptr().cast::<Word>().write_unaligned(word) };
+        }
+    }
+    let to = &mut to[..from.len()];
+    match from.len() {
+        8..=16 => halves::<u64>(to, from),
+        33..=SHORT_COPY => halves::<[u128; 2]>(to, from),
+        17..=32 => halves::<u128>(to, from),
+        0 => {}
+        4..8 => halves::<u32>(to, from),
+        2..4 => halves::<u16>(to, from),
+        1 => to[0] = from[0],
+        _ => copy_bytes(to, from),
+    }
+}
+
 /// The C library copies this much without `rep movsb`.
 const PIECE: usize = 2048;
 

@@ -1,6 +1,6 @@
 //! The memory file behind a segment: its pages, its mappings and its byte locks.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 use memmap2::{Advice, MmapOptions};
 use nix::errno::Errno;
@@ -11,6 +11,7 @@ use nix::sys::statfs::fstatfs;
 
 use super::fork::{Descriptor, Mapping, Origin};
 use super::memory::Region;
+use super::mutex::Mutex;
 use super::{Context, limits, uninterrupted};
 use crate::{Error, Result};
 
@@ -30,7 +31,7 @@ struct Open {
 pub type Identity = [u64; 2];
 
 fn open_files() -> MutexGuard<'static, Vec<Open>> {
-    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+    OPEN.lock()
 }
 
 pub struct MemoryFile {

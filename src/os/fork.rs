@@ -10,9 +10,11 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{MutexGuard, Once};
 
 use memmap2::MmapRaw;
+
+use super::mutex::Mutex;
 
 /// Locked across each fork, and from each creation to its entry, so that a child misses nothing.
 static PRIVATE: Mutex<Private> = Mutex::new(Private { descriptors: BTreeSet::new(), mappings: BTreeSet::new() });
@@ -33,11 +35,11 @@ fn private() -> MutexGuard<'static, Private> {
     static HOOKS: Once = Once::new();
     // SAFETY: the hooks are plain functions, and the child's makes only async-signal-safe calls.
     HOOKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
-    PRIVATE.lock().unwrap_or_else(PoisonError::into_inner)
+    PRIVATE.lock()
 }
 
 extern "C" fn before() {
-    HELD_ACROSS_FORK.with_borrow_mut(|held| **held = Some(PRIVATE.lock().unwrap_or_else(PoisonError::into_inner)));
+    HELD_ACROSS_FORK.with_borrow_mut(|held| **held = Some(PRIVATE.lock()));
 }
 
 extern "C" fn in_parent() {

@@ -36,7 +36,7 @@ fn check(needed: usize, free: u64, limit: &'static str) -> Result<()> {
 }
 
 /// The bytes that this process could still allocate, and what limits them.
-fn free_memory() -> (u64, &'static str) {
+pub fn free_memory() -> (u64, &'static str) {
     let machine = meminfo("MemAvailable:").map_or(u64::MAX, |kib| kib << 10);
     let group = cgroup_memory().map_or(u64::MAX, |(free, _)| free);
     if group < machine { (group, "the cgroup's memory limit") } else { (machine, "the machine's memory") }

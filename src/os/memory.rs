@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::copy::racy_copy;
 use super::fork::Mapping;
-use super::prefetch::prefetch_for_writing;
 
 /// A type that can be laid over shared memory.
 ///
@@ -151,7 +150,7 @@ impl Region {
     /// # Safety
     /// As for `word_unchecked`.
     #[inline(always)]
-    pub unsafe fn glimpse(&self, offset: usize) -> u64 {
+    pub unsafe fn racy_load(&self, offset: usize) -> u64 {
         debug_assert!(offset.is_multiple_of(8) && self.contains(offset, 8));
         let start = self.start.as_ptr();
         let word;
@@ -214,7 +213,7 @@ impl Region {
     /// Any offset will do.
     #[inline(always)]
     pub fn prefetch_for_writing(&self, offset: usize) {
-        prefetch_for_writing(self.start.as_ptr().wrapping_add(offset));
+        super::cpu::prefetch_for_writing(self.start.as_ptr().wrapping_add(offset));
     }
 
     /// Maps all pages in one call, which costs less than a fault on each. They must be reserved.

@@ -1,7 +1,9 @@
 //! The system calls of jobs and stores, and views of shared memory.
 #![allow(unsafe_code)]
 
+pub mod caches;
 pub mod copy;
+pub mod cpu;
 pub mod eventfd;
 pub mod file;
 pub mod fork;
@@ -11,9 +13,10 @@ pub mod limits;
 #[cfg(feature = "cli")]
 pub mod look;
 pub mod memory;
+pub mod mutex;
 pub mod named;
+pub mod pause;
 pub mod peek;
-pub mod prefetch;
 #[cfg(feature = "cli")]
 pub mod processes;
 pub mod rendezvous;
@@ -31,7 +34,7 @@ use crate::{Error, Result};
 
 /// The protocols import their atomics from here, so that a model checker can supply its own.
 pub mod atomic {
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence, fence};
+    pub use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence, fence};
 }
 
 pub fn page_size() -> usize {

@@ -19,6 +19,7 @@ use nix::unistd::{Gid, fchown, geteuid, linkat};
 use super::file::{allocate, byte_lock, is_locked, map};
 use super::fork::Descriptor;
 use super::memory::Region;
+use super::pause::Pause;
 use super::{Context, limits};
 use crate::{Error, Result};
 
@@ -157,9 +158,8 @@ impl NamedFile {
     pub fn unlink(&self, path: &Path, byte: usize) -> Result<()> {
         // Without the lock, another could remove this file and a third create one, which we would then
         // remove. A holder that is stopped is not waited for.
-        for _ in (0..1000).take_while(|_| self.try_lock(byte, Access::Exclusive) == Ok(false)) {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        let (mut pause, mut patience) = (Pause::default(), Duration::from_secs(1).into());
+        while self.try_lock(byte, Access::Exclusive) == Ok(false) && pause.take(&mut patience).is_ok() {}
         let removed = self.is_at(path).then(|| fs::canonicalize(path).and_then(fs::remove_file));
         self.try_lock(byte, Access::None)?;
         match removed {

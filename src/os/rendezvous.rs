@@ -24,6 +24,7 @@ use nix::unistd::geteuid;
 use super::Context;
 use super::file::{Identity, MemoryFile};
 use super::fork::{Descriptor, Origin};
+use super::pause::Pause;
 use super::thread::Background;
 use crate::{Deadline, Error, Result};
 
@@ -34,7 +35,7 @@ pub const SOCKET_NAME: &str = "pshm.socket";
 const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
 /// Where a job's members meet, and whom they let in besides their own user.
-pub struct Place {
+pub struct Venue {
     address: UnixAddr,
     file: Option<SocketFile>,
     group: Option<u32>,
@@ -55,7 +56,7 @@ pub enum Visit {
     Retry,
 }
 
-impl Place {
+impl Venue {
     /// A name in the abstract socket namespace, which leaves no file.
     pub fn named(name: &[u8], group: Option<u32>) -> Result<Self> {
         let scope = group.map_or_else(|| format!("pshm/{}/", geteuid()), |group| format!("pshm/g{group}/"));
@@ -169,16 +170,17 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Venue {
     /// Every member tidies up, since the host may have been killed.
     fn drop(&mut self) {
         let Some(file) = self.file.as_ref().filter(|file| file.origin.is_here()) else { return };
-        for _ in 0..50 {
-            if let Some(_lock) = file.try_lock() {
-                _ = self.clear_stale(file);
-                return;
+        let (mut pause, mut patience) = (Pause::default(), Duration::from_millis(50).into());
+        loop {
+            match file.try_lock() {
+                Some(_lock) => return drop(self.clear_stale(file)),
+                None if pause.take(&mut patience).is_err() => return,
+                None => {}
             }
-            std::thread::sleep(Duration::from_millis(1));
         }
     }
 }
@@ -219,7 +221,7 @@ pub struct Usher {
 }
 
 impl Usher {
-    pub fn start(listener: Descriptor, place: &Place, file: Arc<MemoryFile>) -> Result<Self> {
+    pub fn start(listener: Descriptor, place: &Venue, file: Arc<MemoryFile>) -> Result<Self> {
         let listener = Arc::new(listener);
         let (door, group) = (listener.clone(), place.group);
         let thread = Background::spawn("pshm-usher", move || {

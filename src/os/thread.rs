@@ -12,9 +12,26 @@ use super::Context;
 use super::fork::Origin;
 use crate::Result;
 
-/// How long a wait yields before it sleeps, which bridges the gaps of a busy peer. With a message every 10 ms,
-/// it costs 0.5% of a core.
-pub const YIELD_TIME: Duration = Duration::from_micros(50);
+/// Taking a lock with atomic operations this many times costs a few times as much as one `fence_threads`.
+pub const LOCKS_PER_FENCE: u32 = 1024;
+
+/// Unique among living threads, even, and never 0.
+#[inline(always)]
+pub fn id() -> usize {
+    thread_local!(static ANCHOR: u16 = const { 0 });
+    ANCHOR.with(|anchor| std::ptr::from_ref(anchor).addr())
+}
+
+/// Lets another thread of this process finish a few instructions. `tries` counts the calls, from 0.
+#[cold]
+pub fn wait_for_another(tries: &mut u32) {
+    *tries = tries.saturating_add(1);
+    match *tries {
+        ..=7 => super::cpu::pause(16 << *tries),
+        // It is not running. Unlike a yield, a sleep lets a thread of lower priority run, and ends on time.
+        _ => thread::sleep(Duration::from_micros(20)),
+    }
+}
 
 /// A thread of the library's own. Dropping it waits for its end.
 pub struct Background {
@@ -96,6 +113,7 @@ pub fn fence_processes() {
 fn fence_remotely(command: libc::c_int) {
     if !membarrier(command) {
         // A seccomp filter came after joining. Stores drain in far less time than this.
+        CAN_FENCE_THREADS.store(false, Relaxed);
         thread::sleep(Duration::from_millis(10));
     }
 }

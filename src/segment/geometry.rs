@@ -1,9 +1,10 @@
 //! Where everything lies in a job's segment.
 //!
 //! ```text
-//! reserved at creation   header | members | group: header, awaited, cpus, progress, slots
+//! reserved at creation   header | members | team: header, awaited, cpus, progress, slots
 //! reserved on first use  chunks   [rank]
 //!                        buffers  [rank]: who holds each
+//!                        transfers [receiver][sender]: long messages on offer
 //!                        rings    [receiver][kind][sender]: control, records
 //!                        pools    [rank][outward, replies]: marks, pages
 //! mapped separately      the common region, windows, shared buffers
@@ -11,12 +12,32 @@
 
 use super::layout::*;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::os::caches::Caches;
 use crate::{Error, Result};
 
 pub const QUEUE_DEPTH_LIMITS: (usize, usize) = (4, 1 << 16);
 pub const QUEUE_MEMORY_LIMITS: (usize, usize) = (1 << 20, 1 << 30);
+const WORKING_SET_LIMITS: (usize, usize) = (1 << 20, 8 << 20);
 
-/// The numbers from which the whole layout follows. Every member must have the same.
+/// How many bytes should pass through a ring, a pool or a rank's chunks before a line is used again.
+///
+/// A line is cheap to reuse once it has left both ends' level 2 caches, and while it is still in level 3. Where memory
+/// is short, the working sets of all ranks take only a small part of it.
+pub fn working_set(caches: Caches, free_memory: u64, ranks: usize) -> usize {
+    const USUAL_LEVEL_2: usize = 1 << 20;
+    let wanted = 4 * caches.level_2.unwrap_or(USUAL_LEVEL_2);
+    let affordable = caches.level_3.map_or(usize::MAX, |size| size / 4).min(free_memory as usize / 32 / ranks);
+    wanted.min(affordable).clamp(WORKING_SET_LIMITS.0, WORKING_SET_LIMITS.1) / MAX_PAYLOAD * MAX_PAYLOAD
+}
+
+/// Ranks may see different caches, so all take the creator's choice.
+pub fn working_set_in(header: &Header) -> Result<usize> {
+    let bytes = header.working_set.load(Relaxed) as usize;
+    let is_valid = (WORKING_SET_LIMITS.0..=WORKING_SET_LIMITS.1).contains(&bytes) && bytes.is_multiple_of(MAX_PAYLOAD);
+    if is_valid { Ok(bytes) } else { Err(Error::Damaged("its header has a number out of range")) }
+}
+
+/// The settings from which the layout follows, beside the working set. Every member must have the same.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Shape {
     pub ranks: usize,
@@ -28,8 +49,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Rings shrink as ranks grow, since their number grows with the square. Two ranks get 1 MiB, so that
-    /// a line has left their private caches before it is used again, which doubles a stream's speed.
+    /// Rings shrink as ranks grow, since their number grows with the square.
     pub fn default_depth(ranks: usize) -> usize {
         if ranks <= 2 { 16384 } else { (8192 / ranks.next_power_of_two()).max(64) }
     }
@@ -46,7 +66,7 @@ impl Shape {
         header.magic.store(MAGIC, Release);
     }
 
-    /// Nothing is taken from a header: it is only compared with what this process expects.
+    /// No setting is taken from a header: each is only compared with what this process expects.
     pub fn check(&self, header: &Header) -> Result<()> {
         if header.magic.load(Acquire) != MAGIC {
             return Err(Error::Damaged("its header is not a job's"));
@@ -103,35 +123,59 @@ pub struct PoolSpans {
 #[derive(Debug, Clone)]
 pub struct Geometry {
     pub shape: Shape,
+    pub working_set: usize,
+    /// The bytes of records that a ring starts with. A busy one may grow into the rest of its span.
+    pub first_lap: usize,
     pub members: Span,
-    pub group: Span,
+    pub team: Span,
     pub awaited: Span,
     pub cpus: Span,
     pub progress: Span,
     pub slots: Span,
     pub chunks: Span,
     buffers: Span,
+    transfers: Span,
     rings: Span,
     pools: Span,
 }
 
 impl Geometry {
-    pub fn new(shape: Shape) -> Self {
+    pub fn new(shape: Shape, working_set: usize) -> Self {
         let Shape { ranks, page_size, queue_depth, .. } = shape;
         let header = Span { offset: 0, len: size_of::<Header>() };
         let members = header.then(128, ranks * size_of::<Member>());
-        let group = members.then(128, size_of::<GroupHeader>());
-        let awaited = group.then(128, ranks * size_of::<u32>());
+        let team = members.then(128, size_of::<TeamHeader>());
+        let awaited = team.then(128, ranks * size_of::<u32>());
         let cpus = awaited.then(128, ranks * size_of::<u32>());
         let progress = cpus.then(128, ranks * size_of::<Progress>());
         let slots = progress.then(128, SLOTS * ranks * size_of::<Slot>());
-        let chunks = slots.then(page_size, ranks * CHUNKS * CHUNK_BYTES);
-        // A small message takes at most a line. The extra lines are lost where the ring wraps.
-        let ring = size_of::<RingControl>() + ((queue_depth + 3) * 64).next_multiple_of(128);
+        // In a large job all ranks' chunks are in use at once, and they share the level 3 cache.
+        let chunks_per_rank = (2 * working_set / ranks).clamp(WORKING_SET_LIMITS.0, working_set) / CHUNK_BYTES;
+        let chunks = slots.then(page_size, ranks * chunks_per_rank * CHUNK_BYTES);
         let buffers = chunks.then(page_size, ranks * MAX_BUFFERS * size_of::<BufferEntry>());
-        let rings = buffers.then(page_size, ranks * KINDS.len() * ranks * ring);
+        let transfers = buffers.then(page_size, ranks * ranks * TRANSFERS * size_of::<Transfer>());
+        // A small message takes at most a line. The extra lines are lost where the ring wraps.
+        let first_lap = ((queue_depth + 3) * 64).next_multiple_of(128);
+        let may_grow = ranks == 2 && queue_depth == Shape::default_depth(ranks);
+        let ring = size_of::<RingControl>() + if may_grow { working_set.max(first_lap) } else { first_lap };
+        let rings = transfers.then(page_size, ranks * KINDS.len() * ranks * ring);
         let pools = rings.then(page_size, ranks * Self::pools_from(shape, 0)[1].pages.end());
-        Self { shape, members, group, awaited, cpus, progress, slots, chunks, buffers, rings, pools }
+        Self {
+            shape,
+            working_set,
+            first_lap,
+            members,
+            team,
+            awaited,
+            cpus,
+            progress,
+            slots,
+            chunks,
+            buffers,
+            transfers,
+            rings,
+            pools,
+        }
     }
 
     /// The bytes at the start that every member reads, whatever it does.
@@ -145,6 +189,11 @@ impl Geometry {
 
     pub fn buffer(&self, creator: usize, index: usize) -> Span {
         self.buffers.part(creator * MAX_BUFFERS + index, self.shape.ranks * MAX_BUFFERS)
+    }
+
+    /// The table of long messages from one rank to another.
+    pub fn transfers(&self, sender: usize, receiver: usize) -> Span {
+        self.transfers.part(receiver * self.shape.ranks + sender, self.shape.ranks * self.shape.ranks)
     }
 
     pub fn ring(&self, sender: usize, receiver: usize, kind: Kind) -> Span {
@@ -174,15 +223,34 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_working_set_follows_the_caches_and_the_free_memory() {
+        let kib = |level_2: usize, level_3: usize, free_mib: u64| {
+            let [level_2, level_3] = [level_2, level_3].map(|kib| (kib != 0).then_some(kib << 10));
+            working_set(Caches { level_2, level_3 }, free_mib << 20, 2) >> 10
+        };
+        assert_eq!([kib(512, 32_768, 9999), kib(1024, 32_768, 9999), kib(2048, 99_999, 9999)], [2048, 4096, 8192]);
+        assert_eq!([kib(0, 0, 9999), kib(16_384, 0, 9999), kib(128, 0, 9999)], [4096, 8192, 1024]);
+        assert_eq!([kib(1280, 12_288, 9999), kib(1024, 32_768, 48), kib(1024, 32_768, 131)], [3072, 1024, 2048]);
+    }
+
+    #[test]
     fn parts_are_aligned_and_apart_at_every_page_size() {
         for page_size in [4 << 10, 16 << 10, 64 << 10] {
-            for (ranks, queue_depth, queue_memory) in
-                [(1, 4, 1 << 20), (3, 77, 1_234_567), (64, 128, 16 << 20), (MAX_RANKS, 1 << 16, 1 << 30)]
-            {
-                let geometry = Geometry::new(Shape { ranks, page_size, queue_depth, queue_memory, ..Shape::default() });
-                let Geometry { members, group, awaited, cpus, progress, slots, chunks, buffers, .. } = geometry;
-                let mut spans = vec![members, group, awaited, cpus, progress, slots, chunks, buffers];
+            for (ranks, queue_depth, queue_memory) in [
+                (1, 4, 1 << 20),
+                (2, 16384, 8 << 20),
+                (3, 77, 1_234_567),
+                (64, 128, 16 << 20),
+                (MAX_RANKS, 1 << 16, 1 << 30),
+            ] {
+                let shape = Shape { ranks, page_size, queue_depth, queue_memory, ..Shape::default() };
+                let geometry = Geometry::new(shape, 5 << 20);
+                let Geometry { members, team, awaited, cpus, progress, slots, chunks, buffers, .. } = geometry;
+                let mut spans = vec![members, team, awaited, cpus, progress, slots, chunks, buffers];
                 let some = || (0..ranks).filter(move |rank| rank % 100 < 3 || rank + 1 == ranks);
+                for receiver in some() {
+                    spans.extend(some().map(|sender| geometry.transfers(sender, receiver)));
+                }
                 for receiver in some() {
                     for kind in KINDS {
                         spans.extend(some().map(|sender| geometry.ring(sender, receiver, kind)));

@@ -4,17 +4,17 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Segment;
 use super::geometry::Shape;
 use super::keeper::Keeper;
-pub use super::keeper::Seat;
 use super::layout::Header;
 use super::life::Status;
+use super::seat::Seat;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use crate::os::atomic::fence;
-use crate::os::rendezvous::{Place, Usher, Visit};
+use crate::os::pause::Pause;
+use crate::os::rendezvous::{Usher, Venue, Visit};
 use crate::os::{futex, thread};
 use crate::{Deadline, Error, Result};
 
@@ -29,7 +29,7 @@ const LOST: u32 = 3;
 pub struct Membership {
     // The name goes first, so that it is free by the time that others see this rank leave.
     _usher: Option<Usher>,
-    _place: Option<Place>,
+    _venue: Option<Venue>,
     keeper: Keeper,
 }
 
@@ -47,34 +47,35 @@ impl Membership {
         deadline.remaining();
         let membership = match name {
             Some(name) => Self::meet(name, group, rank, shape, &mut deadline)?,
-            None => Self { _usher: None, _place: None, keeper: claim_in_new(&Segment::create(b"", shape)?, rank)? },
+            None => Self { _usher: None, _venue: None, keeper: claim_in_new(&Segment::create(b"", shape)?, rank)? },
         };
-        membership.seat().segment.await_start(deadline)?;
+        membership.seat().segment().await_start(deadline)?;
         Ok(membership)
     }
 
+    #[inline(always)]
     pub fn seat(&self) -> &Arc<Seat> {
         &self.keeper.seat
     }
 
     fn meet(name: &OsStr, group: Option<u32>, rank: usize, shape: Shape, deadline: &mut Deadline) -> Result<Self> {
         let is_path = name.as_bytes().contains(&b'/');
-        let place = if is_path { Place::at(Path::new(name), group) } else { Place::named(name.as_bytes(), group) }?;
-        let mut pause = Duration::from_micros(100);
+        let venue = if is_path { Venue::at(Path::new(name), group) } else { Venue::named(name.as_bytes(), group) }?;
+        let mut pause = Pause::default();
         loop {
             let mut obstacle =
                 Error::JoinTimedOut { missing: (0..shape.ranks).filter(|&other| other != rank).collect() };
-            match place.visit(deadline)? {
+            match venue.visit(deadline)? {
                 Visit::Host(listener) => {
                     let segment = Segment::create(name.as_bytes(), shape)?;
                     let keeper = claim_in_new(&segment, rank)?;
-                    let usher = Usher::start(listener, &place, segment.file.clone())?;
-                    return Ok(Self { _usher: Some(usher), _place: Some(place), keeper });
+                    let usher = Usher::start(listener, &venue, segment.file.clone())?;
+                    return Ok(Self { _usher: Some(usher), _venue: Some(venue), keeper });
                 }
                 Visit::Guest(file) => {
                     let header = file.map(0, size_of::<Header>())?.view::<Header>(0);
                     match Segment::open(file, shape).and_then(|segment| claim(&segment, rank)) {
-                        Ok(Some(keeper)) => return Ok(Self { _usher: None, _place: Some(place), keeper }),
+                        Ok(Some(keeper)) => return Ok(Self { _usher: None, _venue: Some(venue), keeper }),
                         Ok(None) => {}
                         // An earlier job of this name may still be winding down.
                         Err(error @ (Error::Differs { .. } | Error::RankTaken { .. })) if is_ending(&header) => {
@@ -85,11 +86,7 @@ impl Membership {
                 }
                 Visit::Retry => {}
             }
-            if deadline.has_passed() {
-                return Err(obstacle);
-            }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(20));
+            pause.take(deadline).or(Err(obstacle))?;
         }
     }
 }
@@ -159,10 +156,5 @@ impl Segment {
 
     fn missing(&self) -> impl Iterator<Item = usize> {
         (0..self.members.len()).filter(|&rank| self.members[rank].status().is_none())
-    }
-
-    /// Whether the ranks outnumber the processors that they may use.
-    pub fn is_crowded(&self) -> bool {
-        self.members.len() > self.header.cpus.iter().map(|word| word.load(Relaxed).count_ones() as usize).sum()
     }
 }

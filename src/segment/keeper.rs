@@ -1,4 +1,4 @@
-//! A rank's place in the job, and what its keeper does.
+//! What a rank's keeper thread does.
 //!
 //! The keeper that the kernel wakes at a death tells everybody. The dead member's byte lock outlasts
 //! the mark on its life word until its last thread has ended.
@@ -8,28 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Segment;
 use super::life::Status;
-use super::vigil::{Duty, Seen, Vigil};
+use super::seat::Seat;
 use crate::Result;
-
-/// While it exists, nobody takes back what was lent to the rank.
-pub struct Seat {
-    pub segment: Segment,
-    pub rank: usize,
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        if self.segment.origin.is_here() {
-            self.segment.members[self.rank].release();
-            self.segment.report(self.rank);
-            self.segment.file.unlock(self.rank);
-        }
-    }
-}
+use crate::sync::keeper::{Duty, KeeperThread, Seen};
 
 /// Dropping it leaves the job.
 pub struct Keeper {
-    _vigil: Vigil,
+    _thread: KeeperThread,
     pub seat: Arc<Seat>,
 }
 
@@ -41,8 +26,9 @@ impl Keeper {
         }
         let (life, bell) =
             (segment.members.map(|members| &members[rank].life), segment.header.map(|header| &header.bell));
-        let vigil = Vigil::start(life, bell, rank, Watch { segment: segment.clone(), rank, deaths: 0, alarms: 0 })?;
-        Ok(vigil.map(|_vigil| Self { _vigil, seat: Arc::new(Seat { segment: segment.clone(), rank }) }))
+        let thread =
+            KeeperThread::start(life, bell, rank, Watch { segment: segment.clone(), rank, deaths: 0, alarms: 0 })?;
+        Ok(thread.map(|_thread| Self { _thread, seat: Arc::new(Seat::new(segment, rank)) }))
     }
 }
 

@@ -5,10 +5,11 @@
 //! lines of that size.
 
 use crate::os::atomic::{AtomicU32, AtomicU64};
+use crate::sync::event::Bell;
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshm-job");
 /// Raised with every change to the layout or to a protocol over it.
-pub const VERSION: u64 = 4;
+pub const VERSION: u64 = 5;
 
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 1024;
@@ -53,6 +54,8 @@ pub struct Header {
     pub huge_pages: AtomicU64,
     /// The region that belongs to no rank.
     pub common: Extent,
+    /// The creator's choice; see `geometry`.
+    pub working_set: AtomicU64,
 }
 
 /// One rank. Senders read the first line with every message, so it is rarely written.
@@ -75,9 +78,10 @@ pub struct Member {
 /// How others get a rank's attention; see `doorbell`.
 #[repr(C)]
 pub struct Doorbell {
-    pub sleep: AtomicU32,
-    /// While others may leave out their fence, the odd number of that spell; else 0. See `net::fences`.
-    pub relaxed: AtomicU32,
+    /// The rank's threads sleep here. Its minor news is that a message of the rank's has been released.
+    pub bell: Bell,
+    /// Odd while others may leave out their fence, and else 0; see `fences`.
+    pub unfenced_epoch: AtomicU32,
     /// Bit `i` is set while `watched[i]` may be nonzero.
     pub summary: AtomicU64,
     /// The rings that the rank polls. Word `3 * (sender / 64) + kind` has a bit for each sender.
@@ -107,23 +111,6 @@ pub struct SenderSide {
     pub messages: AtomicU64,
     /// Sends that found no room at first.
     pub pushed_back: AtomicU64,
-    pub transfer: Transfer,
-}
-
-/// The most blocks of pages that a long message passes through.
-pub const PIPELINE_BLOCKS: usize = 8;
-
-/// The ring's one long message in progress; see `net::large`.
-#[repr(C)]
-#[derive(Default)]
-pub struct Transfer {
-    /// Both ends change it.
-    pub state: AtomicU64,
-    /// The state for which the rest holds.
-    pub serving: AtomicU64,
-    pub chunks_written: AtomicU64,
-    pub block_count: AtomicU32,
-    pub blocks: [AtomicU32; PIPELINE_BLOCKS],
 }
 
 #[repr(C, align(128))]
@@ -133,7 +120,29 @@ pub struct ReceiverSide {
     pub released: AtomicU64,
     /// The records before that position.
     pub messages: AtomicU64,
-    pub chunks_read: AtomicU64,
+}
+
+/// How many long messages can be on offer from one rank to another.
+pub const TRANSFERS: usize = 16;
+/// How many blocks of pages the sender of a long message may be ahead of its receiver.
+pub const BLOCKS_AHEAD: usize = 8;
+
+/// A long message in progress; see `plain::transfer`.
+#[repr(C, align(128))]
+pub struct Transfer {
+    /// Both ends change it.
+    pub state: AtomicU64,
+    pub chunks: TransferChunks,
+}
+
+/// What the sender has copied to its pages.
+#[repr(C, align(128))]
+pub struct TransferChunks {
+    /// The attempt for which the rest holds.
+    pub attempt: AtomicU32,
+    pub bytes_written: AtomicU64,
+    /// The first page of block `n` of the message is at `n % BLOCKS_AHEAD`.
+    pub blocks: [AtomicU32; BLOCKS_AHEAD],
 }
 
 /// How many of the shared buffers that one rank has created can exist at a time.
@@ -149,15 +158,14 @@ pub struct BufferEntry {
 
 /// How many collectives a rank may be ahead of the slowest.
 pub const SLOTS: usize = 64;
-/// Collective data that is too long for a slot passes through this many chunks per rank.
-pub const CHUNKS: usize = 32;
+/// Collective data that is too long for a slot passes through its sender's chunks.
 pub const CHUNK_BYTES: usize = 32 << 10;
 
-/// What the ranks of one group share for their collectives.
+/// What the ranks of one team share for their collectives.
 #[repr(C, align(128))]
 #[derive(Default)]
-pub struct GroupHeader {
-    /// How many ranks have a nonzero entry in the group's `awaited` array.
+pub struct TeamHeader {
+    /// How many ranks have a nonzero entry in the team's `awaited` array.
     pub sleepers: AtomicU32,
     /// One more than a rank that gave up half way, or zero.
     pub quitter: AtomicU32,
@@ -167,7 +175,7 @@ pub struct GroupHeader {
 #[repr(C, align(128))]
 #[derive(Default)]
 pub struct Slot {
-    /// Which collective of the group this is, from 1. Written last.
+    /// Which collective of the team this is, from 1. Written last.
     pub number: AtomicU64,
     pub operation: AtomicU64,
     pub len: AtomicU64,

@@ -3,13 +3,14 @@
 pub mod buffers;
 pub mod doorbell;
 pub mod extent;
+pub mod fences;
 pub mod geometry;
 pub mod join;
 mod keeper;
 pub mod layout;
 pub mod life;
 mod overlay;
-pub mod vigil;
+pub mod seat;
 pub mod waits;
 
 use std::sync::Arc;
@@ -21,8 +22,10 @@ use layout::{Header, Member};
 use crate::Result;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::os::atomic::fence;
+use crate::os::caches::Caches;
 use crate::os::file::MemoryFile;
 use crate::os::fork::Origin;
+use crate::os::limits;
 use crate::os::memory::{Overlay, Region, Shared};
 
 /// How the label of a segment's file starts.
@@ -46,7 +49,8 @@ pub struct Segment {
 
 impl Segment {
     pub fn create(name: &[u8], shape: Shape) -> Result<Self> {
-        let geometry = Geometry::new(shape);
+        let working_set = geometry::working_set(Caches::here(), limits::free_memory().0, shape.ranks);
+        let geometry = Geometry::new(shape, working_set);
         let label = |prefix: &[u8]| [prefix, label_of(name)].concat();
         let huge = shape.huge_pages.then(|| MemoryFile::create_huge(&label(b"pshmhuge:")).ok()).flatten();
         let file = MemoryFile::create(&label(LABEL_PREFIX), geometry.len(), huge)?;
@@ -56,14 +60,16 @@ impl Segment {
         if shape.common_len != 0 {
             segment.add_window(&segment.header.common, shape.common_len, Commit::Now)?;
         }
+        segment.header.working_set.store(working_set as u64, Relaxed);
         shape.publish(&segment.header);
         Ok(segment)
     }
 
     /// Maps a segment that another member made, if it has the expected shape.
     pub fn open(file: MemoryFile, shape: Shape) -> Result<Self> {
-        shape.check(&file.map(0, size_of::<Header>())?.view(0))?;
-        Self::map(file, Geometry::new(shape))
+        let header = file.map(0, size_of::<Header>())?.view(0);
+        shape.check(&header)?;
+        Self::map(file, Geometry::new(shape, geometry::working_set_in(&header)?))
     }
 
     fn map(file: MemoryFile, geometry: Geometry) -> Result<Self> {
@@ -83,6 +89,11 @@ impl Segment {
 
     pub fn array<T: Overlay>(&self, span: Span) -> Shared<[T]> {
         self.whole.slice(span.offset, span.len / size_of::<T>())
+    }
+
+    /// Whether the ranks outnumber the processors that they may use.
+    pub fn is_crowded(&self) -> bool {
+        self.members.len() > self.header.cpus.iter().map(|word| word.load(Relaxed).count_ones() as usize).sum()
     }
 
     /// Nonzero once any rank has gone or given up a collective, and different after each further one.

@@ -6,25 +6,25 @@ use crate::os::atomic::Ordering::Relaxed;
 /// What a thread waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
-    /// A plain one.
+    /// A plain message.
     Message = 1,
-    /// The program's own.
+    /// A condition of the program's own.
     Condition,
-    /// In a ring, or in the sender's pages.
+    /// Room in a ring, or in the sender's pages.
     Room,
     /// The receiver of a long message.
     Receiver,
-    /// Of what it has sent.
+    /// The handling of the messages that it has sent.
     Flush,
-    /// The board says which, and for whom.
+    /// A collective. The team's board says which one, and whom it waits for.
     Collective,
 }
 
 /// `| second rank: 16 | first rank: 16 | how many ranks, or 0 for any: 16 | reason: 16 |`
 #[derive(Clone, Copy)]
-pub struct Wait(pub u64);
+pub struct WaitNote(pub u64);
 
-impl Wait {
+impl WaitNote {
     /// For a thread whose sleep holds up nothing.
     pub const UNSEEN: Self = Self(0);
 
@@ -32,6 +32,11 @@ impl Wait {
     pub fn new(reason: Reason, ranks: &[usize]) -> Self {
         let rank = |index: usize| ranks.get(index).map_or(0, |&rank| u64::from(rank as u16));
         Self(reason as u64 | u64::from(ranks.len() as u16) << 16 | rank(0) << 32 | rank(1) << 48)
+    }
+
+    #[inline(always)]
+    pub fn is_for(self, reason: Reason) -> bool {
+        self.0 as u16 == reason as u16
     }
 
     /// The reason, the first two ranks, and how many more there are.
@@ -47,8 +52,8 @@ impl Wait {
 
 impl Member {
     /// A thread that finds no free word tries again at its next sleep. A wake-up reaches all of a rank's threads.
-    pub fn show_during(&self, wait: Wait, sleep: impl FnOnce()) {
-        let mut words = self.waits.iter().filter(|_| wait.0 != Wait::UNSEEN.0);
+    pub fn show_during(&self, wait: WaitNote, sleep: impl FnOnce()) {
+        let mut words = self.waits.iter().filter(|_| wait.0 != WaitNote::UNSEEN.0);
         let word = words.find(|word| word.compare_exchange(0, wait.0, Relaxed, Relaxed).is_ok());
         sleep();
         if let Some(word) = word {

@@ -98,7 +98,7 @@ impl Barrier {
     }
 
     fn check_parties(&self) -> Result<()> {
-        let deaths = self.hold.member().roll.deaths();
+        let deaths = self.hold.member().members.deaths();
         if self.whole_at.load(Relaxed) != deaths {
             self.dead_parties().next().map_or(Ok(()), |_| Err(Error::PartyDied))?;
             self.whole_at.store(deaths, Relaxed);
@@ -109,7 +109,7 @@ impl Barrier {
     fn dead_parties(&self) -> impl Iterator<Item = (&AtomicU64, u64)> {
         // The seat is read again, since its party may have given it up and left in between.
         let is_dead = |&(seat, token): &(&AtomicU64, u64)| {
-            token != 0 && self.hold.member().roll.is_over(token) && seat.load(Acquire) == token
+            token != 0 && self.hold.member().members.is_over(token) && seat.load(Acquire) == token
         };
         self.state.parties.iter().map(|seat| (seat, seat.load(Acquire))).filter(is_dead)
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::entries::{Found, Request};
+use super::entries::{Found, NewEntry};
 use super::format::MAX_NAME;
 use super::hold::Hold;
 use super::journal::Directory;
@@ -66,7 +66,7 @@ impl Store {
         let serial = directory.state.serial.fetch_add(1, Relaxed).wrapping_add(1);
         let identity = Identity { align, ..Type::of::<u8>().identity(Kind::Block) };
         let construction =
-            self.begin(&directory, Request { name: &key(serial), identity, count: len, data_len: len })?;
+            self.begin(&directory, NewEntry { name: &key(serial), identity, count: len, data_len: len })?;
         drop(directory);
         let hold = construction.finish(|_| Ok::<_, Error>(()))?;
         Ok(Block::new(BlockId { offset: hold.entry().data.load(Relaxed), serial }, hold))

@@ -49,7 +49,7 @@ impl Condvar {
         mut is_done: impl FnMut(&mut T) -> bool,
     ) -> LockResult<'a, T> {
         let (member, mutex, mut deadline) = (self.hold.member(), guard.mutex, deadline.into());
-        let news = || (self.state.notifications.load(Relaxed), member.roll.deaths());
+        let news = || (self.state.notifications.load(Relaxed), member.members.deaths());
         loop {
             let before = news();
             if is_done(&mut guard) {

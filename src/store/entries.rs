@@ -16,7 +16,7 @@ pub struct Found<'a> {
 }
 
 /// What an entry's block has room for.
-pub struct Request<'a> {
+pub struct NewEntry<'a> {
     pub name: &'a [u8],
     pub identity: Identity<'a>,
     pub count: usize,
@@ -64,7 +64,7 @@ impl<'a> Directory<'a> {
     fn is_abandoned(&self, found: &Found<'_>) -> bool {
         let builder = found.entry.builder.load(Acquire);
         // It may have finished just before it left.
-        builder != READY && self.store.member.roll.is_over(builder) && !found.is_ready()
+        builder != READY && self.store.member.members.is_over(builder) && !found.is_ready()
     }
 
     pub fn name<'b>(&self, found: &Found<'_>, buffer: &'b mut NameBuffer) -> Result<&'b [u8]> {
@@ -90,7 +90,7 @@ impl<'a> Directory<'a> {
     }
 
     /// Adds an entry that this member is to construct. The name must be absent.
-    pub fn add(&self, Request { name, identity, count, data_len }: Request<'_>) -> Result<Found<'a>> {
+    pub fn add(&self, NewEntry { name, identity, count, data_len }: NewEntry<'_>) -> Result<Found<'a>> {
         Error::at_most("the length of a type's name", identity.type_name.len(), MAX_NAME)?;
         Error::at_most("the alignment", identity.align, MAX_ALIGN)?;
         let align = identity.align.max(BLOCK_ALIGN);
@@ -167,7 +167,7 @@ impl<'a> Directory<'a> {
                 // Pairs with a holder's letting go.
                 let bits = word.load(Acquire);
                 bits != 0
-                    && (0..64).any(|bit| bits >> bit & 1 != 0 && self.store.member.roll.is_taken(64 * index + bit))
+                    && (0..64).any(|bit| bits >> bit & 1 != 0 && self.store.member.members.is_taken(64 * index + bit))
             });
             if !is_held {
                 self.set(link, entry.next.load(Relaxed))?;

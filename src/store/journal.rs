@@ -20,7 +20,7 @@ pub struct Directory<'a> {
 impl Inner {
     pub fn directory(&self, mut deadline: Deadline) -> Result<Directory<'_>> {
         self.member.lock_inner(&self.directory_lock, &mut deadline)?;
-        let directory = Directory { store: self, state: &self.member.roll.header.directory };
+        let directory = Directory { store: self, state: &self.member.members.header.directory };
         directory.undo();
         Ok(directory)
     }

@@ -4,16 +4,17 @@
 //! are its locks handed on. A copied store, or one found after a reboot, has no locks and so no members.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 use super::format::{Header, MAX_MEMBERS, Member};
 use crate::os::fork::Origin;
 use crate::os::memory::Shared;
+use crate::os::mutex::Mutex;
 use crate::os::named::{Access, NamedFile};
 use crate::os::robust::OWNER_DIED;
 use crate::os::{self, futex, thread};
-use crate::segment::vigil::{Duty, Seen, Vigil};
 use crate::sync::event::{Event, Fenced};
+use crate::sync::keeper::{Duty, KeeperThread, Seen};
 use crate::{Error, Result};
 
 /// A token is `| generation: 48 | place: 16 |`, and never 0.
@@ -21,8 +22,8 @@ const PLACE_BITS: u32 = 16;
 
 /// One opening of a store. Dropping it leaves.
 pub struct Membership {
-    _vigil: Vigil,
-    pub roll: Roll,
+    _keeper: KeeperThread,
+    pub members: MemberTable,
     pub place: usize,
     pub token: u64,
     pub origin: Origin,
@@ -34,7 +35,7 @@ pub struct Membership {
 
 /// The table of members, as this member and its keeper see it.
 #[derive(Clone)]
-pub struct Roll {
+pub struct MemberTable {
     pub header: Shared<Header>,
     pub file: Arc<NamedFile>,
     /// What this member's threads sleep on. The keeper wakes them after a death.
@@ -44,25 +45,30 @@ pub struct Roll {
 impl Membership {
     pub fn join(header: Shared<Header>, file: Arc<NamedFile>) -> Result<Self> {
         let unlocking = if thread::enable_remote_fences() { Fenced::BySleeper } else { Fenced::ByBoth };
-        let roll = Roll { header, file, sleepers: Arc::default() };
-        roll.retire(None, |_| true);
-        let place = roll.claim_place()?;
-        let member = roll.header.map(|header| &header.members[place]);
+        let members = MemberTable { header, file, sleepers: Arc::default() };
+        members.retire(None, |_| true);
+        let place = members.claim_place()?;
+        let member = members.header.map(|header| &header.members[place]);
         let inherits_holds = member.may_hold.swap(1, Relaxed) != 0;
-        roll.header.places_used.fetch_max(place as u64 + 1, Release);
-        // Odd if the place's last member has died since the look above.
+        members.header.places_used.fetch_max(place as u64 + 1, Release);
+        // `before` is odd if the place's last member has died since `retire` looked.
         let before = member.generation.load(Acquire);
         let generation = before.wrapping_add(2 + (os::random() >> 32)) | 1;
-        let watch = Watch { roll: roll.clone(), place, generation, deaths: 0, lingering: Vec::new(), rings_left: 0 };
-        let vigil =
-            Vigil::start(member.map(|member| &member.life), roll.header.map(|header| &header.bell), place, watch)?;
+        let watch =
+            Watch { members: members.clone(), place, generation, deaths: 0, lingering: Vec::new(), rings_left: 0 };
+        let keeper = KeeperThread::start(
+            member.map(|member| &member.life),
+            members.header.map(|header| &header.bell),
+            place,
+            watch,
+        )?;
         if before & 1 != 0 {
-            roll.announce_death();
+            members.announce_death();
         }
-        let _vigil = vigil.expect("the place is ours");
+        let _keeper = keeper.expect("the place is ours");
         Ok(Self {
-            _vigil,
-            roll,
+            _keeper,
+            members,
             place,
             token: token(place, generation),
             origin: Origin::here(),
@@ -76,7 +82,7 @@ pub fn token(place: usize, generation: u64) -> u64 {
     generation << PLACE_BITS | place as u64
 }
 
-impl Roll {
+impl MemberTable {
     /// Whether the member that had this token will never touch the store again.
     pub fn is_over(&self, token_given: u64) -> bool {
         let place = token_given as u16 as usize;
@@ -135,12 +141,12 @@ impl Roll {
     }
 
     pub fn sleepers(&self) -> MutexGuard<'_, Vec<Shared<Event>>> {
-        self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sleepers.lock()
     }
 }
 
 struct Watch {
-    roll: Roll,
+    members: MemberTable,
     place: usize,
     generation: u64,
     /// As of the last time that this member's sleepers were woken.
@@ -153,7 +159,7 @@ struct Watch {
 
 impl Duty for Watch {
     fn arrive(&mut self, keeper_id: u32) -> bool {
-        let member = &self.roll.header.members[self.place];
+        let member = &self.members.header.members[self.place];
         member.pid.store(std::process::id(), Relaxed);
         member.awaited.store(0, Relaxed);
         member.life.store(keeper_id, Relaxed);
@@ -162,31 +168,31 @@ impl Duty for Watch {
     }
 
     fn scan(&mut self) -> Seen {
-        let before = self.roll.deaths();
-        let lingering = self.roll.retire(Some(self.place), |member| member.life.load(Relaxed) & OWNER_DIED != 0);
+        let before = self.members.deaths();
+        let lingering = self.members.retire(Some(self.place), |member| member.life.load(Relaxed) & OWNER_DIED != 0);
         // Whoever retired one of them may have been killed or stopped before saying so.
-        if std::mem::replace(&mut self.lingering, lingering).into_iter().any(|token| self.roll.is_over(token)) {
-            self.roll.announce_death();
+        if std::mem::replace(&mut self.lingering, lingering).into_iter().any(|token| self.members.is_over(token)) {
+            self.members.announce_death();
         }
-        let deaths = self.roll.deaths();
+        let deaths = self.members.deaths();
         if deaths != before {
             self.rings_left = 2;
         } else if self.rings_left > 0 {
             self.rings_left -= 1;
-            futex::wake_all(&self.roll.header.bell);
+            futex::wake_all(&self.members.header.bell);
         }
         let new_deaths = std::mem::replace(&mut self.deaths, deaths) != deaths;
         if new_deaths {
-            self.roll.sleepers().iter().for_each(|event| event.notify(Fenced::ByBoth));
+            self.members.sleepers().iter().for_each(|event| event.notify(Fenced::ByBoth));
         }
         Seen { new_deaths, lingering: !self.lingering.is_empty() }
     }
 
     fn leave(&mut self) {
-        let member = &self.roll.header.members[self.place];
+        let member = &self.members.header.members[self.place];
         member.generation.store(self.generation.wrapping_add(1), Release);
         member.life.store(0, Relaxed);
         // It may leave a lock held, a barrier by a panic, or a dead member still to be retired.
-        self.roll.announce_death();
+        self.members.announce_death();
     }
 }

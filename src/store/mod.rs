@@ -73,7 +73,7 @@ pub(crate) struct Inner {
     whole: Region,
     plan: format::Plan,
     directory_lock: Shared<RawMutex>,
-    holds: std::sync::Mutex<hold::Holds>,
+    holds: crate::os::mutex::Mutex<hold::Holds>,
     path: PathBuf,
 }
 

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Store;
-use super::entries::{Found, Request};
+use super::entries::{Found, NewEntry};
 use super::format::{MAX_NAME, READY};
 use super::hold::Hold;
 use super::journal::Directory;
@@ -99,7 +99,7 @@ impl Store {
             let directory = self.inner.directory(deadline)?;
             match directory.look_up(key)? {
                 None => self
-                    .begin(&directory, Request { name: key, identity: of.identity(H::KIND), count, data_len })
+                    .begin(&directory, NewEntry { name: key, identity: of.identity(H::KIND), count, data_len })
                     .map(Outcome::ToBuild)
                     .map(Some),
                 Some(found) if !found.is_ready() => Ok(None),
@@ -116,7 +116,7 @@ impl Store {
         Ok(H::wrap(hold, of.layout))
     }
 
-    pub(super) fn begin(&self, directory: &Directory<'_>, request: Request<'_>) -> Result<Construction> {
+    pub(super) fn begin(&self, directory: &Directory<'_>, request: NewEntry<'_>) -> Result<Construction> {
         let align = request.identity.align;
         Hold::new(&self.inner, directory, &directory.add(request)?, align).map(|hold| Construction(Some(hold)))
     }
@@ -171,7 +171,7 @@ impl Store {
 
     fn await_creation<T>(&self, mut deadline: Deadline, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let member = &self.inner.member;
-        member.wait(|| member.roll.header.map(|header| &header.created), &mut deadline, attempt)
+        member.wait(|| member.members.header.map(|header| &header.created), &mut deadline, attempt)
     }
 }
 
@@ -189,7 +189,7 @@ impl Construction {
     fn settle(&mut self, builder: u64) -> Option<Hold> {
         self.0.take().inspect(|hold| {
             hold.entry().builder.store(builder, Release);
-            hold.member().roll.header.created.notify(Fenced::ByBoth);
+            hold.member().members.header.created.notify(Fenced::ByBoth);
         })
     }
 }

@@ -12,6 +12,7 @@ use super::format::{Header, MAGIC, Plan, UNLINK_BYTE, USERS_BYTE, VERSION};
 use super::members::Membership;
 use super::{Inner, Store};
 use crate::os::named::{Access, NamedFile};
+use crate::os::pause::Pause;
 use crate::{Deadline, Error, Result};
 
 /// Where a store with a plain name lies, and how its file's name starts.
@@ -137,7 +138,7 @@ impl Options {
         file.try_lock(USERS_BYTE, Access::Shared)?;
         let inner = Inner::join(file, path, plan)?;
         inner.directory(Deadline::NEVER)?.format_heap()?;
-        Ok(inner.member.roll.file.publish(path)?.then(|| Store::new(inner)))
+        Ok(inner.member.members.file.publish(path)?.then(|| Store::new(inner)))
     }
 
     fn try_open(&self, path: &Path, deadline: Deadline) -> Result<Option<Store>> {
@@ -191,16 +192,17 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let Membership { roll, place, origin, inherits_holds, .. } = &self.member;
+        let Membership { members, place, origin, inherits_holds, .. } = &self.member;
         if !origin.is_here() {
             return;
         }
-        roll.header.members[*place].may_hold.store((*inherits_holds).into(), Relaxed);
+        members.header.members[*place].may_hold.store((*inherits_holds).into(), Relaxed);
         // Of several that leave at once, the last to let go gets the lock, or finds that one has.
-        let is_last =
-            || roll.file.try_lock(USERS_BYTE, Access::None).and(roll.file.try_lock(USERS_BYTE, Access::Exclusive));
-        if roll.header.temporary.load(Relaxed) != 0 && is_last() == Ok(true) {
-            _ = roll.file.unlink(&self.path, UNLINK_BYTE);
+        let is_last = || {
+            members.file.try_lock(USERS_BYTE, Access::None).and(members.file.try_lock(USERS_BYTE, Access::Exclusive))
+        };
+        if members.header.temporary.load(Relaxed) != 0 && is_last() == Ok(true) {
+            _ = members.file.unlink(&self.path, UNLINK_BYTE);
         }
     }
 }
@@ -227,21 +229,4 @@ pub fn path_of(name: &OsStr) -> Result<PathBuf> {
 
 fn describe(path: &Path) -> Box<str> {
     path.to_string_lossy().into()
-}
-
-/// Sleeps for longer each time.
-#[derive(Default)]
-struct Pause(u32);
-
-impl Pause {
-    fn take(&mut self, deadline: &mut Deadline) -> Result<()> {
-        let length = Duration::from_micros(100 << self.0.min(8));
-        self.0 += u32::from(self.0 < 8);
-        match deadline.remaining() {
-            Some(Duration::ZERO) if deadline.is_now() => return Err(Error::WouldBlock),
-            Some(Duration::ZERO) => return Err(Error::TimedOut),
-            left => std::thread::sleep(left.map_or(length, |left| left.min(length))),
-        }
-        Ok(())
-    }
 }

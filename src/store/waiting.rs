@@ -2,12 +2,13 @@
 
 use std::ptr::from_ref;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::format::Header;
 use super::members::Membership;
+use crate::os::cpu;
 use crate::os::memory::Shared;
-use crate::os::thread::YIELD_TIME;
+use crate::sync::backoff::Backoff;
 use crate::sync::event::{Event, Fenced};
 use crate::sync::mutex::RawMutex;
 use crate::{Deadline, Error, Result};
@@ -36,7 +37,7 @@ impl Membership {
 
     #[cold]
     fn await_lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
-        let attempt = || Ok(mutex.try_lock_or_inherit(self.token, |holder| self.roll.is_over(holder)).then_some(()));
+        let attempt = || Ok(mutex.try_lock_or_inherit(self.token, |holder| self.members.is_over(holder)).then_some(()));
         self.wait_fenced(Fenced::BySleeper, || mutex.map(|mutex| &mutex.unlocked), deadline, attempt)
     }
 
@@ -62,8 +63,6 @@ impl Membership {
         deadline: &mut Deadline,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        /// Pauses of about 3 µs in all.
-        const SPINS: u32 = 96;
         self.origin.check()?;
         let mut try_once = |deadline: &mut Deadline| match attempt()? {
             None if deadline.is_now() => Err(Error::WouldBlock),
@@ -71,17 +70,17 @@ impl Membership {
             result => Ok(result),
         };
         // Each look at a lock takes its line from the holder, so those come seldom.
-        let (gap, mut spins, mut yielding_since) = (if fenced == Fenced::BySleeper { 24 } else { 1 }, 0, None);
-        while spins < SPINS || yielding_since.get_or_insert_with(Instant::now).elapsed() < YIELD_TIME {
+        let (gap_nanos, mut backoff) = (if fenced == Fenced::BySleeper { 600 } else { 30 }, Backoff::default());
+        loop {
             if let Some(result) = try_once(deadline)? {
                 return Ok(result);
             }
-            if spins < SPINS {
-                (0..gap).for_each(|_| std::hint::spin_loop())
-            } else {
-                std::thread::yield_now()
+            if backoff.may_spin() {
+                cpu::pause(gap_nanos);
+                backoff.count_spin(gap_nanos);
+            } else if !backoff.try_yield() {
+                break;
             }
-            spins += gap;
         }
         let sleeper = Sleeper::new(self, event());
         loop {
@@ -105,7 +104,7 @@ struct Sleeper<'a> {
 
 impl<'a> Sleeper<'a> {
     fn new(member: &'a Membership, event: Shared<Event>) -> Self {
-        let (sleeper, mut sleepers) = (Self { member, event }, member.roll.sleepers());
+        let (sleeper, mut sleepers) = (Self { member, event }, member.members.sleepers());
         sleepers.push(sleeper.event.clone());
         sleeper.show_latest(&sleepers);
         sleeper
@@ -113,7 +112,7 @@ impl<'a> Sleeper<'a> {
 
     /// Tells `pshm inspect` what this member waits for.
     fn show_latest(&self, sleepers: &[Shared<Event>]) {
-        let header: &Header = &self.member.roll.header;
+        let header: &Header = &self.member.members.header;
         let offset = |event: &Shared<Event>| from_ref::<Event>(event).addr() - from_ref(header).addr();
         header.members[self.member.place].awaited.store(sleepers.last().map_or(0, offset) as u64, Relaxed);
     }
@@ -121,7 +120,7 @@ impl<'a> Sleeper<'a> {
 
 impl Drop for Sleeper<'_> {
     fn drop(&mut self) {
-        let mut sleepers = self.member.roll.sleepers();
+        let mut sleepers = self.member.members.sleepers();
         if let Some(index) = sleepers.iter().position(|event| std::ptr::eq::<Event>(&**event, &*self.event)) {
             sleepers.remove(index);
         }

@@ -1,4 +1,9 @@
-//! The protocols of a store's locks, over bare shared words. They know nothing of names or members.
+//! Ways to wait and to exclude, over bare words. They know nothing of jobs, stores or their members.
 
+pub mod backoff;
+pub mod biased;
 pub mod event;
+pub mod keeper;
 pub mod mutex;
+#[cfg(test)]
+mod tests;

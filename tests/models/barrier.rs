@@ -1,8 +1,8 @@
 //! What a rank writes before a collective is seen after it, and every sleeper is woken.
 
-use crate::collective::board::{Awaited, Board};
 use crate::os::memory::{Region, Shared};
 use crate::segment::layout::Member;
+use crate::team::board::{Awaited, Board};
 use crate::{check, new_doorbell, sleep_until, thread};
 
 /// Only the rows in use exist, since each of loom's fences visits every atomic.
@@ -37,7 +37,7 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
     });
 }
 
-/// The steps of `Turn::wait`.
+/// The steps of `team::waiting::wait`.
 fn wait(board: &Board, awaited: Awaited, mut is_done: impl FnMut() -> bool) {
     let mut expecting = None;
     sleep_until(&board.members[board.rank].doorbell, |is_drowsy| {

@@ -1,45 +1,36 @@
 //! Loom models of the protocols. The files under test are the ones that ship; only `os` differs.
 
 mod barrier;
+mod biased;
+mod loans;
 mod locks;
 mod os;
-mod pages;
-mod ring;
+mod records;
 mod sleeping;
 
-#[allow(dead_code, reason = "the models use only part")]
-#[path = "../../src/collective"]
-mod collective {
-    pub mod board;
+/// The files that ship, in the crate's own layout.
+macro_rules! shipped {
+    ($($folder:ident: $path:literal { $($file:ident),* })*) => {$(
+        #[allow(dead_code, reason = "the models use only part")]
+        #[path = $path]
+        mod $folder {
+            $(pub mod $file;)*
+        }
+    )*};
 }
 
-#[allow(dead_code, reason = "the models use only part")]
-#[path = "../../src/net"]
-mod net {
-    pub mod allocator;
-    pub mod fences;
-    pub mod ring;
+shipped! {
+    pages: "../../src/pages" { allocator }
+    ring: "../../src/ring" { records }
+    segment: "../../src/segment" { doorbell, fences, layout }
+    sync: "../../src/sync" { biased, event, mutex }
+    team: "../../src/team" { board }
 }
-
-#[allow(dead_code, reason = "the models use only part")]
-#[path = "../../src/segment"]
-mod segment {
-    pub mod doorbell;
-    pub mod layout;
-
-    /// As much of the real one as `Fences::new` reads.
-    pub struct Segment {
-        pub header: layout::Header,
-        pub members: Vec<()>,
-    }
-}
-
-#[path = "../../src/sync/mod.rs"]
-mod sync;
 
 use std::time::{Duration, Instant};
 
 use segment::layout::Doorbell;
+use sync::event::Fenced;
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
@@ -82,18 +73,18 @@ fn spin_until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// The steps of `Net::wait`, without its spinning. `is_done` is told whether a sleep comes next.
+/// The steps of `Wait::until`, without its spinning. `is_done` is told whether a sleep comes next.
 fn sleep_until(doorbell: &Doorbell, mut is_done: impl FnMut(bool) -> bool) {
     let mut ticket = None;
     while !is_done(ticket.is_some()) {
         match ticket.take() {
-            Some(ticket) => doorbell.sleep(ticket, None),
-            None => ticket = Some(doorbell.prepare_to_sleep()),
+            Some(ticket) => doorbell.bell.sleep(ticket, None),
+            None => ticket = Some(doorbell.bell.prepare_to_sleep(Fenced::ByBoth)),
         }
     }
 }
 
 fn new_doorbell() -> Doorbell {
     let watched = std::array::from_fn(|_| 0.into());
-    Doorbell { sleep: 0.into(), relaxed: 0.into(), summary: 0.into(), watched }
+    Doorbell { bell: Default::default(), unfenced_epoch: 0.into(), summary: 0.into(), watched }
 }

@@ -20,10 +20,20 @@ pub fn reset() {
 }
 
 pub mod atomic {
-    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+    pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
 
     pub use super::thread::compiler_fence;
 }
+
+pub mod cpu {
+    pub fn pause(_nanos: u32) {}
+
+    pub fn unlikely() {}
+}
+
+#[allow(dead_code, reason = "the models use only part")]
+#[path = "../../src/os/mutex.rs"]
+pub mod mutex;
 
 /// Orders nothing but a waker before the threads that it really wakes, as the kernel does too.
 pub mod futex {
@@ -66,6 +76,7 @@ pub mod thread {
         /// A word for each thread, on which the two kinds of fence meet.
         static CORES: RefCell<Rc<[AtomicU32]>> = RefCell::default();
         static CORES_TAKEN: Cell<usize> = const { Cell::new(0) };
+        static IS_MEMBARRIER_LEFT_OUT: Cell<bool> = const { Cell::new(false) };
     }
     loom::thread_local! {
         static CORE: usize = CORES_TAKEN.replace(CORES_TAKEN.get() + 1);
@@ -74,6 +85,7 @@ pub mod thread {
     pub(super) fn reset() {
         CORES.take();
         CORES_TAKEN.take();
+        IS_MEMBARRIER_LEFT_OUT.take();
     }
 
     /// Without this, compiler fences do nothing, which keeps the other models small.
@@ -86,6 +98,30 @@ pub mod thread {
         if !cores.is_empty() {
             cores[CORE.with(|&core| core)].fetch_add(1, AcqRel);
         }
+    }
+
+    /// So few that the favour changes hands within a model.
+    pub const LOCKS_PER_FENCE: u32 = 2;
+
+    pub fn id() -> usize {
+        2 + 2 * CORE.with(|&core| core)
+    }
+
+    pub fn wait_for_another(_tries: &mut u32) {
+        loom::thread::yield_now();
+    }
+
+    pub fn can_fence_threads() -> bool {
+        CORES.with_borrow(|cores| !cores.is_empty())
+    }
+
+    /// Makes `fence_threads` a fence of the calling thread alone, to show that a model needs more.
+    pub fn leave_out_membarrier() {
+        IS_MEMBARRIER_LEFT_OUT.set(true);
+    }
+
+    pub fn fence_threads() {
+        if IS_MEMBARRIER_LEFT_OUT.get() { super::atomic::fence(Ordering::SeqCst) } else { fence_processes() }
     }
 
     pub fn fence_processes() {

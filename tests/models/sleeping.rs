@@ -1,13 +1,13 @@
 //! No wake-up is lost, and no ring with a record stays unwatched.
 
-use crate::net::fences::Fences;
 use crate::os::atomic::AtomicU32;
 use crate::os::atomic::Ordering::Relaxed;
 use crate::os::memory::Shared;
 use crate::os::thread::enable_remote_fences;
-use crate::segment::Segment;
-use crate::segment::doorbell::{Lane, NEVER_HEARD};
+use crate::segment::doorbell::Lane;
+use crate::segment::fences::{Fences, RungIn};
 use crate::segment::layout::{Doorbell, Kind};
+use crate::sync::event::Fenced;
 use crate::{Thread, check, new_doorbell, sleep_until, thread};
 
 /// A doorbell, and a count of records for each sender. The counts are relaxed, to lend it no ordering.
@@ -30,10 +30,13 @@ impl Rank {
 
     fn sender(&self, sender: usize, records: u32) -> Thread {
         thread(self, move |rank| {
-            let heard_in = NEVER_HEARD.into();
+            let mut rung_in = RungIn::NEVER;
             for count in 1..=records {
                 rank.records[sender].store(count, Relaxed);
-                rank.doorbell.ring_unless_heard(lane(sender), &heard_in);
+                if !rung_in.is_current(&rank.doorbell) {
+                    rung_in = RungIn::now(&rank.doorbell);
+                    rank.doorbell.ring(lane(sender));
+                }
             }
         })
     }
@@ -53,13 +56,13 @@ impl Rank {
 
     fn fences(&self) -> Fences {
         enable_remote_fences(2);
-        Fences::new(&Segment { header: Default::default(), members: vec![()] }, self.doorbell.clone())
+        Fences::new(self.doorbell.clone())
     }
 
     /// Becomes a busy rank, whose peers leave out their fences.
-    fn relax(&self, fences: &Fences) {
-        while self.doorbell.relaxed.load(Relaxed) == 0 {
-            fences.report_traffic();
+    fn open_epoch(&self, fences: &Fences) {
+        while self.doorbell.unfenced_epoch.load(Relaxed) == 0 {
+            fences.report_traffic(1);
         }
     }
 }
@@ -89,7 +92,7 @@ fn an_old_ticket_is_void() {
         let rank = Rank::watching(&[0]);
         let sends_then_prepares = thread(&rank, |rank| {
             rank.sender(0, 1)();
-            rank.doorbell.prepare_to_sleep();
+            rank.doorbell.bell.prepare_to_sleep(Fenced::ByBoth);
         });
         vec![sends_then_prepares, thread(&rank, |rank| rank.receive(1))]
     });
@@ -143,22 +146,23 @@ fn want_room_against_offer_room() {
     });
 }
 
-/// A rank may relax before it prepares to sleep or, through another of its threads, after.
-fn check_relaxed_sleep(before: bool, after: bool, sender: fn(&Rank) -> Thread) {
+/// A rank may open an epoch before it prepares to sleep or, through another of its threads, after.
+fn check_unfenced_sleep(before: bool, after: bool, sender: fn(&Rank) -> Thread) {
     check(2, move || {
         let rank = Rank::watching(&[0]);
         let fences = Shared::new(rank.fences());
         if before {
-            rank.relax(&fences);
+            rank.open_epoch(&fences);
         }
-        let mut relaxer = after.then(|| thread(&(rank.clone(), fences.clone()), |(rank, fences)| rank.relax(&fences)));
+        let mut opener =
+            after.then(|| thread(&(rank.clone(), fences.clone()), |(rank, fences)| rank.open_epoch(&fences)));
         let receiver = thread(&rank, move |rank| {
             sleep_until(&rank.doorbell, |is_drowsy| {
                 if is_drowsy {
-                    fences.insist();
-                    if let Some(relaxer) = relaxer.take() {
+                    fences.restore_fences();
+                    if let Some(opener) = opener.take() {
                         // Joined at once, because loom cannot schedule around the mutex in `Fences`.
-                        loom::thread::spawn(relaxer).join().unwrap();
+                        loom::thread::spawn(opener).join().unwrap();
                     }
                 }
                 rank.poll() == 2
@@ -169,15 +173,15 @@ fn check_relaxed_sleep(before: bool, after: bool, sender: fn(&Rank) -> Thread) {
 }
 
 #[test]
-fn a_relaxed_rank_sleeps() {
+fn an_unfenced_rank_sleeps() {
     for (before, after) in [(true, false), (false, true), (true, true)] {
-        check_relaxed_sleep(before, after, |rank| rank.sender(0, 2));
+        check_unfenced_sleep(before, after, |rank| rank.sender(0, 2));
     }
 }
 
 #[test]
-fn a_relaxed_rank_is_woken_for_other_news() {
-    check_relaxed_sleep(true, false, |rank| {
+fn an_unfenced_rank_is_woken_for_other_news() {
+    check_unfenced_sleep(true, false, |rank| {
         thread(rank, |rank| {
             rank.records[0].store(2, Relaxed);
             rank.doorbell.wake();
@@ -186,14 +190,14 @@ fn a_relaxed_rank_is_woken_for_other_news() {
 }
 
 #[test]
-fn a_relaxed_rank_unwatches() {
+fn an_unfenced_rank_unwatches() {
     check(3, || {
         let rank = Rank::watching(&[0]);
         let fences = rank.fences();
-        rank.relax(&fences);
+        rank.open_epoch(&fences);
         let receiver = thread(&rank, move |rank| {
             rank.doorbell.unwatch(lane(0), || {
-                fences.insist();
+                fences.restore_fences();
                 rank.records[0].load(Relaxed) == 2
             });
             rank.receive(2);

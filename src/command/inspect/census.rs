@@ -17,10 +17,10 @@ use crate::os::file::Identity;
 use crate::os::look::ReadOnly;
 use crate::os::processes::{self, OpenFile, Pid};
 use crate::os::rendezvous::SOCKET_NAME;
-use crate::segment::vigil::THREAD_NAME;
 use crate::segment::{LABEL_PREFIX, label_of};
 use crate::store::format::USERS_BYTE;
 use crate::store::{FOLDER, PREFIX, path_of};
+use crate::sync::keeper::THREAD_NAME;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sort {

@@ -4,11 +4,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Result;
-use crate::collective::board::Awaited;
-use crate::collective::call::Call;
 use crate::os::look::ReadOnly;
 use crate::segment::geometry::Geometry;
 use crate::segment::layout::{Progress, SLOTS, Slot};
+use crate::team::board::Awaited;
+use crate::team::call::Call;
 
 /// A collective that a rank has entered and not finished.
 #[derive(Debug, Clone)]

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::collectives::{Board, Collective};
 use super::{Process, Sighting, State, Trouble};
-use crate::net::allocator::pages_lent;
 use crate::os::look::ReadOnly;
 use crate::os::page_size;
 use crate::os::processes::Pid;
-use crate::segment::geometry::{Geometry, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
+use crate::pages::allocator::pages_lent;
+use crate::segment::geometry::{Geometry, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape, working_set_in};
 use crate::segment::join::JOINING;
 use crate::segment::layout::{Header, KINDS, Kind, MAGIC, MAX_RANKS, Member, RingControl, VERSION};
-use crate::segment::waits::{Reason, Wait};
+use crate::segment::waits::{Reason, WaitNote};
 use crate::{Error, Result, Status};
 
 pub struct Job {
@@ -66,7 +66,7 @@ impl Job {
     pub fn read(sighting: &Sighting) -> Result<Self, Trouble> {
         let file = sighting.open()?;
         let header = file.one::<Header>(0)?;
-        let geometry = Geometry::new(shape_of(&header)?);
+        let geometry = Geometry::new(shape_of(&header)?, working_set_in(&header)?);
         if geometry.len() > file.len() {
             return Err(Error::Damaged("its file is too short").into());
         }
@@ -135,7 +135,7 @@ impl Job {
 }
 
 fn waiting(word: &AtomicU64, rank: usize, size: usize, board: &Board) -> Option<Waiting> {
-    let (reason, mut ranks, more) = Wait(word.load(Relaxed)).unpack()?;
+    let (reason, mut ranks, more) = WaitNote(word.load(Relaxed)).unpack()?;
     if reason == Reason::Collective {
         ranks = board.awaited_by(rank);
     }

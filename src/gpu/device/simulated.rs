@@ -6,7 +6,6 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -14,6 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use super::{Gpu, MIXED, Memory, RawHandle, Wait};
 use crate::os::Context;
 use crate::os::limits::{check_file_size, check_memory};
+use crate::os::mutex::Mutex;
 use crate::{Error, Result};
 
 /// About what PCIe 3.0 x8 carries.
@@ -59,7 +59,7 @@ impl Gpu for Simulated {
     }
 
     fn pin(&self, start: *mut u8, len: usize) -> Result<()> {
-        let (mut pinned, start) = (PINNED.lock().unwrap_or_else(PoisonError::into_inner), start.addr());
+        let (mut pinned, start) = (PINNED.lock(), start.addr());
         if pinned.iter().any(|range| range.start < start + len && start < range.end) {
             return Err(Error::Gpu("a part of the region is pinned already for a simulated GPU; pin it once".into()));
         }
@@ -68,7 +68,7 @@ impl Gpu for Simulated {
     }
 
     fn unpin(&self, start: *mut u8) -> Result<()> {
-        PINNED.lock().unwrap_or_else(PoisonError::into_inner).retain(|range| range.start != start.addr());
+        PINNED.lock().retain(|range| range.start != start.addr());
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pshm::{Deadline, Endpoint};
+use pshm::{Deadline, Endpoint, Message, Peers};
 
 use super::error::{Error, Result};
 use super::payloads::Payloads;
@@ -33,7 +33,7 @@ pub trait Link<'a>: Sized + 'a {
     fn answer(&self, to: usize, number: u64) -> pshm::Result<()>;
 }
 
-/// Counts and checks what arrives. One thread uses it; the atomics are there because handlers must be `Sync`.
+/// Counts and checks what arrives. One thread at a time writes to it.
 pub struct Ledger {
     payloads: Payloads,
     by_source: Box<[AtomicU64]>,
@@ -145,12 +145,13 @@ impl Active<'_> {
     }
 }
 
-pub struct Plain<'a> {
+/// With `IN_BATCHES`, it receives through `recv_each`.
+pub struct Plain<'a, const IN_BATCHES: bool> {
     endpoint: &'a Endpoint,
     ledger: Ledger,
 }
 
-impl<'a> Link<'a> for Plain<'a> {
+impl<'a, const IN_BATCHES: bool> Link<'a> for Plain<'a, IN_BATCHES> {
     fn open(endpoint: &'a Endpoint, payloads: Payloads) -> Result<Self> {
         Ok(Self { endpoint, ledger: Ledger::new(endpoint.size(), payloads) })
     }
@@ -196,7 +197,7 @@ impl<'a> Link<'a> for Plain<'a> {
     }
 }
 
-impl Plain<'_> {
+impl<const IN_BATCHES: bool> Plain<'_, IN_BATCHES> {
     #[inline(always)]
     fn send_by(&self, to: usize, number: u64, deadline: Deadline) -> pshm::Result<()> {
         self.endpoint.send_by(to, self.ledger.payloads.get(self.endpoint.rank(), number), deadline)
@@ -204,6 +205,10 @@ impl Plain<'_> {
 
     #[inline(always)]
     fn receive_by(&self, deadline: Deadline) -> pshm::Result<()> {
+        if IN_BATCHES {
+            let record = |message: &Message<'_>| _ = self.ledger.record(message.source(), message);
+            return self.endpoint.recv_each(Peers::All, usize::MAX, deadline, record).map(drop);
+        }
         let message = self.endpoint.recv_by(deadline)?;
         self.ledger.record(message.source(), &message);
         Ok(())
@@ -233,6 +238,7 @@ mod tests {
     fn a_repeated_message_fails_the_audit() {
         let endpoint = Endpoint::builder().size(1).join().unwrap();
         repeat_a_message(Active::open(&endpoint, Payloads::new(8)).unwrap());
-        repeat_a_message(Plain::open(&endpoint, Payloads::new(8)).unwrap());
+        repeat_a_message(Plain::<false>::open(&endpoint, Payloads::new(8)).unwrap());
+        repeat_a_message(Plain::<true>::open(&endpoint, Payloads::new(8)).unwrap());
     }
 }

@@ -19,6 +19,7 @@ mod work;
 
 use std::env;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use pshm::Endpoint;
 
@@ -26,6 +27,7 @@ pub use options::Options;
 
 use crate::{fail, run};
 use error::{Error, Result, cannot};
+use options::OtherThread;
 use report::{Report, Row};
 
 const DEFAULT_RANKS: usize = 2;
@@ -34,7 +36,7 @@ pub fn run(options: &Options) -> ExitCode {
     if !pshm::was_started_as_rank() {
         return start_ranks(options).unwrap_or_else(explain);
     }
-    match Endpoint::join() {
+    match Endpoint::join().map(Arc::new) {
         // Explain before leaving: that fails the other ranks, and the launcher then ends this one.
         Ok(endpoint) => take_part(&endpoint, options).map_or_else(explain, |()| ExitCode::SUCCESS),
         Err(error) => explain(error.into()),
@@ -55,13 +57,19 @@ fn start_ranks(options: &Options) -> Result<ExitCode> {
     Ok(run::launch(&run::Options { ranks, pin, command, ..Default::default() })?)
 }
 
-fn take_part(endpoint: &Endpoint, options: &Options) -> Result<()> {
+fn take_part(endpoint: &Arc<Endpoint>, options: &Options) -> Result<()> {
     let ranks = endpoint.size();
     let cases = options.cases(ranks)?;
     let report = (endpoint.rank() == 0).then(|| Report::new(options.json, cases.len()));
+    let _progress =
+        (options.other_thread == Some(OtherThread::Progress)).then(|| endpoint.start_progress()).transpose()?;
     let mut has_reader = Ok(true);
     for case in cases {
         report.iter().for_each(|report| report.announce(case));
+        if options.other_thread == Some(OtherThread::Used) {
+            let warm_up = || measure::measure(endpoint, &mut case.prepare(endpoint)?, Some(10));
+            std::thread::scope(|scope| scope.spawn(warm_up).join().expect("measuring does not panic"))?;
+        }
         let timing = measure::measure(endpoint, &mut case.prepare(endpoint)?, options.count)?;
         let memory = memory::of_job(endpoint)?;
         let row = Row { case, ranks, timing, memory };

@@ -35,9 +35,25 @@ pub struct Options {
     #[arg(long)]
     plain: bool,
 
+    /// Send plain messages, and receive them in batches
+    #[arg(long)]
+    batch: bool,
+
+    /// Let a second thread use each endpoint, in pingpong or stream
+    #[arg(long, value_name = "HOW", ignore_case = true)]
+    pub other_thread: Option<OtherThread>,
+
     /// Print one JSON object a line instead of a table
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum OtherThread {
+    /// It runs a few steps of the work first, and ends
+    Used,
+    /// The progress thread runs throughout
+    Progress,
 }
 
 impl Options {
@@ -46,10 +62,21 @@ impl Options {
         if let Some(asked) = self.ranks.filter(|&asked| asked != ranks) {
             return Err(Error::Usage(format!("-n is {asked}, but the launcher started {ranks} ranks; drop -n")));
         }
+        // In the other works a ledger would have two writers at once.
+        if self.other_thread.is_some() && !(matches!(self.work, Some(Work::Pingpong | Work::Stream)) && ranks > 1) {
+            return Err(Error::Usage(
+                "--other-thread is for pingpong and stream with 2 ranks or more; name one".into(),
+            ));
+        }
         let works = if self.work.is_some() { self.work.as_slice() } else { Work::value_variants() };
         let cases = works.iter().flat_map(|&work| {
-            let plain = self.plain && work.sends_messages() && !matches!(work, Work::Threads);
-            self.sizes(work, ranks).into_iter().map(move |bytes| Case { work, bytes, plain })
+            let plain = (self.plain || self.batch) && work.sends_messages() && !matches!(work, Work::Threads);
+            self.sizes(work, ranks).into_iter().map(move |bytes| Case {
+                work,
+                bytes,
+                plain,
+                in_batches: plain && self.batch,
+            })
         });
         cases.map(|case| case.check(ranks).map(|()| case)).collect()
     }

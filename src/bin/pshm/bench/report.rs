@@ -40,6 +40,7 @@ impl Row {
             "ranks": self.ranks,
             "bytes": self.case.bytes,
             "plain": self.case.plain,
+            "batch": self.case.in_batches,
             "count": self.timing.count,
             "ns_per_op": self.timing.median,
             "memcpy_ns": self.timing.memcpy,

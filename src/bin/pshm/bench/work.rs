@@ -45,7 +45,6 @@ pub enum Work {
     Queue,
     /// A free GPU token, taken and returned
     Token,
-    // Last, since a second thread makes the endpoint's locks slower for good.
     /// A stream from each of two threads that share an endpoint
     Threads,
 }
@@ -96,6 +95,7 @@ pub struct Case {
     pub work: Work,
     pub bytes: usize,
     pub plain: bool,
+    pub in_batches: bool,
 }
 
 impl Case {
@@ -118,7 +118,11 @@ impl Case {
     }
 
     pub fn prepare(self, endpoint: &Endpoint) -> Result<Trial<'_>> {
-        if self.plain { self.prepare_with::<Plain>(endpoint) } else { self.prepare_with::<Active>(endpoint) }
+        match (self.plain, self.in_batches) {
+            (false, _) => self.prepare_with::<Active>(endpoint),
+            (true, false) => self.prepare_with::<Plain<false>>(endpoint),
+            (true, true) => self.prepare_with::<Plain<true>>(endpoint),
+        }
     }
 
     fn prepare_with<'a, L: Link<'a>>(self, endpoint: &'a Endpoint) -> Result<Trial<'a>> {

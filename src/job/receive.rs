@@ -1,0 +1,203 @@
+//! Receiving plain messages.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+
+use super::Endpoint;
+use super::kept::Kept;
+use crate::error::Boxed;
+use crate::pages::body::Body;
+use crate::pages::buffer::SharedBuffer;
+use crate::plain::mailbox::PlainMessage;
+use crate::plain::receive::{self, Receive, ReceiveInto};
+use crate::progress::Step;
+use crate::progress::peers::Peers;
+use crate::progress::wait::Wait;
+use crate::ring::inbox::BATCH;
+use crate::segment::waits::Reason;
+use crate::{Deadline, Error, Result};
+
+impl Endpoint {
+    /// Receives a message from any rank, taking senders in turn and running handlers while it waits.
+    ///
+    /// One of more than [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes goes into the heap, up to the
+    /// [`receive_limit`](crate::Builder::receive_limit).
+    #[inline(always)]
+    pub fn recv(&self) -> Result<Message<'_>> {
+        self.recv_by(Deadline::NEVER)
+    }
+
+    /// As [`recv`](Self::recv), with a deadline.
+    #[inline(always)]
+    pub fn recv_by(&self, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
+        self.recv_from_by(Peers::All, deadline)
+    }
+
+    /// As [`recv`](Self::recv), from one rank or from any in a slice of ranks.
+    #[inline(always)]
+    pub fn recv_from<'a>(&self, from: impl Into<Peers<'a>>) -> Result<Message<'_>> {
+        self.recv_from_by(from, Deadline::NEVER)
+    }
+
+    /// As [`recv_from`](Self::recv_from), with a deadline.
+    #[inline(always)]
+    pub fn recv_from_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
+        let (from, deadline) = (from.into(), deadline.into());
+        self.check_may_wait(from, deadline)?;
+        match self.mailbox.next_round_robin(from).and_then(|inbox| self.mailbox.try_take(inbox)) {
+            Some(message) => Ok(Message(message)),
+            None => Ok(Message(self.await_message(from, deadline)?)),
+        }
+    }
+
+    /// Receives a batch of messages from one of these ranks, lends them to `each` in order, and returns how many: at
+    /// least 1, and at most `most`. It waits for the first as [`recv_from_by`](Self::recv_from_by) does.
+    ///
+    /// A stream of short messages goes about twice as fast this way. `each` may send and wait, but not receive. If it
+    /// panics, the messages that it has not been given stay queued.
+    ///
+    /// ```
+    /// use pshm::{Deadline, Peers};
+    ///
+    /// let endpoint = pshm::Endpoint::join()?;
+    /// (1..=3).try_for_each(|number| endpoint.send(0, &[number]))?;
+    /// let mut sum = 0;
+    /// assert_eq!(endpoint.recv_each(Peers::All, 100, Deadline::NEVER, |message| sum += message[0])?, 3);
+    /// assert_eq!(sum, 6);
+    /// # Ok::<(), pshm::Error>(())
+    /// ```
+    #[inline]
+    pub fn recv_each<'a>(
+        &self,
+        from: impl Into<Peers<'a>>,
+        most: usize,
+        deadline: impl Into<Deadline>,
+        mut each: impl FnMut(&Message<'_>),
+    ) -> Result<usize> {
+        let (from, deadline) = (from.into(), deadline.into());
+        self.check_may_wait(from, deadline)?;
+        if most == 0 {
+            return Err(Error::Misuse("recv_each was asked for at most 0 messages; ask for 1 or more"));
+        }
+        self.await_plain(from, deadline, || {
+            let Some(inbox) = self.mailbox.next_round_robin(from) else { return Ok(Step::Stalled) };
+            let lend = |message: ManuallyDrop<PlainMessage<'_>>| {
+                each(&ManuallyDrop::new(Message(ManuallyDrop::into_inner(message))));
+            };
+            match self.mailbox.lend_batch(inbox, most.min(BATCH), lend).map_err(Boxed::unbox)? {
+                0 => Ok(Receive::new(&self.mailbox, &self.outboxes, from)
+                    .step()?
+                    .map(|one| each(&Message(one)))
+                    .map(|()| 1)),
+                count => Ok(Step::Done(count)),
+            }
+        })
+    }
+
+    /// Receives a plain message of any length from one rank into the start of `buffer`, and returns
+    /// its length.
+    ///
+    /// A message that does not fit stays queued, and [`TooLong`](Error::TooLong) gives its length.
+    pub fn recv_into(&self, from: usize, buffer: &mut [u8]) -> Result<usize> {
+        self.recv_into_by(from, buffer, Deadline::NEVER)
+    }
+
+    /// As [`recv_into`](Self::recv_into), with a deadline. After a time-out the buffer may hold a
+    /// part of the message, which stays queued and starts over in the next call.
+    pub fn recv_into_by(&self, from: usize, buffer: &mut [u8], deadline: impl Into<Deadline>) -> Result<usize> {
+        let deadline = deadline.into();
+        self.check_may_wait(from.into(), deadline)?;
+        let mut receive = ReceiveInto::new(&self.mailbox, from, deadline.is_now());
+        self.await_plain(from.into(), deadline, || receive.step(buffer))
+    }
+
+    /// Drops a rank's next plain message unread, whatever its length, and says whether there was one.
+    pub fn discard(&self, from: usize) -> Result<bool> {
+        self.seat().check_rank(from)?;
+        receive::discard(&self.mailbox, from)
+    }
+
+    #[inline(never)]
+    fn await_message(&self, from: Peers<'_>, deadline: Deadline) -> Result<PlainMessage<'_>> {
+        let mut receive = Receive::new(&self.mailbox, &self.outboxes, from);
+        self.await_plain(
+            from,
+            deadline,
+            #[inline(always)]
+            || receive.step(),
+        )
+    }
+
+    #[inline(always)]
+    fn await_plain<T>(
+        &self,
+        from: Peers<'_>,
+        deadline: Deadline,
+        mut step: impl FnMut() -> Result<Step<T>>,
+    ) -> Result<T> {
+        let why_stuck = || from.why_stuck(self.seat(), |rank| self.mailbox.inboxes().is_drained(rank));
+        Wait::new(deadline, from.awaited_for(Reason::Message))
+            .until(
+                self,
+                why_stuck,
+                #[inline(always)]
+                |_| step(),
+            )
+            .inspect_err(Error::trace)
+    }
+}
+
+/// A received plain message: bytes aligned to 8.
+///
+/// Several can be held and dropped in any order. Until one is dropped, its sender can get at most a
+/// queue's length past it. Its bytes cannot outlive it:
+///
+/// ```compile_fail,E0597
+/// # fn first(endpoint: &pshm::Endpoint) -> pshm::Result<u8> {
+/// let bytes = { let message = endpoint.recv()?; &message[..] };
+/// Ok(bytes[0])
+/// # }
+/// ```
+pub struct Message<'a>(PlainMessage<'a>);
+
+impl Message<'_> {
+    /// The rank that sent it.
+    #[inline]
+    pub fn source(&self) -> usize {
+        self.0.source()
+    }
+
+    /// Gives its place in the queue back, and keeps its bytes.
+    pub fn keep(self) -> Kept {
+        Kept { source: self.source(), args: Box::default(), body: self.0.into_body() }
+    }
+
+    /// The shared buffer that was sent, or else the message back.
+    pub fn into_buffer(self) -> Result<SharedBuffer, Self> {
+        if !self.0.is_buffer() {
+            return Err(self);
+        }
+        let Body::Buffer(buffer) = self.0.into_body() else { unreachable!("just checked") };
+        Ok(buffer)
+    }
+}
+
+impl Deref for Message<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.0.payload()
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Message")
+            .field("source", &self.source())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,290 @@
+//! The plain messages that have come for a rank: choosing a sender, and taking its next message.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use nix::unistd::Pid;
+
+use super::incoming::{Ending, Incoming};
+use super::record::{BUFFER, Indirect, ORDINARY};
+use super::transfer::Offer;
+use crate::error::Boxed;
+use crate::os::peek;
+use crate::pages::body::{Body, Heap};
+use crate::pages::buffer::Buffers;
+use crate::progress::Step;
+use crate::progress::peers::Peers;
+use crate::ring::inbox::{Inbox, Reader};
+use crate::ring::inboxes::{Inboxes, RingState};
+use crate::ring::port::Port;
+use crate::ring::received::Received;
+use crate::segment::layout::Kind;
+use crate::segment::seat::Seat;
+use crate::{Error, Result};
+
+pub type PlainMessage<'a> = Received<'a, Parked>;
+
+/// The long message from one rank that has been taken off its ring. It comes before all that are still there.
+#[derive(Default)]
+pub enum Parked {
+    #[default]
+    Nothing,
+    Waiting(Long),
+    /// A thread has a `Claim` on it. One that found this wants a wake-up when that is over.
+    Claimed {
+        is_wanted: bool,
+    },
+}
+
+pub struct Long {
+    incoming: Incoming,
+    /// Where it is going, if that is the heap. This lasts from one call to the next.
+    heap: Option<Heap>,
+}
+
+impl RingState for Parked {
+    const KIND: Kind = Kind::Plain;
+}
+
+/// A sender's next message.
+pub enum Next<'a> {
+    /// There is none, or another thread is at it and will wake the rank.
+    Nothing,
+    Whole(PlainMessage<'a>),
+    Long(Claim<'a>),
+}
+
+pub struct Mailbox {
+    inboxes: Inboxes<Parked>,
+    /// The sender that was served last.
+    last_source: AtomicUsize,
+    seat: Arc<Seat>,
+    buffers: Arc<Buffers>,
+    receive_limit: usize,
+    direct_threshold: usize,
+}
+
+impl Mailbox {
+    pub fn new(port: &Arc<Port>, buffers: &Arc<Buffers>, receive_limit: usize, direct_threshold: usize) -> Self {
+        let (seat, buffers) = (port.seat().clone(), buffers.clone());
+        Self { inboxes: Inboxes::new(port), last_source: 0.into(), seat, buffers, receive_limit, direct_threshold }
+    }
+
+    pub fn inboxes(&self) -> &Inboxes<Parked> {
+        &self.inboxes
+    }
+
+    pub fn receive_limit(&self) -> usize {
+        self.receive_limit
+    }
+
+    /// Among the ready rings from these ranks: the first after the one that was served last, or else the first of all.
+    #[inline(always)]
+    pub fn next_round_robin(&self, from: Peers<'_>) -> Option<&Inbox<Parked>> {
+        if let Peers::One(rank) = from {
+            return self.inboxes.from(rank).filter(|inbox| inbox.is_ready());
+        }
+        let (last, mut chosen) = (self.last_source.load(Relaxed), None);
+        for inbox in self.inboxes.watched() {
+            if (inbox.source() > last || chosen.is_none()) && from.contains(inbox.source()) && inbox.is_ready() {
+                chosen = Some(inbox);
+                if inbox.source() > last {
+                    break;
+                }
+            }
+        }
+        chosen
+    }
+
+    /// Puts a ring at the end of the round.
+    #[inline(always)]
+    pub fn mark_served(&self, inbox: &Inbox<Parked>) {
+        self.last_source.store(inbox.source(), Relaxed);
+    }
+
+    /// The common case: takes an ordinary message, or else does nothing.
+    #[inline(always)]
+    pub fn try_take<'a>(&self, inbox: &'a Inbox<Parked>) -> Option<PlainMessage<'a>> {
+        let mut reader = inbox.try_read_favoured()?;
+        matches!(reader.state(), Parked::Nothing).then_some(())?;
+        let message = Received::take_if(&mut reader, |parcel| parcel.tag() == ORDINARY).ok()??;
+        self.mark_served(inbox);
+        Some(message)
+    }
+
+    /// Lends `each` up to `most` ordinary messages, and returns how many.
+    #[inline(always)]
+    pub fn lend_batch(
+        &self,
+        inbox: &Inbox<Parked>,
+        most: usize,
+        mut each: impl FnMut(std::mem::ManuallyDrop<PlainMessage<'_>>),
+    ) -> Result<usize, Boxed> {
+        let Some(mut reader) = inbox.try_read() else { return Ok(0) };
+        if !matches!(reader.state(), Parked::Nothing) {
+            return Ok(0);
+        }
+        let count = reader.lend_batch(
+            most,
+            |_, tag| tag == ORDINARY,
+            |parcel| each(Received::in_batch(inbox, parcel.payload)),
+        )?;
+        if count != 0 {
+            self.mark_served(inbox);
+        }
+        Ok(count)
+    }
+
+    /// Takes a sender's next message. One that is longer than `room` stays queued.
+    pub fn take<'a>(&'a self, inbox: &'a Inbox<Parked>, room: usize) -> Result<Next<'a>> {
+        self.seat.segment().origin.check()?;
+        let Some(mut reader) = inbox.read_unless_lending() else {
+            let nested = Error::Misuse("the function given to recv_each may not receive; do that once it has returned");
+            return if inbox.is_read_by_this_thread() { Err(nested) } else { Ok(Next::Nothing) };
+        };
+        let check = |len: usize| {
+            if len <= room { Ok(()) } else { Err(Error::TooLong { rank: inbox.source(), len, limit: room }) }
+        };
+        loop {
+            match reader.state() {
+                Parked::Nothing => {}
+                Parked::Waiting(long) if long.incoming.is_withdrawn() => self.unpark(&mut reader),
+                Parked::Waiting(long) => {
+                    check(long.incoming.len())?;
+                    let claimed = std::mem::replace(reader.state(), Parked::Claimed { is_wanted: false });
+                    let Parked::Waiting(long) = claimed else { unreachable!("just matched") };
+                    return Ok(Next::Long(Claim { mailbox: self, inbox, long: Some(long), has_moved: false }));
+                }
+                Parked::Claimed { is_wanted } => {
+                    *is_wanted = true;
+                    return Ok(Next::Nothing);
+                }
+            }
+            let mut head = None;
+            let message = Received::take_if(&mut reader, |parcel| {
+                let indirect = bytemuck::try_pod_read_unaligned::<Indirect>(parcel.payload).ok();
+                head = Some((parcel.tag(), parcel.payload.len(), indirect));
+                parcel.tag() == ORDINARY && parcel.payload.len() <= room
+            })?;
+            match (message, head) {
+                (Some(message), _) => return Ok(Next::Whole(message)),
+                (None, None) => return Ok(Next::Nothing),
+                (None, Some((ORDINARY, len, _))) => check(len)?,
+                (None, Some((_, _, None))) => return Err(Error::Damaged("a message names no payload")),
+                (None, Some((BUFFER, _, Some(deed @ [.., len])))) => {
+                    check(len as usize)?;
+                    let buffer = self.buffers.claim(deed)?;
+                    reader.skip()?;
+                    if let Some(buffer) = buffer {
+                        return Ok(Next::Whole(Received::owning(inbox, Body::Buffer(buffer))));
+                    }
+                }
+                (None, Some((_, _, Some(offer)))) => {
+                    let incoming = Incoming::new(&self.seat, inbox.source(), Offer::unpack(offer))?;
+                    *reader.state() = Parked::Waiting(Long { incoming, heap: None });
+                    reader.set_parked(true);
+                    reader.skip()?;
+                }
+            }
+        }
+    }
+
+    /// A thread that waits for a rank that has gone may be waiting for this.
+    fn unpark(&self, reader: &mut Reader<'_, Parked>) {
+        *reader.state() = Parked::Nothing;
+        reader.set_parked(false);
+        self.seat.doorbell().wake();
+    }
+
+    /// Whether a receive would get anywhere. If not, a wake-up follows once it would.
+    pub fn has_work(&self) -> bool {
+        let is_work = |mut reader: Reader<'_, Parked>| match reader.state() {
+            Parked::Nothing => true,
+            Parked::Waiting(long) => !long.incoming.awaits_sender(),
+            Parked::Claimed { is_wanted } => {
+                *is_wanted = true;
+                false
+            }
+        };
+        self.inboxes.watched().any(|inbox| inbox.is_ready() && inbox.try_read().is_some_and(is_work))
+    }
+
+    /// The process to read a message of this length from, if that is wanted and allowed.
+    pub fn direct_source(&self, from: usize, len: usize) -> Option<Pid> {
+        // A lock names its holder in our own PID namespace, and only while it lives.
+        let holder = || self.seat.segment().file.lock_holder(from).filter(|&pid| peek::is_allowed(pid));
+        (len >= self.direct_threshold).then(holder).flatten()
+    }
+}
+
+/// The sole right to work on a long message. Dropping it before the end leaves the message queued.
+pub struct Claim<'a> {
+    mailbox: &'a Mailbox,
+    inbox: &'a Inbox<Parked>,
+    /// `None` once the transfer has ended.
+    long: Option<Long>,
+    has_moved: bool,
+}
+
+impl<'a> Claim<'a> {
+    fn long(&mut self) -> &mut Long {
+        self.long.as_mut().expect("no step follows the last")
+    }
+
+    pub fn len(&self) -> usize {
+        self.long.as_ref().map_or(0, |long| long.incoming.len())
+    }
+
+    /// Whether an earlier call has begun to put the message in the heap.
+    pub fn is_in_heap(&self) -> bool {
+        self.long.as_ref().is_some_and(|long| long.heap.is_some())
+    }
+
+    /// A step into the start of a buffer that is long enough. Done with the length, or `None` if it was withdrawn.
+    pub fn step_into(&mut self, buffer: &mut [u8]) -> Result<Step<Option<usize>>> {
+        let len = self.len();
+        Ok(self.step(Some(&mut buffer[..len]))?.map(|long| long.map(|_| len)))
+    }
+
+    /// A step into the heap, which keeps its progress after this call. Done with `None` if it was withdrawn.
+    pub fn step_into_heap(mut self) -> Result<Step<Option<PlainMessage<'a>>>> {
+        let (len, limit, inbox) = (self.len(), self.mailbox.receive_limit, self.inbox);
+        if !self.is_in_heap() {
+            if len > limit {
+                return Err(Error::TooLong { rank: inbox.source(), len, limit });
+            }
+            self.long().heap = Some(Heap::zeroed(len)?);
+        }
+        Ok(self.step(None)?.map(|long| Some(Received::owning(inbox, Body::Heap(long?.heap?)))))
+    }
+
+    /// Drops the message unread. False if it was withdrawn.
+    pub fn discard(mut self) -> bool {
+        self.long.take().is_some_and(|long| long.incoming.finish() == Ending::Arrived)
+    }
+
+    fn step(&mut self, buffer: Option<&mut [u8]>) -> Result<Step<Option<Long>>> {
+        let (mailbox, inbox, Long { incoming, heap }) = (self.mailbox, self.inbox, self.long());
+        let into = buffer.or(heap.as_mut().map(Heap::bytes_mut)).expect("the message has somewhere to go");
+        let len = into.len();
+        let step = incoming.step(inbox.lender(), || mailbox.direct_source(inbox.source(), len), into)?;
+        self.has_moved |= matches!(step, Step::Moved);
+        Ok(step.map(|ending| self.long.take().filter(|_| ending == Ending::Arrived)))
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let mut reader = self.inbox.read();
+        let Some(mut long) = self.long.take() else { return self.mailbox.unpark(&mut reader) };
+        if long.heap.is_none() {
+            long.incoming.start_over();
+        }
+        let claimed = std::mem::replace(reader.state(), Parked::Waiting(long));
+        drop(reader);
+        // After a step that moved, an event loop has to be told to come again.
+        if self.has_moved || matches!(claimed, Parked::Claimed { is_wanted: true }) {
+            self.mailbox.seat.doorbell().wake();
+        }
+    }
+}

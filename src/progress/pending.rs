@@ -1,0 +1,194 @@
+//! Messages that wait for room in private memory, so that their senders need not.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, MutexGuard};
+
+use super::in_handler::{InHandler, in_handler};
+use crate::os::mutex::Mutex;
+use crate::ring::draft::{Draft, Envelope};
+use crate::ring::inbox::BATCH;
+use crate::ring::outbox::{Outbox, Outboxes};
+use crate::segment::layout::Kind;
+use crate::{Error, Result};
+
+type Completion = Box<dyn FnOnce(Result<()>) + Send>;
+type RingId = (usize, Kind);
+
+/// A copy of a message.
+#[derive(Default)]
+pub struct Queued {
+    pub tag: u16,
+    pub args: Box<[u32]>,
+    /// The length in its envelope, which for a Long message is not that of `payload`.
+    pub len: usize,
+    pub payload: Vec<u8>,
+    pub window_offset: Option<usize>,
+}
+
+struct Entry {
+    /// Its place in the count of all that have been queued.
+    number: u64,
+    message: Queued,
+    done: Completion,
+}
+
+pub struct Pending {
+    has_any: AtomicBool,
+    queues: Mutex<Queues>,
+    /// For each rank.
+    limit: usize,
+    outboxes: Arc<Outboxes>,
+}
+
+#[derive(Default)]
+struct Queues {
+    /// Never empty.
+    by_ring: BTreeMap<RingId, VecDeque<Entry>>,
+    count: u64,
+    /// For messages that were sent at once inside a handler or a completion, which must not recurse.
+    sent: VecDeque<Completion>,
+    /// Why messages to a rank were never sent.
+    lost: BTreeMap<usize, Error>,
+}
+
+impl Queues {
+    fn to(&self, rank: usize) -> impl Iterator<Item = &VecDeque<Entry>> {
+        self.by_ring.range((rank, Kind::Plain)..=(rank, Kind::Request)).map(|(_, queue)| queue)
+    }
+}
+
+impl Pending {
+    pub fn new(outboxes: &Arc<Outboxes>, limit: usize) -> Self {
+        Self { has_any: false.into(), queues: Mutex::default(), limit, outboxes: outboxes.clone() }
+    }
+
+    #[inline(always)]
+    pub fn has_any(&self) -> bool {
+        self.has_any.load(Relaxed)
+    }
+
+    pub fn len(&self, to: usize) -> usize {
+        self.queues.lock().to(to).map(VecDeque::len).sum()
+    }
+
+    /// How many messages have ever been queued.
+    pub fn count(&self) -> u64 {
+        self.queues.lock().count
+    }
+
+    /// Whether those of the first `count` messages that are for a rank have left the queue. Fails if any was lost.
+    pub fn has_sent_first(&self, count: u64, to: usize) -> Result<bool> {
+        let queues = self.queues.lock();
+        if queues.to(to).any(|queue| queue[0].number < count) {
+            return self.outboxes.port().seat().check_alive(to).map(|()| false);
+        }
+        queues.lost.get(&to).cloned().map_or(Ok(true), Err)
+    }
+
+    /// Acts on the result of a send that did not wait.
+    pub fn finish_or_queue(
+        &self,
+        sent: Result<()>,
+        ring: RingId,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+        copy: impl FnOnce() -> Queued,
+    ) -> Result<()> {
+        let mut queues = match sent {
+            Err(Error::WouldBlock) => self.queues.lock(),
+            Ok(()) if in_handler() => self.queues.lock(),
+            sent => return sent.map(|()| complete(done, Ok(()))),
+        };
+        if sent.is_ok() {
+            queues.sent.push_back(Box::new(done));
+        } else if queues.to(ring.0).map(VecDeque::len).sum::<usize>() >= self.limit {
+            return sent;
+        } else {
+            let entry = Entry { number: queues.count, message: copy(), done: Box::new(done) };
+            queues.by_ring.entry(ring).or_default().push_back(entry);
+            queues.count += 1;
+            self.outbox(ring).inspect(|outbox| outbox.fairness().queue());
+        }
+        self.announce(queues);
+        Ok(())
+    }
+
+    /// Drops the messages that are queued for a rank, and returns how many.
+    pub fn purge(&self, to: usize) -> usize {
+        let mut queues = self.queues.lock();
+        let purged = [Kind::Plain, Kind::Request].map(|kind| {
+            let queue = queues.by_ring.remove(&(to, kind)).unwrap_or_default();
+            self.outbox((to, kind)).inspect(|outbox| outbox.fairness().unqueue(queue.len() as u64));
+            queue
+        });
+        self.announce(queues);
+        purged.into_iter().flatten().map(|entry| complete(entry.done, Err(Error::Purged))).count()
+    }
+
+    /// Gives each ring's queue a turn, and returns how many messages were completed. `send` fills and commits one.
+    #[cold]
+    pub fn advance(&self, send: impl Fn(usize, &Queued, Draft<'_>) -> Result<()>) -> usize {
+        let (mut next, mut completed) = ((0, Kind::Plain), self.complete_sent(BATCH));
+        let first_from = |ring: RingId| self.queues.lock().by_ring.range(ring..).next().map(|(&ring, _)| ring);
+        while let Some(ring) = first_from(next) {
+            completed += self.complete_each(BATCH, || self.send_first(ring, &send));
+            next = if ring.1 == Kind::Plain { (ring.0, Kind::Request) } else { (ring.0 + 1, Kind::Plain) };
+        }
+        completed
+    }
+
+    /// Completes up to `most` of the messages that were sent inside handlers.
+    pub fn complete_sent(&self, most: usize) -> usize {
+        self.complete_each(most, || {
+            let mut queues = self.queues.lock();
+            let done = queues.sent.pop_front()?;
+            self.announce(queues);
+            Some((done, Ok(())))
+        })
+    }
+
+    fn complete_each(&self, most: usize, next: impl FnMut() -> Option<(Completion, Result<()>)>) -> usize {
+        // A completion may have changed what another thread waits for.
+        let each = std::iter::from_fn(next).take(most).map(|(done, result)| complete(done, result));
+        each.map(|()| self.outboxes.port().seat().doorbell().wake()).count()
+    }
+
+    fn send_first(
+        &self,
+        ring @ (to, kind): RingId,
+        send: impl Fn(usize, &Queued, Draft<'_>) -> Result<()>,
+    ) -> Option<(Completion, Result<()>)> {
+        let mut queues = self.queues.lock();
+        let queue = queues.by_ring.get_mut(&ring)?;
+        let message = &queue[0].message;
+        let envelope = Envelope { to, kind, tag: message.tag, args: &message.args, len: message.len };
+        let result =
+            Draft::for_queued(&self.outboxes, envelope).transpose()?.and_then(|draft| send(to, message, draft));
+        let entry = queue.pop_front()?;
+        self.outbox(ring).inspect(|outbox| outbox.fairness().unqueue(1));
+        if queue.is_empty() {
+            queues.by_ring.remove(&ring);
+        }
+        if let Err(error @ (Error::Died { .. } | Error::Left { .. })) = &result {
+            queues.lost.insert(to, error.clone());
+        }
+        self.announce(queues);
+        Some((entry.done, result))
+    }
+
+    fn outbox(&self, (to, kind): RingId) -> Option<&Outbox> {
+        self.outboxes.get(to, kind)
+    }
+
+    /// Tells polls and waiting threads that the queues have changed.
+    fn announce(&self, queues: MutexGuard<'_, Queues>) {
+        self.has_any.store(!queues.by_ring.is_empty() || !queues.sent.is_empty(), Relaxed);
+        drop(queues);
+        self.outboxes.port().seat().doorbell().wake();
+    }
+}
+
+fn complete(done: impl FnOnce(Result<()>), result: Result<()>) {
+    let _in_handler = (!in_handler()).then(InHandler::enter);
+    done(result);
+}

@@ -1,0 +1,128 @@
+//! What a wait does before it sleeps: it spins, and then yields, for as long as each pays.
+//!
+//! A yield hands a busy neighbour a whole time slice, and no wake-up ends that early. A spin is wasted while the
+//! awaited process is not running. So each thread remembers how its last yields and spins went.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// About what a sleep and a wake-up would cost.
+pub const SPIN_NANOS: u32 = 3000;
+/// Yielding bridges the gaps of a busy peer. With a message every 10 ms, it costs 0.5% of a core.
+const YIELD_TIME: Duration = Duration::from_micros(50);
+/// With more ranks than cores one yield outlasts `YIELD_TIME`, and a few beat a sleep.
+const LEAST_YIELDS: u32 = 4;
+/// Waiting processes pass the core on within microseconds. A time slice is at least 0.7 ms.
+const SLOW_YIELD: Duration = Duration::from_micros(500);
+/// After each slow yield in a row, yields are shunned for this many times as long. One hiccup costs little then.
+const SHUN_GROWTH: u32 = 4;
+const LONGEST_SHUN: Duration = Duration::from_secs(2);
+/// A thread whose spins fail beside busy neighbours tries one in this many waits.
+const WAITS_PER_TRIAL: u32 = 16;
+
+struct Memory {
+    /// When the last slow yield ended, and for how long yields are shunned from then.
+    shunned: Cell<Option<(Instant, Duration)>>,
+    /// The waits that are to go without spinning.
+    spinless_waits: Cell<u32>,
+}
+
+thread_local! {
+    static MEMORY: Memory = const { Memory { shunned: Cell::new(None), spinless_waits: Cell::new(0) } };
+}
+
+/// How far a wait has gone towards sleeping since it last had work.
+#[derive(Default)]
+pub struct Backoff {
+    spun_nanos: u32,
+    /// `u32::MAX` once yielding is over.
+    yields: u32,
+    yielded_nanos: u32,
+}
+
+impl Backoff {
+    /// Whether the wait has not begun to spin.
+    #[inline(always)]
+    pub fn is_fresh(&self) -> bool {
+        self.spun_nanos == 0
+    }
+
+    #[inline(always)]
+    pub fn may_spin(&self) -> bool {
+        self.spun_nanos < SPIN_NANOS && self.yields == 0 && spinning_pays()
+    }
+
+    #[inline(always)]
+    pub fn count_spin(&mut self, nanos: u32) {
+        self.spun_nanos += nanos;
+    }
+
+    /// Yields, unless it is time to sleep.
+    pub fn try_yield(&mut self) -> bool {
+        if self.yields >= LEAST_YIELDS
+            && (self.yields == u32::MAX || self.yielded_nanos >= YIELD_TIME.as_nanos() as u32)
+        {
+            return false;
+        }
+        let start = Instant::now();
+        let shunned = MEMORY.with(|memory| memory.shunned.get());
+        let is_shunned = shunned.is_some_and(|(since, time)| start - since < time);
+        if self.yields == 0 {
+            let left = |before: u32| if is_shunned { before.checked_sub(1).unwrap_or(WAITS_PER_TRIAL) } else { 0 };
+            MEMORY.with(|memory| memory.spinless_waits.set(left(memory.spinless_waits.get())));
+        }
+        if is_shunned {
+            self.yields = u32::MAX;
+            return false;
+        }
+        std::thread::yield_now();
+        let took = start.elapsed();
+        if took < SLOW_YIELD {
+            (self.yields, self.yielded_nanos) = (self.yields + 1, self.yielded_nanos + took.as_nanos() as u32);
+        } else {
+            MEMORY.with(|memory| memory.shunned.set(Some((start + took, time_to_shun(shunned, start, took)))));
+            self.yields = u32::MAX;
+        }
+        true
+    }
+}
+
+/// False for a thread that has busy neighbours, and whose last spin failed.
+#[inline(always)]
+pub fn spinning_pays() -> bool {
+    MEMORY.with(|memory| memory.spinless_waits.get()) == 0
+}
+
+/// For a slow yield that began at `start`. It is one of a row if it came soon after the `last` shunning was over.
+fn time_to_shun(last: Option<(Instant, Duration)>, start: Instant, took: Duration) -> Duration {
+    let before = last.filter(|&(since, time)| start - since < time + 2 * took).map_or(Duration::ZERO, |(_, time)| time);
+    // A stopped process's yield lasts for as long as the stop, which says nothing about its neighbours.
+    (before.max(took.min(8 * SLOW_YIELD)) * SHUN_GROWTH).min(LONGEST_SHUN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yields_are_shunned_for_longer_only_while_they_stay_slow() {
+        let (start, millis) = (Instant::now(), Duration::from_millis);
+        assert_eq!(time_to_shun(None, start, millis(3)), millis(12));
+        assert_eq!(time_to_shun(None, start, millis(60_000)), millis(16));
+        let after = |time, gap| time_to_shun(Some((start, millis(time))), start + millis(time + gap), millis(3));
+        assert_eq!([after(12, 1), after(48, 1), after(1000, 1)], [millis(48), millis(192), LONGEST_SHUN]);
+        assert_eq!(after(1000, 50), millis(12));
+    }
+
+    #[test]
+    fn a_thread_that_shuns_yields_sleeps_at_once_and_seldom_spins() {
+        MEMORY.with(|memory| memory.shunned.set(Some((Instant::now(), Duration::MAX))));
+        let wait = |_: &u32| {
+            let mut backoff = Backoff::default();
+            let spins = backoff.may_spin();
+            assert!(!backoff.try_yield() && !backoff.may_spin() && !backoff.try_yield());
+            spins
+        };
+        assert_eq!(Vec::from_iter((0..40).filter(wait)), [0, 17, 34]);
+    }
+}

@@ -1,0 +1,101 @@
+//! The keeper thread, which stands for a member's life, and looks after the others'.
+//!
+//! The kernel marks the keeper's life word when the process dies, and wakes one other keeper.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use crate::os::memory::Shared;
+use crate::os::thread::Background;
+use crate::os::{futex, robust};
+use crate::{Error, Result};
+
+pub const THREAD_NAME: &str = "pshm-keeper";
+
+/// The kernel's wake-up is lost if it goes to a keeper that is being stopped, so all look anyway.
+const SLOWEST_SCAN: Duration = Duration::from_secs(1);
+/// For a dead process whose lock has not gone yet, which can take a second for each 10 GiB.
+const LINGERING_SCAN: Duration = Duration::from_millis(4);
+/// Deaths come in bursts.
+const FASTEST_SCAN: Duration = Duration::from_millis(1);
+
+/// What a keeper does. Every method runs on its thread.
+pub trait Duty: Send + 'static {
+    /// Puts the thread's id in the life word, unless the place is taken.
+    fn arrive(&mut self, keeper_id: u32) -> bool;
+    fn scan(&mut self) -> Seen;
+    /// Takes the id out again.
+    fn leave(&mut self);
+}
+
+pub struct Seen {
+    pub new_deaths: bool,
+    /// A dead member still has its lock.
+    pub lingering: bool,
+}
+
+/// Dropping it leaves.
+pub struct KeeperThread {
+    thread: Background,
+    leave: Arc<AtomicBool>,
+    bell: Shared<AtomicU32>,
+    place: usize,
+}
+
+impl KeeperThread {
+    /// The caller must have the place's byte lock: a rival in another PID namespace may have the same
+    /// thread id, and its death must not mark our word. `None` if `arrive` refused.
+    pub fn start(
+        life: Shared<AtomicU32>,
+        bell: Shared<AtomicU32>,
+        place: usize,
+        mut duty: impl Duty,
+    ) -> Result<Option<Self>> {
+        let leave = Arc::new(AtomicBool::new(false));
+        let (tell, told) = mpsc::channel();
+        let (asked, own_bell) = (leave.clone(), bell.clone());
+        let thread = Background::spawn(THREAD_NAME, move || {
+            let registered = robust::with_death_notice(&life, &own_bell, |id| {
+                let arrived = duty.arrive(id);
+                _ = tell.send(Ok(arrived));
+                if arrived {
+                    keep_watch(&mut duty, &own_bell, place, &asked);
+                    duty.leave();
+                }
+            });
+            _ = tell.send(registered.map(|()| false));
+        })?;
+        let arrived = told.recv().map_err(|_| Error::Misuse("the keeper thread ended early"))??;
+        Ok(arrived.then(|| Self { thread, leave, bell, place }))
+    }
+}
+
+impl Drop for KeeperThread {
+    fn drop(&mut self) {
+        self.leave.store(true, Release);
+        // The bell never changes, so a call just before the keeper sleeps is lost and must be repeated.
+        while self.thread.is_running() {
+            futex::wake_channel(&self.bell, self.place);
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+}
+
+fn keep_watch(duty: &mut impl Duty, bell: &AtomicU32, place: usize, leave: &AtomicBool) {
+    let (mut pause, mut lingered) = (SLOWEST_SCAN, Duration::ZERO);
+    loop {
+        // Read first, so that a last scan covers a wake-up that the kernel spent on this keeper.
+        let leaving = leave.load(Acquire);
+        let Seen { new_deaths, lingering } = duty.scan();
+        if leaving {
+            return;
+        }
+        // A lock that is never let go must not keep the keeper busy.
+        lingered = if lingering && !new_deaths { lingered + pause } else { Duration::ZERO };
+        let slowest = if lingering && lingered < 10 * SLOWEST_SCAN { LINGERING_SCAN } else { SLOWEST_SCAN };
+        pause = if new_deaths { FASTEST_SCAN } else { (pause * 2).min(slowest) };
+        futex::wait_on_channel(bell, bell.load(Relaxed), place, pause);
+    }
+}
