@@ -1,61 +1,16 @@
-//! `gasnet_attach`, and the table of segments that the header's puts and gets read.
+//! `gasnet_attach`, which fills `SEGMENTS`, and the complaint about a range outside a segment.
 
 use std::ffi::c_int;
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use pshm::{Endpoint, MAX_RANKS, Window};
+use pshm::Window;
 
-use super::failure::{BAD_ARG, NOT_INIT, OK, fatal, give_up, refuse};
+use super::failure::{BAD_ARG, NOT_INIT, OK, refuse};
+use super::fatal::{endpoint, fatal, give_up};
 use super::handlers::{self, Entry};
-use super::start::{JOB, Job};
+use super::state::{ATTACHED, JOB, Job, SEGMENTS, Segment, attached};
 use super::tools::page_size;
 use super::{collectives, wait};
-
-/// A node's segment, as in `gasnet_core.h`. It is empty for nodes that do not exist.
-#[repr(C)]
-pub struct Segment {
-    /// Its address in its own node.
-    pub base: AtomicUsize,
-    pub size: AtomicUsize,
-    /// Its address in this process.
-    local: AtomicPtr<u8>,
-    /// See `wait::dozing`.
-    dozing: AtomicPtr<AtomicU32>,
-}
-
-#[unsafe(export_name = "pshm_gasnet_segments")]
-pub static SEGMENTS: [Segment; MAX_RANKS] = [const {
-    Segment {
-        base: AtomicUsize::new(0),
-        size: AtomicUsize::new(0),
-        local: AtomicPtr::new(null_mut()),
-        dozing: AtomicPtr::new(null_mut()),
-    }
-}; MAX_RANKS];
-
-#[unsafe(export_name = "pshm_gasnet_attached")]
-static ATTACHED: AtomicPtr<Endpoint> = AtomicPtr::new(null_mut());
-
-#[inline(always)]
-pub fn attached() -> Option<&'static Endpoint> {
-    // SAFETY: it is null, or points into `JOB`.
-    unsafe { ATTACHED.load(Acquire).as_ref() }
-}
-
-/// For calls that cannot return an error.
-#[inline(always)]
-pub fn endpoint() -> &'static Endpoint {
-    attached().unwrap_or_else(|| fatal(NOT_ATTACHED))
-}
-
-#[cold]
-pub fn refuse_unattached() -> c_int {
-    refuse(NOT_INIT, NOT_ATTACHED)
-}
-
-const NOT_ATTACHED: &str = "call gasnet_attach before communicating";
 
 /// # Safety
 /// `table` is NULL or has `entries` entries.

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use pshm::{Atomic64, Deadline, Endpoint, Error};
 
-use super::attach::endpoint;
-use super::failure::{BARRIER_MISMATCH, NOT_READY, OK, fatal, give_up};
+use super::failure::{BARRIER_MISMATCH, NOT_READY, OK};
+use super::fatal::{endpoint, fatal, give_up};
 use super::wait;
 
 /// As in `gasnet_extended.h`.

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
-use super::failure::fatal;
+use super::fatal::fatal;
 
 /// A variable that is set to nothing counts as not set.
 pub fn setting<T>(

@@ -1,14 +1,11 @@
-//! GASNet's error numbers, and the failures that end the job.
+//! GASNet's error numbers, and the failures that a call returns.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pshm::Error;
-
-use super::start::{NODE, NODES};
-use super::{exit, handlers};
+use super::state::{NODE, NODES};
 
 /// As in `gasnet_core.h`.
 pub const OK: c_int = 0;
@@ -35,34 +32,11 @@ pub fn refuse(number: c_int, message: impl Display) -> c_int {
 }
 
 #[cold]
-pub fn fatal(message: impl Display) -> ! {
-    exit::flush_console();
-    say(format_args!("fatal: {message}"));
-    std::process::abort()
+pub fn refuse_unattached() -> c_int {
+    refuse(NOT_INIT, NOT_ATTACHED)
 }
 
-/// For a call that cannot return an error.
-#[cold]
-pub fn give_up(error: Error) -> ! {
-    match error {
-        Error::Died { .. } | Error::Left { .. } => exit::await_end(),
-        Error::NoHandler { rank, kind, id, .. } => {
-            let index = handlers::index_of(id);
-            fatal(format_args!("node {rank} sent a {kind} to handler {index}, which gasnet_attach was not given"))
-        }
-        Error::InHandler => fatal("a handler may not send a request, poll or wait"),
-        Error::Forked => fatal("a process that was forked after gasnet_init is not a node"),
-        error => fatal(error),
-    }
-}
-
-/// # Safety
-/// `message` is a string.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pshm_gasnet_fatal(message: *const c_char) -> ! {
-    // SAFETY: by the caller's promise.
-    fatal(unsafe { CStr::from_ptr(message) }.to_string_lossy())
-}
+pub const NOT_ATTACHED: &str = "call gasnet_attach before communicating";
 
 fn describe(number: c_int) -> (&'static CStr, &'static CStr) {
     match number {

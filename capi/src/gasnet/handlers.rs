@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pshm::{ActiveMessage, Handlers, Request};
 
-use super::attach::SEGMENTS;
 use super::failure::{BAD_ARG, OK, refuse};
-use super::start::NODE;
+use super::state::{NODE, SEGMENTS};
 
 const FIRST_INDEX: u8 = 128;
 

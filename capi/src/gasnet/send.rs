@@ -10,9 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pshm::{Error, Outgoing};
 
-use super::attach::{SEGMENTS, attached, outside, refuse_unattached};
-use super::failure::{BAD_ARG, OK, give_up, refuse};
+use super::attach::outside;
+use super::failure::{BAD_ARG, OK, refuse, refuse_unattached};
+use super::fatal::give_up;
 use super::handlers::{LONG, MEDIUM, SHORT, Token};
+use super::state::{SEGMENTS, attached};
 use super::wait;
 
 /// Clients count on requests to poll, but a poll costs as much as a small send.

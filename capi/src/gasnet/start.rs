@@ -3,33 +3,17 @@
 use std::ffi::{CStr, OsString, c_char, c_int};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pshm::{Endpoint, MAX_RANKS};
 
 use super::environment::{parse_fraction, parse_integer, setting};
-use super::failure::{NOT_INIT, OK, fatal, refuse, say};
+use super::failure::{NOT_INIT, OK, refuse, say};
+use super::fatal::fatal;
+use super::state::{JOB, Job, NODE, NODES};
 use super::tools::{page_size, pshm_gasnet_physical_memory};
 use super::{collectives, exit, supervisor, wait};
-
-#[unsafe(export_name = "pshm_gasnet_node")]
-pub static NODE: AtomicU32 = AtomicU32::new(0);
-/// 0 before `gasnet_init`.
-#[unsafe(export_name = "pshm_gasnet_nodes")]
-pub static NODES: AtomicU32 = AtomicU32::new(0);
-
-pub static JOB: OnceLock<Job> = OnceLock::new();
-
-pub struct Job {
-    /// Carries the client's messages, barriers and segments.
-    pub endpoint: Endpoint,
-    /// A second job of the same nodes. It has no handlers, so waiting on it runs none of the client's code.
-    pub control: Endpoint,
-    local_maximum: usize,
-    global_maximum: usize,
-}
 
 /// # Safety
 /// `configuration` is a string.

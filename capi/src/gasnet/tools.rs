@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use super::failure::fatal;
+use super::fatal::fatal;
 
 fn sysconf(name: c_int) -> u64 {
     // SAFETY: it takes no pointers.

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use pshm::{Endpoint, MAX_RANKS, Waiter, Window};
 
-use super::attach::{attached, endpoint, refuse_unattached};
-use super::failure::{BAD_ARG, OK, give_up, refuse};
+use super::failure::{BAD_ARG, OK, refuse, refuse_unattached};
+use super::fatal::{endpoint, give_up};
+use super::state::attached;
 
 /// A plain store, by a thread or through a peer's mapping, wakes nobody. So sleeps are bounded.
 const FIRST_SLEEP: Duration = Duration::from_micros(100);
