@@ -5,7 +5,11 @@ use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
 
-use super::{Copier, Device, DeviceBuffer, Token};
+use super::copies::Copier;
+use super::device::Device;
+use super::device::buffer::DeviceBuffer;
+use super::device::pinned::{Pinnable, sealed};
+use super::task::Token;
 use crate::os::limits::check_memory;
 use crate::os::{Context, page_size};
 use crate::{Endpoint, Error, Result, SharedBuffer};
@@ -146,6 +150,13 @@ impl DerefMut for HostBuffer<'_> {
             Pages::Private(bytes) => &mut bytes[self.range.clone()],
             Pages::Shared(bytes) => &mut bytes[self.range.clone()],
         }
+    }
+}
+
+impl Pinnable for HostBuffer<'_> {}
+impl sealed::Mapped for HostBuffer<'_> {
+    fn range(&self) -> (*mut u8, usize) {
+        (self.as_ptr().cast_mut(), self.len())
     }
 }
 

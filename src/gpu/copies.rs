@@ -4,7 +4,9 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::{Device, DeviceBuffer, Engine, Token};
+use super::device::Device;
+use super::device::buffer::DeviceBuffer;
+use super::task::{Engine, Token};
 use crate::{Deadline, Error, Result};
 
 type Report = Box<dyn FnMut(CopiedChunk) + Send>;

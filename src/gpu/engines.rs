@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::options::EngineOrder;
+use super::settings::EngineOrder;
 use super::table::{Place, Request, Table};
 
 /// Each GPU has an execution lock, and then two for copies.

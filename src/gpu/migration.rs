@@ -1,6 +1,10 @@
 //! A task's state, which follows it from GPU to GPU.
 
-use super::{Copier, Device, DeviceBuffer, HostBuffer, Token};
+use super::buffers::HostBuffer;
+use super::copies::{Copier, check_token};
+use super::device::Device;
+use super::device::buffer::DeviceBuffer;
+use super::task::Token;
 use crate::Result;
 
 /// How a [`TaskState`] reaches another GPU.
@@ -49,7 +53,7 @@ impl TaskState {
     ///
     /// After a failure the state is whole, and where it was.
     pub fn bring_to(&mut self, device: &Device, token: Option<&mut Token>, copier: &mut Copier) -> Result<bool> {
-        super::copies::check_token(token.as_deref(), device)?;
+        check_token(token.as_deref(), device)?;
         let gpu = token.as_deref().map(Token::gpu);
         if self.current.as_ref().is_some_and(|current| current.device() == device) {
             self.gpu = gpu.or(self.gpu);

@@ -24,6 +24,7 @@ mod migration;
 mod options;
 mod partition;
 mod rules;
+mod settings;
 pub(crate) mod table;
 mod task;
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub use device::buffer::{DeviceBuffer, IpcHandle};
 pub use device::pinned::{Pinnable, Pinned};
 pub use device::{Device, Devices};
 pub use migration::{Migration, TaskState};
-pub use options::{CopyEngines, EngineOrder, Mode, PartitionOptions};
+pub use options::PartitionOptions;
 pub use partition::{Lease, Partition, RequestState, RequestStatus};
+pub use settings::{CopyEngines, EngineOrder, Mode};
 pub use task::{Engine, EngineGuard, Priority, Task, Token};

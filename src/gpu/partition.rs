@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::engines;
-use super::options::{CopyEngines, Mode, PartitionOptions, Settings};
 use super::rules::Rules;
+use super::settings::{CopyEngines, Mode, Settings};
 use super::table::{MAX_REQUESTS, Place, Request, Table, read_text, write_text};
 use crate::os::memory::Shared;
 use crate::store::{Handle, Hold, Kind};
@@ -76,11 +76,6 @@ pub enum RequestState {
 }
 
 impl Partition {
-    /// Starts choosing a partition's settings.
-    pub fn options() -> PartitionOptions {
-        PartitionOptions::default()
-    }
-
     pub(super) fn new(handle: TableHandle, settings: Settings) -> Self {
         let (lock, rules) = (handle.table.map(|table| &table.lock), settings.rules());
         Self(Arc::new(Inner { handle, lock, settings, rules, pid: std::process::id() }))

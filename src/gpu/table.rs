@@ -31,7 +31,7 @@ pub struct Table {
     pub reaped_at: AtomicU64,
     /// A bit for each token whose holder died, until the next is told.
     pub orphaned: [AtomicU64; MAX_TOKENS / 64],
-    /// As `options::Settings` packs them.
+    /// As `settings::Settings` packs them.
     pub settings: [AtomicU32; 14],
     pub gpu_names: [Text; MAX_GPUS],
     pub requests: [Request; MAX_REQUESTS],

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Instant;
 
 use super::engines::{Claim, LOCKS_PER_GPU, Phase};
-use super::options::CopyEngines;
 use super::partition::{Inner, Locked, Partition};
+use super::settings::CopyEngines;
 use super::table::{Place, Request, pack_text};
 use crate::{Deadline, Error, Result};
 

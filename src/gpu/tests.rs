@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::engines::{self, Claim, Phase};
-use super::options::EngineOrder;
 use super::rules::Rules;
+use super::settings::EngineOrder;
 use super::table::{Place, Request, Table};
 use crate::os::file::MemoryFile;
 use crate::os::memory::Shared;

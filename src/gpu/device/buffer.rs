@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Device, Memory, RawHandle};
+use super::Device;
+use super::backend::{Memory, RawHandle};
 use crate::{Error, Result};
 
 /// Bytes on a GPU, freed when dropped. Each call returns once the GPU has finished.

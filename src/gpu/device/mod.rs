@@ -1,5 +1,6 @@
 //! One small interface to a GPU, with CUDA or a simulation behind it.
 
+mod backend;
 pub mod buffer;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -8,6 +9,7 @@ mod simulated;
 
 #[cfg(not(feature = "cuda"))]
 mod cuda {
+    use super::backend::Gpu;
     use crate::{Error, Result};
 
     fn missing() -> Error {
@@ -18,52 +20,18 @@ mod cuda {
         Err(missing())
     }
 
-    pub(super) fn open(_: usize) -> Result<Box<dyn super::Gpu>> {
+    pub(super) fn open(_: usize) -> Result<Box<dyn Gpu>> {
         Err(missing())
     }
 }
 
-use std::any::Any;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::{Error, Result};
-
-/// What a device calls memory that it has lent.
-type RawHandle = [u8; 64];
-
-/// An open GPU. Every call returns once the GPU has finished.
-trait Gpu: Any + Send + Sync {
-    /// Zeroed memory. `len` is not 0.
-    fn alloc(&self, len: usize, wait: Wait) -> Result<Box<dyn Memory>>;
-    fn import(&self, handle: &RawHandle, len: usize) -> Result<Box<dyn Memory>>;
-    fn enable_peer_access(&self, peer: &dyn Gpu) -> Result<bool>;
-    /// `len` is not 0.
-    fn pin(&self, start: *mut u8, len: usize) -> Result<()>;
-    fn unpin(&self, start: *mut u8) -> Result<()>;
-    fn run_kernel(&self, time: Duration, wait: Wait) -> Result<Duration>;
-}
-
-/// An allocation on a GPU. Callers check that ranges are inside it, and not empty.
-trait Memory: Any + Send + Sync {
-    fn write(&self, offset: usize, bytes: &[u8], wait: Wait) -> Result<()>;
-    fn read(&self, offset: usize, bytes: &mut [u8], wait: Wait) -> Result<()>;
-    fn copy_from(&self, source: &dyn Memory, range: Range<usize>, wait: Wait) -> Result<()>;
-    fn export(&self) -> Result<RawHandle>;
-    fn address(&self) -> Option<u64>;
-}
-
-/// How a thread waits for the GPU.
-#[derive(Clone, Copy, PartialEq)]
-enum Wait {
-    Sleep,
-    Spin,
-}
-
-const MIXED: Error = Error::Misuse("simulated and real GPUs share no memory; copy through the host");
+use backend::{Gpu, Wait};
 
 /// The GPUs that this process can open.
 #[derive(Debug, Clone)]

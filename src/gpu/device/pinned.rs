@@ -3,14 +3,15 @@
 use std::ops::{Deref, DerefMut};
 
 use super::Device;
-use crate::gpu::HostBuffer;
 use crate::store::Block;
 use crate::{Error, Result, SharedBuffer, Window};
 
 /// What [`Device::pin`] takes: a [`HostBuffer`], a [`SharedBuffer`], a [`Block`], or a reference to a [`Window`].
+///
+/// [`HostBuffer`]: crate::gpu::HostBuffer
 pub trait Pinnable: sealed::Mapped {}
 
-mod sealed {
+pub(in crate::gpu) mod sealed {
     pub trait Mapped {
         /// A start and a length, which stay mapped while `self` lives, wherever it is moved.
         fn range(&self) -> (*mut u8, usize);
@@ -32,7 +33,7 @@ macro_rules! pinnable {
         }
     )*};
 }
-pinnable!(HostBuffer<'_>, SharedBuffer, Block);
+pinnable!(SharedBuffer, Block);
 
 impl Pinnable for &Window {}
 impl sealed::Mapped for &Window {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::{Gpu, MIXED, Memory, RawHandle, Wait};
+use super::backend::{Gpu, MIXED, Memory, RawHandle, Wait};
 use crate::os::Context;
 use crate::os::limits::{check_file_size, check_memory};
 use crate::os::mutex::Mutex;

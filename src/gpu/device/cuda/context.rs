@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::driver::{Driver, EVENT_BLOCKING_SYNC, EVENT_DEFAULT, Handle, STREAM_PER_THREAD, call};
 use crate::Result;
-use crate::gpu::device::Wait;
+use crate::gpu::device::backend::Wait;
 use crate::os::fork::Origin;
 
 /// The context that the CUDA runtime uses too, so that a program may mix the two.

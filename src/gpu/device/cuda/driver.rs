@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-use crate::gpu::device::RawHandle;
+use crate::gpu::device::backend::RawHandle;
 use crate::{Error, Result};
 
 const LIBRARY: &str = "libcuda.so.1";

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::context::Context;
 use super::driver::{ATTRIBUTE_L2_CACHE_SIZE, ATTRIBUTE_MULTIPROCESSOR_COUNT, Handle, call};
 use super::memory::Allocation;
-use crate::gpu::device::Wait;
+use crate::gpu::device::backend::Wait;
 use crate::{Error, Result};
 
 const PTX: &str = concat!(include_str!("sweep.ptx"), "\0");

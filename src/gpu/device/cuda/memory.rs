@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::driver::{Address, IPC_LAZY_ENABLE_PEER_ACCESS, IpcMemHandle, call};
-use crate::gpu::device::{MIXED, Memory, RawHandle, Wait};
+use crate::gpu::device::backend::{MIXED, Memory, RawHandle, Wait};
 use crate::{Error, Result};
 
 pub struct Allocation {

@@ -16,7 +16,7 @@ use driver::{Driver, HOST_REGISTER_PORTABLE, PEER_ACCESS_ALREADY_ENABLED, TOO_MA
 use kernel::Kernel;
 use memory::Allocation;
 
-use super::{Gpu, Memory, RawHandle, Wait};
+use super::backend::{Gpu, Memory, RawHandle, Wait};
 use crate::{Error, Result};
 
 /// The GPUs' UUIDs, by ordinal.
