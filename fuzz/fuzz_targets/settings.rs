@@ -52,7 +52,7 @@ fn check_settings(chosen: [Option<usize>; 4], page_size: usize, values: &[Option
     {
         assert_eq!(used, chosen.unwrap_or(used).clamp(least, most));
     }
-    assert!(Geometry::new(shape).len() < 1 << 47, "larger than an address space");
+    assert!(Geometry::new(shape, 8 << 20).len() < 1 << 47, "larger than an address space");
     match settings.job {
         Some(name) => assert!(!name.is_empty() && !name.as_bytes().contains(&0)),
         None => assert_eq!(shape.ranks, 1),

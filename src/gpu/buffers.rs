@@ -59,7 +59,7 @@ impl<'e> HostOptions<'e> {
         };
         let slack = align - page + offset;
         Error::at_most("a host buffer's length", len, (isize::MAX as usize).saturating_sub(slack))?;
-        let pages = Pages::new((len + slack).max(1), self.endpoint)?;
+        let pages = HostPages::new((len + slack).max(1), self.endpoint)?;
         let base = pages.bytes().as_ptr().addr();
         let start = base.next_multiple_of(align) - base + offset;
         Ok(HostBuffer { pages, range: start..start + len, options: self.clone() })
@@ -81,12 +81,12 @@ impl<'e> HostOptions<'e> {
 }
 
 /// Whole pages, so that pinning one buffer never touches another.
-enum Pages {
+enum HostPages {
     Private(MmapMut),
     Shared(SharedBuffer),
 }
 
-impl Pages {
+impl HostPages {
     fn new(len: usize, endpoint: Option<&Endpoint>) -> Result<Self> {
         if let Some(endpoint) = endpoint {
             return endpoint.create_buffer(len).map(Self::Shared);
@@ -105,7 +105,7 @@ impl Pages {
 
 /// Bytes on the host, freed when dropped. The lifetime is that of a shared buffer's endpoint.
 pub struct HostBuffer<'e> {
-    pages: Pages,
+    pages: HostPages,
     range: Range<usize>,
     options: HostOptions<'e>,
 }
@@ -130,8 +130,8 @@ impl<'e> HostBuffer<'e> {
     /// The buffer to send to another rank, and where in it the bytes are. A private buffer is handed back.
     pub fn into_shared(self) -> Result<(SharedBuffer, Range<usize>), Self> {
         match self.pages {
-            Pages::Shared(buffer) => Ok((buffer, self.range)),
-            Pages::Private(_) => Err(self),
+            HostPages::Shared(buffer) => Ok((buffer, self.range)),
+            HostPages::Private(_) => Err(self),
         }
     }
 }
@@ -147,8 +147,8 @@ impl Deref for HostBuffer<'_> {
 impl DerefMut for HostBuffer<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.pages {
-            Pages::Private(bytes) => &mut bytes[self.range.clone()],
-            Pages::Shared(bytes) => &mut bytes[self.range.clone()],
+            HostPages::Private(bytes) => &mut bytes[self.range.clone()],
+            HostPages::Shared(bytes) => &mut bytes[self.range.clone()],
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::settings::EngineOrder;
-use super::table::{Place, Request, Table};
+use super::table::{RequestPlace, RequestSlot, Table};
 
 /// Each GPU has an execution lock, and then two for copies.
 pub const LOCKS_PER_GPU: usize = 3;
@@ -28,14 +28,14 @@ pub struct Claim {
 
 impl Claim {
     /// Its owner reads it without the table's lock.
-    pub fn of(request: &Request) -> Option<Self> {
+    pub fn of(request: &RequestSlot) -> Option<Self> {
         let word = request.claim.load(Acquire);
         let phases = [Phase::WantsBoth, Phase::WantsFirst, Phase::WantsSecond, Phase::Holds];
         let phase = phases.into_iter().find(|&phase| phase as u8 == (word >> 16) as u8)?;
         Some(Self { locks: [word as u8, (word >> 8) as u8], phase, order: word >> 24 })
     }
 
-    pub fn store(self, request: &Request) {
+    pub fn store(self, request: &RequestSlot) {
         let [first, second] = self.locks.map(u64::from);
         request.claim.store(self.order << 24 | (self.phase as u64) << 16 | second << 8 | first, Release);
     }
@@ -58,22 +58,22 @@ impl Claim {
     }
 }
 
-pub fn claims(table: &Table) -> impl Iterator<Item = (&Request, Claim)> {
-    let holders = table.in_use().iter().filter(|request| matches!(request.place(), Place::Holding(_)));
+pub fn claims(table: &Table) -> impl Iterator<Item = (&RequestSlot, Claim)> {
+    let holders = table.in_use().iter().filter(|request| matches!(request.place(), RequestPlace::Holding(_)));
     holders.filter_map(|request| Some((request, Claim::of(request)?)))
 }
 
 /// Grants every claim whose locks are free and wanted by nobody ahead of it. Returns whether a
 /// request other than `caller` now has all its locks.
-pub fn settle(table: &Table, order: EngineOrder, caller: Option<&Request>) -> bool {
+pub fn settle(table: &Table, order: EngineOrder, caller: Option<&RequestSlot>) -> bool {
     // The clock's 40 bits wrap, so claims are compared by their age.
     let age = |claim: Claim| table.clock.load(Acquire).wrapping_sub(claim.order) << 24;
-    let rank = |request: &Request, claim: Claim| {
+    let rank = |request: &RequestSlot, claim: Claim| {
         (if order == EngineOrder::Priority { request.rank().0 } else { 0 }, !age(claim))
     };
-    let may_go = |&(request, claim): &(&Request, Claim)| {
+    let may_go = |&(request, claim): &(&RequestSlot, Claim)| {
         let wants_any = |locks: &[u8]| locks.iter().any(|lock| claim.wanted().contains(lock));
-        let is_in_the_way = |(other, theirs): (&Request, Claim)| {
+        let is_in_the_way = |(other, theirs): (&RequestSlot, Claim)| {
             wants_any(theirs.held()) || (wants_any(theirs.wanted()) && rank(other, theirs) < rank(request, claim))
         };
         claim.phase != Phase::Holds && !claims(table).any(is_in_the_way)

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::engines;
 use super::rules::Rules;
 use super::settings::{CopyEngines, Mode, Settings};
-use super::table::{MAX_REQUESTS, Place, Request, Table, read_text, write_text};
+use super::table::{MAX_REQUESTS, RequestPlace, RequestSlot, Table, read_text, write_text};
 use crate::os::memory::Shared;
 use crate::store::{Handle, Hold, Kind};
 use crate::sync::event::Fenced;
@@ -112,7 +112,7 @@ impl Partition {
         Error::at_most("the preferred GPU's index", preferred, self.gpus().len() - 1)?;
         let locked = self.0.lock(deadline.into())?;
         let (request, gpu) = (locked.new_request(&[0; 8])?, self.0.rules.least_leased(locked.table, preferred));
-        request.move_to(Place::Leasing(gpu), 0);
+        request.move_to(RequestPlace::Leasing(gpu), 0);
         let index = locked.table.in_use().iter().position(|other| std::ptr::eq(other, request)).unwrap_or(0);
         Ok(Lease { partition: self.clone(), index, gpu })
     }
@@ -125,13 +125,17 @@ impl Partition {
     /// As [`requests`](Self::requests), with a deadline like [`lease_by`](Self::lease_by).
     pub fn requests_by(&self, deadline: impl Into<Deadline>) -> Result<Vec<RequestStatus>> {
         let (locked, gpus) = (self.0.lock(deadline.into())?, self.gpus().len());
-        let describe = |request: &Request| {
+        let describe = |request: &RequestSlot| {
             let (order, state) = match request.place() {
-                Place::Free => return None,
-                Place::Holding(token) => ((0, (0, token as u64)), RequestState::Holding { token, gpu: token % gpus }),
-                Place::Leasing(gpu) => ((1, request.rank()), RequestState::Leasing { gpu: gpu % gpus }),
-                Place::Queued(token) => ((2, (0, request.order())), RequestState::Queued { token, gpu: token % gpus }),
-                Place::Waiting => ((3, request.rank()), RequestState::Waiting),
+                RequestPlace::Free => return None,
+                RequestPlace::Holding(token) => {
+                    ((0, (0, token as u64)), RequestState::Holding { token, gpu: token % gpus })
+                }
+                RequestPlace::Leasing(gpu) => ((1, request.rank()), RequestState::Leasing { gpu: gpu % gpus }),
+                RequestPlace::Queued(token) => {
+                    ((2, (0, request.order())), RequestState::Queued { token, gpu: token % gpus })
+                }
+                RequestPlace::Waiting => ((3, request.rank()), RequestState::Waiting),
             };
             Some((order, RequestStatus { pid: request.pid.load(Relaxed), label: read_text(&request.label), state }))
         };
@@ -161,7 +165,7 @@ impl Inner {
 
     /// Ends a request, with any engine locks that it has.
     #[inline]
-    pub fn release(&self, request: &Request) {
+    pub fn release(&self, request: &RequestSlot) {
         match self.try_lock_whole() {
             Some(mut locked) => locked.release(request),
             None => self.release_waiting(request),
@@ -169,7 +173,7 @@ impl Inner {
     }
 
     #[cold]
-    fn release_waiting(&self, request: &Request) {
+    fn release_waiting(&self, request: &RequestSlot) {
         if let Ok(mut locked) = self.lock(Deadline::NEVER) {
             locked.release(request);
         }
@@ -212,7 +216,7 @@ pub(super) struct Locked<'a> {
 impl<'a> Locked<'a> {
     /// A request of this process's, not yet placed.
     #[inline(always)]
-    pub fn new_request(&self, label: &[u64; 8]) -> Result<&'a Request> {
+    pub fn new_request(&self, label: &[u64; 8]) -> Result<&'a RequestSlot> {
         let full = || Error::TooLarge {
             what: "the number of requests in a partition",
             value: MAX_REQUESTS + 1,
@@ -229,7 +233,7 @@ impl<'a> Locked<'a> {
 
     /// Ends a request, with any engine locks that it has.
     #[inline(always)]
-    pub fn release(&mut self, request: &Request) {
+    pub fn release(&mut self, request: &RequestSlot) {
         let had_claim = request.claim.load(Relaxed) != 0;
         self.granted |= self.inner.rules.release(self.table, request);
         if had_claim {
@@ -238,7 +242,7 @@ impl<'a> Locked<'a> {
     }
 
     /// A grant to `caller` needs no wake-up.
-    pub fn settle_engines(&mut self, caller: Option<&Request>) {
+    pub fn settle_engines(&mut self, caller: Option<&RequestSlot>) {
         self.granted |= engines::settle(self.table, self.inner.settings.engine_order, caller);
     }
 
@@ -253,13 +257,15 @@ impl<'a> Locked<'a> {
             self.granted = true;
             inner.lock.set_broken(false);
         }
-        let is_dead =
-            |request: &&Request| request.place() != Place::Free && members.is_over(request.owner.load(Relaxed));
+        let is_dead = |request: &&RequestSlot| {
+            request.place() != RequestPlace::Free && members.is_over(request.owner.load(Relaxed))
+        };
         // Waiters go first, so that none is granted a token only to die with it.
-        let stage =
-            |request: &&Request| (request.place() != Place::Waiting, matches!(request.place(), Place::Holding(_)));
+        let stage = |request: &&RequestSlot| {
+            (request.place() != RequestPlace::Waiting, matches!(request.place(), RequestPlace::Holding(_)))
+        };
         while let Some(request) = table.in_use().iter().filter(is_dead).min_by_key(stage) {
-            if let Place::Holding(token) = request.place() {
+            if let RequestPlace::Holding(token) = request.place() {
                 table.orphaned[token / 64].fetch_or(1 << (token % 64), Relaxed);
             }
             self.release(request);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::table::{MAX_GPUS, Place, Request, Table};
+use super::table::{MAX_GPUS, RequestPlace, RequestSlot, Table};
 
 /// Token `i` belongs to GPU `i % gpus`.
 #[derive(Debug, Clone, Copy)]
@@ -19,21 +19,23 @@ pub struct Rules {
 impl Rules {
     /// Places a request whose other fields are filled.
     #[inline]
-    pub fn acquire(&self, table: &Table, request: &Request) {
+    pub fn acquire(&self, table: &Table, request: &RequestSlot) {
         if self.has_room(table) {
             self.join_best(table, request);
         } else {
-            request.move_to(Place::Waiting, 0);
+            request.move_to(RequestPlace::Waiting, 0);
         }
     }
 
     /// Removes a request, wherever it is.
     #[inline]
-    pub fn release(&self, table: &Table, request: &Request) -> bool {
+    pub fn release(&self, table: &Table, request: &RequestSlot) -> bool {
         let place = request.place();
         table.vacate(request);
         match place {
-            Place::Queued(token) | Place::Holding(token) if !table.in_use().is_empty() && token < self.tokens => {
+            RequestPlace::Queued(token) | RequestPlace::Holding(token)
+                if !table.in_use().is_empty() && token < self.tokens =>
+            {
                 let promoted = self.promote(table, token);
                 promoted | self.admit(table).unwrap_or_else(|| self.steal(table, token))
             }
@@ -50,8 +52,9 @@ impl Rules {
 
     /// The first GPU from `preferred` on that has the fewest leases.
     pub fn least_leased(&self, table: &Table, preferred: usize) -> usize {
-        let leases =
-            |gpu: &usize| table.in_use().iter().filter(|request| request.place() == Place::Leasing(*gpu)).count();
+        let leases = |gpu: &usize| {
+            table.in_use().iter().filter(|request| request.place() == RequestPlace::Leasing(*gpu)).count()
+        };
         (preferred..self.gpus).chain(0..preferred).min_by_key(leases).unwrap_or(0)
     }
 
@@ -62,40 +65,40 @@ impl Rules {
 
     /// Places the priority queue's head. `None` if there is none, or no room.
     fn admit(&self, table: &Table) -> Option<bool> {
-        let head = most_urgent(table, |place| place == Place::Waiting).filter(|_| self.has_room(table))?;
+        let head = most_urgent(table, |place| place == RequestPlace::Waiting).filter(|_| self.has_room(table))?;
         Some(self.join_best(table, head))
     }
 
     /// Gives an empty FIFO the most urgent waiter of another.
     fn steal(&self, table: &Table, token: usize) -> bool {
-        let waiter = most_urgent(table, |place| matches!(place, Place::Queued(_)));
+        let waiter = most_urgent(table, |place| matches!(place, RequestPlace::Queued(_)));
         waiter.filter(|_| fifo(table, token).next().is_none()).map(|waiter| grant(table, waiter, token)).is_some()
     }
 
     /// Makes a FIFO's first request its holder, if it has none.
     fn promote(&self, table: &Table, token: usize) -> bool {
-        let has_holder = fifo(table, token).any(|request| request.place() == Place::Holding(token));
+        let has_holder = fifo(table, token).any(|request| request.place() == RequestPlace::Holding(token));
         let first = fifo(table, token).min_by_key(|request| request.order()).filter(|_| !has_holder);
         first.map(|first| grant(table, first, token)).is_some()
     }
 
     #[inline]
-    fn join_best(&self, table: &Table, request: &Request) -> bool {
+    fn join_best(&self, table: &Table, request: &RequestSlot) -> bool {
         let is_alone = !self.affinity && table.in_use().len() == 1;
         let token = if is_alone { 0 } else { self.best_fifo(table, request) };
         let is_free = is_alone || fifo(table, token).next().is_none();
         if is_free {
             grant(table, request, token)
         } else {
-            request.move_to(Place::Queued(token), table.tick())
+            request.move_to(RequestPlace::Queued(token), table.tick())
         }
         is_free
     }
 
-    fn best_fifo(&self, table: &Table, request: &Request) -> usize {
+    fn best_fifo(&self, table: &Table, request: &RequestSlot) -> usize {
         let mut holders = [0u16; MAX_GPUS];
         for other in table.in_use() {
-            if let Place::Holding(token) = other.place() {
+            if let RequestPlace::Holding(token) = other.place() {
                 holders[token % self.gpus] += 1;
             }
         }
@@ -110,37 +113,37 @@ impl Rules {
 }
 
 #[inline]
-fn token_of(request: &Request) -> Option<usize> {
+fn token_of(request: &RequestSlot) -> Option<usize> {
     match request.place() {
-        Place::Queued(token) | Place::Holding(token) => Some(token),
+        RequestPlace::Queued(token) | RequestPlace::Holding(token) => Some(token),
         _ => None,
     }
 }
 
 #[inline]
-fn fifo(table: &Table, token: usize) -> impl Iterator<Item = &Request> {
+fn fifo(table: &Table, token: usize) -> impl Iterator<Item = &RequestSlot> {
     table.in_use().iter().filter(move |request| token_of(request) == Some(token))
 }
 
-fn most_urgent(table: &Table, is_candidate: impl Fn(Place) -> bool) -> Option<&Request> {
+fn most_urgent(table: &Table, is_candidate: impl Fn(RequestPlace) -> bool) -> Option<&RequestSlot> {
     table.in_use().iter().filter(|request| is_candidate(request.place())).min_by_key(|request| request.rank())
 }
 
 #[inline]
-fn grant(table: &Table, request: &Request, token: usize) {
+fn grant(table: &Table, request: &RequestSlot, token: usize) {
     let (orphaned, bit) = (&table.orphaned[token / 64], 1 << (token % 64));
     let before = orphaned.load(Relaxed);
     request.inherited.store(before & bit, Relaxed);
-    request.move_to(Place::Holding(token), 0);
+    request.move_to(RequestPlace::Holding(token), 0);
     orphaned.store(before & !bit, Release);
 }
 
-fn was_last_on(request: &Request, gpu: usize) -> bool {
+fn was_last_on(request: &RequestSlot, gpu: usize) -> bool {
     request.last_gpu.load(Relaxed) as usize == gpu + 1
 }
 
 /// Never 0, so that requests without a history still count.
-fn estimate(request: &Request, gpu: usize) -> u64 {
+fn estimate(request: &RequestSlot, gpu: usize) -> u64 {
     let moves = request.last_gpu.load(Relaxed) != 0 && !was_last_on(request, gpu);
     request.estimates[usize::from(moves)].load(Relaxed).max(1).into()
 }

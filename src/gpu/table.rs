@@ -29,19 +29,20 @@ pub struct Table {
     pub clock: AtomicU64,
     /// The store's count of deaths when the requests of the dead were last removed.
     pub reaped_at: AtomicU64,
-    /// A bit for each token whose holder died, until the next is told.
+    /// A bit for each GPU token whose holder died, until the next is told.
     pub orphaned: [AtomicU64; MAX_TOKENS / 64],
     /// As `settings::Settings` packs them.
     pub settings: [AtomicU32; 14],
     pub gpu_names: [Text; MAX_GPUS],
-    pub requests: [Request; MAX_REQUESTS],
+    pub requests: [RequestSlot; MAX_REQUESTS],
 }
 
+/// Room for one request for a GPU token or a lease.
 #[repr(C)]
-pub struct Request {
-    /// `| order: 48 | state: 8 | token or GPU: 8 |`, written last.
+pub struct RequestSlot {
+    /// `| order: 48 | state: 8 | GPU token or GPU: 8 |`, written last.
     place: AtomicU64,
-    /// The member's token in the store.
+    /// The member token of the store member that made the request. Its GPU token is in `place`.
     pub owner: AtomicU64,
     /// Larger is more urgent.
     pub urgency: AtomicU64,
@@ -53,7 +54,7 @@ pub struct Request {
     /// One more than the GPU that its task used last, or 0.
     pub last_gpu: AtomicU32,
     pub pid: AtomicU32,
-    /// Nonzero if the token's last holder died.
+    /// Nonzero if the last holder of its GPU token died.
     pub inherited: AtomicU64,
     pub label: Text,
 }
@@ -61,15 +62,16 @@ pub struct Request {
 // Each of these consists of atomics.
 overlay! {
     Table: 135296 { lock @ 0, granted @ 16, used @ 20, clock @ 24, reaped_at @ 32, orphaned @ 40, settings @ 72, gpu_names @ 128, requests @ 4224 }
-    Request: 128 { place @ 0, owner @ 8, urgency @ 16, arrival @ 24, claim @ 32, estimates @ 40, last_gpu @ 48, pid @ 52, inherited @ 56, label @ 64 }
+    RequestSlot: 128 { place @ 0, owner @ 8, urgency @ 16, arrival @ 24, claim @ 32, estimates @ 40, last_gpu @ 48, pid @ 52, inherited @ 56, label @ 64 }
 }
 
+/// Where a request stands. `Queued` and `Holding` give a GPU token's index, and `Leasing` a GPU's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum RequestPlace {
     Free,
     /// In the priority queue.
     Waiting,
-    /// In a token's FIFO, behind its holder.
+    /// In a GPU token's FIFO, behind its holder.
     Queued(usize),
     Holding(usize),
     Leasing(usize),
@@ -77,7 +79,7 @@ pub enum Place {
 
 impl Table {
     #[inline]
-    pub fn in_use(&self) -> &[Request] {
+    pub fn in_use(&self) -> &[RequestSlot] {
         &self.requests[..MAX_REQUESTS.min(self.used.load(Relaxed) as usize)]
     }
 
@@ -88,35 +90,36 @@ impl Table {
         now
     }
 
-    /// A free request, to be filled and then placed.
+    /// A free slot, to be filled and then placed.
     #[inline]
-    pub fn vacancy(&self) -> Option<&Request> {
+    pub fn vacancy(&self) -> Option<&RequestSlot> {
         let used = self.in_use();
         used.iter()
-            .find(|request| request.place() == Place::Free)
+            .find(|request| request.place() == RequestPlace::Free)
             .or_else(|| self.requests.get(used.len()).inspect(|_| self.used.store(used.len() as u32 + 1, Relaxed)))
     }
 
     #[inline]
-    pub fn vacate(&self, request: &Request) {
-        request.move_to(Place::Free, 0);
-        let used = self.in_use().iter().rposition(|request| request.place() != Place::Free).map_or(0, |last| last + 1);
+    pub fn vacate(&self, request: &RequestSlot) {
+        request.move_to(RequestPlace::Free, 0);
+        let used =
+            self.in_use().iter().rposition(|request| request.place() != RequestPlace::Free).map_or(0, |last| last + 1);
         self.used.store(used as u32, Release);
     }
 }
 
-impl Request {
+impl RequestSlot {
     /// Its owner reads it without the lock.
     #[inline]
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> RequestPlace {
         let word = self.place.load(Acquire);
         let index = usize::from(word as u8);
         match (word >> 8) as u8 {
-            1 => Place::Waiting,
-            2 => Place::Queued(index),
-            3 => Place::Holding(index),
-            4 => Place::Leasing(index),
-            _ => Place::Free,
+            1 => RequestPlace::Waiting,
+            2 => RequestPlace::Queued(index),
+            3 => RequestPlace::Holding(index),
+            4 => RequestPlace::Leasing(index),
+            _ => RequestPlace::Free,
         }
     }
 
@@ -126,13 +129,13 @@ impl Request {
     }
 
     #[inline]
-    pub fn move_to(&self, place: Place, order: u64) {
+    pub fn move_to(&self, place: RequestPlace, order: u64) {
         let (state, index) = match place {
-            Place::Free => (0, 0),
-            Place::Waiting => (1, 0),
-            Place::Queued(token) => (2, token),
-            Place::Holding(token) => (3, token),
-            Place::Leasing(gpu) => (4, gpu),
+            RequestPlace::Free => (0, 0),
+            RequestPlace::Waiting => (1, 0),
+            RequestPlace::Queued(gpu_token) => (2, gpu_token),
+            RequestPlace::Holding(gpu_token) => (3, gpu_token),
+            RequestPlace::Leasing(gpu) => (4, gpu),
         };
         self.place.store(order << 16 | state << 8 | index as u64, Release);
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::engines::{Claim, LOCKS_PER_GPU, Phase};
 use super::partition::{Inner, Locked, Partition};
 use super::settings::CopyEngines;
-use super::table::{Place, Request, pack_text};
+use super::table::{RequestPlace, RequestSlot, pack_text};
 use crate::{Deadline, Error, Result};
 
 /// How urgent a task's requests are. Any deadline is more urgent than any level.
@@ -83,7 +83,7 @@ impl Task {
         deadline.remaining();
         let request = self.place_request(inner, deadline)?;
         let index = match request.place() {
-            Place::Holding(index) => index,
+            RequestPlace::Holding(index) => index,
             _ => await_token(inner, request, deadline, None)?.ok_or(Error::TimedOut)?,
         };
         Ok(Token::new(inner, request, &mut self.history, index))
@@ -101,7 +101,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn place_request<'a>(&self, inner: &'a Inner, deadline: Deadline) -> Result<&'a Request> {
+    fn place_request<'a>(&self, inner: &'a Inner, deadline: Deadline) -> Result<&'a RequestSlot> {
         // Two copies, so that the common case keeps its guard in registers.
         match inner.try_lock_whole() {
             Some(locked) => self.place_under(inner, &locked),
@@ -110,7 +110,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn place_under<'a>(&self, inner: &'a Inner, locked: &Locked<'a>) -> Result<&'a Request> {
+    fn place_under<'a>(&self, inner: &'a Inner, locked: &Locked<'a>) -> Result<&'a RequestSlot> {
         let request = locked.new_request(&self.label)?;
         request.urgency.store(self.urgency, Relaxed);
         if inner.rules.affinity {
@@ -127,11 +127,11 @@ impl Task {
 #[cold]
 fn await_token(
     inner: &Inner,
-    request: &Request,
+    request: &RequestSlot,
     deadline: Deadline,
     stop: Option<&AtomicBool>,
 ) -> Result<Option<usize>> {
-    let held = || if let Place::Holding(index) = request.place() { Some(index) } else { None };
+    let held = || if let RequestPlace::Holding(index) = request.place() { Some(index) } else { None };
     let waited = inner.wait(deadline, || held().map(Some).or(stop.filter(|stop| stop.load(SeqCst)).map(|_| None)));
     if let Ok(Some(_)) = waited {
         return waited;
@@ -149,7 +149,7 @@ fn await_token(
 #[must_use = "dropping it releases the token at once"]
 pub struct Token<'a> {
     inner: &'a Inner,
-    request: &'a Request,
+    request: &'a RequestSlot,
     history: &'a mut History,
     index: usize,
     gpu: usize,
@@ -159,7 +159,7 @@ pub struct Token<'a> {
 
 impl<'a> Token<'a> {
     #[inline(always)]
-    fn new(inner: &'a Inner, request: &'a Request, history: &'a mut History, index: usize) -> Self {
+    fn new(inner: &'a Inner, request: &'a RequestSlot, history: &'a mut History, index: usize) -> Self {
         let gpu = if index < inner.rules.gpus { index } else { index % inner.rules.gpus };
         let moved_from = history.last_gpu.replace(gpu).filter(|&last| last != gpu);
         Self { inner, request, history, index, gpu, moved_from, since: inner.rules.affinity.then(Instant::now) }
@@ -251,7 +251,7 @@ impl Drop for Token<'_> {
 #[must_use = "dropping it unlocks at once"]
 pub struct EngineGuard<'a> {
     inner: &'a Inner,
-    request: &'a Request,
+    request: &'a RequestSlot,
     gpu: usize,
 }
 

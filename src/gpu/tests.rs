@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::engines::{self, Claim, Phase};
 use super::rules::Rules;
 use super::settings::EngineOrder;
-use super::table::{Place, Request, Table};
+use super::table::{RequestPlace, RequestSlot, Table};
 use crate::os::file::MemoryFile;
 use crate::os::memory::Shared;
 
@@ -25,7 +25,7 @@ fn rules(mode: usize, gpus: usize, per_gpu: usize, cpus: usize) -> Rules {
 }
 
 /// `history` is the GPU used last plus one, and the estimates without and with a move.
-fn arrive(table: &Table, rules: Rules, urgency: u64, history: [u32; 3]) -> &Request {
+fn arrive(table: &Table, rules: Rules, urgency: u64, history: [u32; 3]) -> &RequestSlot {
     let request = table.vacancy().unwrap();
     request.urgency.store(urgency, Relaxed);
     request.arrival.store(table.tick(), Relaxed);
@@ -38,8 +38,8 @@ fn arrive(table: &Table, rules: Rules, urgency: u64, history: [u32; 3]) -> &Requ
     request
 }
 
-fn holder(table: &Table, token: usize) -> Option<&Request> {
-    table.in_use().iter().find(|request| request.place() == Place::Holding(token))
+fn holder(table: &Table, token: usize) -> Option<&RequestSlot> {
+    table.in_use().iter().find(|request| request.place() == RequestPlace::Holding(token))
 }
 
 /// Requests are their ranks, so the least is the most urgent.
@@ -51,17 +51,17 @@ struct Model {
 
 impl Model {
     fn of(table: &Table, rules: Rules) -> Self {
-        let ranks_at = |place: Place| {
+        let ranks_at = |place: RequestPlace| {
             let mut requests: Vec<_> = table.in_use().iter().filter(|request| request.place() == place).collect();
             requests.sort_by_key(|request| (request.order(), request.rank()));
-            requests.into_iter().map(Request::rank).collect::<Vec<_>>()
+            requests.into_iter().map(RequestSlot::rank).collect::<Vec<_>>()
         };
         let fifo = |token: usize| {
-            let (holders, queued) = (ranks_at(Place::Holding(token)), ranks_at(Place::Queued(token)));
+            let (holders, queued) = (ranks_at(RequestPlace::Holding(token)), ranks_at(RequestPlace::Queued(token)));
             assert!(holders.len() == 1 || (holders.is_empty() && queued.is_empty()), "token {token} needs one holder");
             [holders, queued].concat()
         };
-        Self { fifos: (0..rules.tokens).map(fifo).collect(), waiting: ranks_at(Place::Waiting) }
+        Self { fifos: (0..rules.tokens).map(fifo).collect(), waiting: ranks_at(RequestPlace::Waiting) }
     }
 
     fn in_fifos(&self) -> usize {
@@ -189,18 +189,20 @@ fn the_priority_queue_refills_a_fifo_and_then_a_waiter_is_moved() {
 
 #[test]
 fn only_the_work_conserving_mode_uses_more_tokens_than_cpus() {
-    for (mode, third) in [(0, Place::Waiting), (1, Place::Holding(2))] {
+    for (mode, third) in [(0, RequestPlace::Waiting), (1, RequestPlace::Holding(2))] {
         let (table, rules) = (table(), rules(mode, 2, 2, 2));
         let places = [(); 3].map(|()| arrive(&table, rules, 0, [0; 3]).place());
-        assert_eq!(places, [Place::Holding(0), Place::Holding(1), third]);
+        assert_eq!(places, [RequestPlace::Holding(0), RequestPlace::Holding(1), third]);
     }
 }
 
 #[test]
 fn affinity_waits_for_the_last_gpu_only_when_that_finishes_sooner() {
-    for (moving, place) in [(100, Place::Queued(1)), (20, Place::Queued(1)), (19, Place::Holding(0))] {
+    for (moving, place) in
+        [(100, RequestPlace::Queued(1)), (20, RequestPlace::Queued(1)), (19, RequestPlace::Holding(0))]
+    {
         let (table, rules) = (table(), Rules { affinity: true, ..rules(2, 2, 1, 1) });
-        assert_eq!(arrive(&table, rules, 0, [2, 10, 10]).place(), Place::Holding(1));
+        assert_eq!(arrive(&table, rules, 0, [2, 10, 10]).place(), RequestPlace::Holding(1));
         assert_eq!(arrive(&table, rules, 0, [2, 10, moving]).place(), place);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Holder, Store, User};
-use crate::gpu::table::{Place, Request, Table, read_text};
+use crate::gpu::table::{RequestPlace, RequestSlot, Table, read_text};
 use crate::store::Kind;
 use crate::store::format::{ARRIVALS, BLOCK_ALIGN, BarrierState, Entry, MAX_NAME, Plan, QueueEnd, READY, hash};
 use crate::sync::mutex::RawMutex;
@@ -159,11 +159,13 @@ impl Store {
         })
     }
 
-    fn request(&self, request: &Request, gpus: &[String]) -> Option<GpuRequest> {
+    fn request(&self, request: &RequestSlot, gpus: &[String]) -> Option<GpuRequest> {
         let gpu = match request.place() {
-            Place::Free => return None,
-            Place::Holding(index) | Place::Leasing(index) => Some(gpus[index.checked_rem(gpus.len())?].clone()),
-            Place::Waiting | Place::Queued(_) => None,
+            RequestPlace::Free => return None,
+            RequestPlace::Holding(index) | RequestPlace::Leasing(index) => {
+                Some(gpus[index.checked_rem(gpus.len())?].clone())
+            }
+            RequestPlace::Waiting | RequestPlace::Queued(_) => None,
         };
         Some(GpuRequest { owner: self.holder(request.owner.load(Relaxed))?, label: read_text(&request.label), gpu })
     }
