@@ -1,6 +1,10 @@
 //! Limits that Linux enforces with a signal, checked beforehand so that they become errors.
 
-use std::fs;
+use std::ffi::OsStr;
+use std::fmt;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -44,35 +48,50 @@ pub fn free_memory() -> (u64, &'static str) {
 
 /// A number from `/proc/meminfo`, where sizes are in KiB.
 pub fn meminfo(name: &str) -> Option<u64> {
-    field(&fs::read_to_string("/proc/meminfo").ok()?, name)
+    field(read(format_args!("/proc/meminfo"), &mut [0; TEXT_LEN])?, name)
 }
 
 /// The free bytes and the limit of the memory cgroup that leaves this process the least room.
 pub fn cgroup_memory() -> Option<(u64, u64)> {
-    free_in_groups(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
+    free_in_groups(Path::new("/sys/fs/cgroup"), read(format_args!("/proc/self/cgroup"), &mut [0; TEXT_LEN])?)
 }
 
 /// Looks in the memory cgroups that `/proc/self/cgroup` lists, and in their ancestors.
 fn free_in_groups(mount: &Path, groups: &str) -> Option<(u64, u64)> {
     let free_in = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, limit, usage, prefix) = match controllers {
-            "" => (mount.to_owned(), "memory.max", "memory.current", ""),
-            "memory" => (mount.join("memory"), "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+        let (root, limit, usage, caches) = match controllers {
+            "" => ("", "memory.max", "memory.current", ["active_file", "inactive_file"]),
+            "memory" => ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]),
             _ => return None,
         };
         let free_at = |group: &Path| {
-            let read = |name: &str| fs::read_to_string(root.join(group).join(name)).ok();
+            let (mount, group, text) = (mount.display(), group.display(), &mut [0; TEXT_LEN]);
+            let mut number = |name: &str| read(format_args!("{mount}/{root}/{group}/{name}"), text)?.trim().parse::<u64>().ok();
             // Version 1 writes "no limit" as a number near 2^63.
-            let limit = read(limit)?.trim().parse::<u64>().ok().filter(|&limit| limit < 1 << 62)?;
-            let usage: u64 = read(usage)?.trim().parse().ok()?;
-            let stat = read("memory.stat").unwrap_or_default();
-            let cache = |list: &str| field(&stat, &format!("{prefix}{list}_file")).unwrap_or(0);
-            Some(((limit + cache("active") + cache("inactive")).saturating_sub(usage), limit))
+            let (limit, usage) = (number(limit).filter(|&limit| limit < 1 << 62)?, number(usage)?);
+            let stat = read(format_args!("{mount}/{root}/{group}/memory.stat"), text).unwrap_or_default();
+            let cached: u64 = caches.iter().filter_map(|name| field(stat, name)).sum();
+            Some(((limit + cached).saturating_sub(usage), limit))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(free_at).min()
     };
     groups.lines().filter_map(free_in).min()
+}
+
+/// Several times as long as any of the kernel's files that are read here.
+const TEXT_LEN: usize = 8 << 10;
+
+/// Reads a file without the heap, since any send may have to grow its ring or its pool.
+fn read<'a>(path: fmt::Arguments<'_>, text: &'a mut [u8; TEXT_LEN]) -> Option<&'a str> {
+    let mut rest = &mut text[..];
+    rest.write_fmt(path).ok()?;
+    let path_len = TEXT_LEN - rest.len();
+    let (mut file, mut len) = (File::open(OsStr::from_bytes(&text[..path_len])).ok()?, 0);
+    while let more @ 1.. = file.read(&mut text[len..]).ok()? {
+        len += more;
+    }
+    std::str::from_utf8(&text[..len]).ok()
 }
 
 /// The number after `name` in a table of names and numbers.
@@ -82,6 +101,8 @@ fn field(table: &str, name: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

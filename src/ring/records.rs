@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! record   | header | body, padded to 16 |         a long body starts on the next cache line
-//! header   | length: 16 | 1 | gap follows: 1 | 0: 14 | label: 31 | released early: 1 |      from the lowest bit
+//! header   | length: 20 | 1 | gap follows: 1 | 0: 10 | label: 31 | released early: 1 |      from the lowest bit
 //! label    | tag: 16 | arguments: 5 | paged: 1 |
 //! body     | payload, padded to 4 | arguments |     or, if paged,   | first page: u32 | length: u32 | arguments |
 //! ```
@@ -19,9 +19,9 @@ use crate::os::memory::{Region, Shared};
 use crate::segment::layout::{MAX_ARGS, RingControl};
 
 const HEADER: usize = 8;
-const WRAP: usize = 0xffff;
-const READY: u64 = 1 << 16;
-const GAP_FOLLOWS: u64 = 1 << 17;
+const WRAP: usize = 0xf_ffff;
+const READY: u64 = 1 << 20;
+const GAP_FOLLOWS: u64 = 1 << 21;
 const RELEASED_EARLY: u64 = 1 << 63;
 /// From this length on, copying aligned lines gains more than the padding costs.
 pub const LONG_BODY: usize = 256;
@@ -115,7 +115,7 @@ impl Record {
 
     #[inline(always)]
     fn from_header(start: usize, header: u64) -> Self {
-        Self::new(start, header as u16 as usize).with_gap(header & GAP_FOLLOWS != 0)
+        Self::new(start, header as usize & WRAP).with_gap(header & GAP_FOLLOWS != 0)
     }
 
     #[inline(always)]

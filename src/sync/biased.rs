@@ -85,8 +85,17 @@ impl<T> Lock<T> {
         }
         flag.store(me | HELD, Relaxed);
         compiler_fence(SeqCst); // Pairs with `fence_threads`.
-        let guard = self.guard(Some(flag), me);
-        ptr::eq(self.favourite.load(Relaxed), flag).then_some(guard)
+        if !ptr::eq(self.favourite.load(Relaxed), flag) {
+            self.back_out(flag);
+            return None;
+        }
+        Some(self.guard(Some(flag)))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn back_out(&self, flag: &Flag) {
+        drop(self.guard(Some(flag)));
     }
 
     /// For locks that are held only for a few instructions.
@@ -120,7 +129,7 @@ impl<T> Lock<T> {
         if self.holder.fetch_update(AcqRel, Relaxed, take) != Ok(0) {
             return None;
         }
-        let ordinary = self.guard(None, me);
+        let ordinary = self.guard(None);
         if let Some(flag) = self.flag_in(&self.last_favourite) {
             if !self.favourite.load(Relaxed).is_null() {
                 self.favourite.store(ptr::null_mut(), Relaxed);
@@ -154,7 +163,7 @@ impl<T> Lock<T> {
         flag.store(me | HELD, Relaxed);
         self.last_favourite.store(pointer.as_ptr(), Release);
         self.favourite.store(pointer.as_ptr(), Release);
-        self.guard(Some(flag), me)
+        self.guard(Some(flag))
     }
 
     #[inline(always)]
@@ -164,8 +173,8 @@ impl<T> Lock<T> {
     }
 
     #[inline(always)]
-    fn guard<'a>(&'a self, flag: Option<&'a Flag>, me: usize) -> Guard<'a, T> {
-        Guard { lock: self, flag, me, _same_thread: PhantomData }
+    fn guard<'a>(&'a self, flag: Option<&'a Flag>) -> Guard<'a, T> {
+        Guard { lock: self, flag, _same_thread: PhantomData }
     }
 }
 
@@ -176,11 +185,11 @@ impl Drop for History {
     }
 }
 
+/// It has two words, so that it travels in registers.
 pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
     /// `None` if the lock is held the ordinary way.
     flag: Option<&'a Flag>,
-    me: usize,
     _same_thread: PhantomData<*mut T>,
 }
 
@@ -188,7 +197,7 @@ impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         let is_wanted = if let Some(flag) = self.flag {
-            flag.store(self.me, Release);
+            flag.store(thread::id(), Release);
             compiler_fence(SeqCst); // As in `try_lock_favoured`.
             !ptr::eq(self.lock.favourite.load(Relaxed), flag)
         } else {

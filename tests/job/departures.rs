@@ -72,7 +72,7 @@ fn a_root_does_not_wait_for_a_reader_that_left_from_a_barrier() {
     Job::new(2).run_unjoined(|| {
         let endpoint = Endpoint::join().unwrap();
         match endpoint.rank() {
-            0 => assert_fails!(endpoint.broadcast(0, &mut vec![0_u8; 2 << 20]), Error::Left { rank: 1 }),
+            0 => assert_fails!(endpoint.broadcast(0, &mut vec![0_u8; 16 << 20]), Error::Left { rank: 1 }),
             _ => endpoint.barrier_notify(None).unwrap(),
         }
     });

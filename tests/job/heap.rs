@@ -34,7 +34,6 @@ unsafe impl GlobalAlloc for Counting {
 
 #[test]
 fn a_steady_job_does_not_allocate() {
-    const BURST: usize = 16;
     static REPLIES: Counter = Counter::new();
     Job::new(2).run(|endpoint| {
         let peer = 1 - endpoint.rank();
@@ -46,12 +45,8 @@ fn a_steady_job_does_not_allocate() {
         endpoint.handlers().on_reply(PONG, |_| REPLIES.add()).unwrap();
         endpoint.create_window(MAX_PAYLOAD).unwrap();
 
-        // The first use of shared memory reads the machine's limits, which allocates. So use more
-        // of it now than any timing of the rounds can.
         let (mut buffer, mut all) = (vec![0; MAX_PAYLOAD], vec![0; 2 * MAX_PAYLOAD]);
-        (0..BURST).for_each(|_| endpoint.request(endpoint.rank(), PING).payload(&buffer).send().unwrap());
-        REPLIES.await_count(endpoint, BURST);
-        endpoint.exchange_into(&vec![0_u8; 2 << 20], &mut vec![0; 4 << 20]).unwrap();
+        endpoint.barrier().unwrap();
 
         let mut round = |number: usize| {
             let len = mixed_len(number);
@@ -61,7 +56,7 @@ fn a_steady_job_does_not_allocate() {
             check(number, len, &endpoint.recv().unwrap());
             endpoint.request(peer, PING).args(&[1, 2]).payload(bytes).send().unwrap();
             endpoint.request(peer, PING).long(0, bytes).send().unwrap();
-            REPLIES.await_count(endpoint, BURST + 2 * (number + 1));
+            REPLIES.await_count(endpoint, 2 * (number + 1));
             endpoint.broadcast(number % 2, bytes).unwrap();
             endpoint.exchange_into(bytes, &mut all[..2 * len]).unwrap();
             endpoint.barrier().unwrap();

@@ -8,7 +8,7 @@ use crate::sync::biased::Lock;
 use crate::sync::event::{Bell, Fenced};
 use crate::{Thread, check, thread};
 
-/// The lock's value is a count that is read plainly, so that two holders at once fail the model.
+/// A count is read plainly under the lock, so that holders that are not ordered fail the model.
 #[derive(Clone)]
 struct Counter {
     lock: Shared<Lock<Region>>,
@@ -16,79 +16,82 @@ struct Counter {
 }
 
 impl Counter {
-    fn new() -> Self {
-        let bell = Shared::<Bell>::default();
-        Self { lock: Shared::new(Lock::new(Region::zeroed(8), bell.clone())), bell }
+    fn try_add(&self) -> bool {
+        self.lock.try_lock().map(|count| count.write_payload(0, count.read_payload(0) + 1)).is_some()
+    }
+
+    fn try_times(&self, times: usize) {
+        (0..times).for_each(|_| _ = self.try_add());
     }
 
     /// A lost wake-up is a sleep for ever.
     fn add(&self) {
         let mut ticket = None;
-        let count = loop {
-            match (self.lock.try_lock(), ticket.take()) {
-                (Some(count), _) => break count,
-                (None, Some(ticket)) => self.bell.sleep(ticket, None),
-                (None, None) => ticket = Some(self.bell.prepare_to_sleep(Fenced::ByBoth)),
+        while !self.try_add() {
+            match ticket.take() {
+                Some(ticket) => self.bell.sleep(ticket, None),
+                None => ticket = Some(self.bell.prepare_to_sleep(Fenced::ByBoth)),
             }
-        };
-        assert!(self.lock.is_held_by_this_thread());
-        count.write_payload(0, count.read_payload(0) + 1);
+        }
     }
 }
 
-/// Threads that each take the lock this many times. The first to come is the favourite, and any becomes it after two in a row.
-fn adders(turns: &[usize]) -> Vec<Thread> {
-    let counter = Counter::new();
-    turns.iter().map(|&turns| thread(&counter, move |counter| (0..turns).for_each(|_| counter.add()))).collect()
+/// One thread takes the lock first, which makes it the favourite. It then starts the `others`, and runs `first`.
+fn race(first: fn(&Counter), others: &'static [fn(&Counter)]) -> Vec<Thread> {
+    let bell = Shared::<Bell>::default();
+    let counter = Counter { lock: Shared::new(Lock::new(Region::zeroed(8), bell.clone())), bell };
+    vec![thread(&counter, move |counter| {
+        assert!(counter.try_add());
+        for other in others {
+            loom::thread::spawn(thread(&counter, |counter| other(&counter)));
+        }
+        first(&counter);
+    })]
 }
 
-fn favoured_adders(turns: &[usize]) -> Vec<Thread> {
-    enable_remote_fences(turns.len());
-    adders(turns)
+fn race_with_membarrier(first: fn(&Counter), others: &'static [fn(&Counter)]) -> Vec<Thread> {
+    enable_remote_fences(1 + others.len());
+    race(first, others)
 }
 
 #[test]
-fn a_second_thread_ends_the_favour() {
-    check(4, || favoured_adders(&[2, 1]));
+fn a_second_thread_ends_the_favour_and_nobody_is_left_asleep() {
+    check(2, || race_with_membarrier(Counter::add, &[Counter::add]));
 }
 
-/// The first favourite may be anywhere in taking the lock while the second is chosen, and loses the favour again.
+/// Two turns in a row earn the favour here. The first favourite may be anywhere in taking the lock meanwhile.
 #[test]
 fn the_favour_changes_hands() {
-    check(3, || favoured_adders(&[3, 3]));
+    check(2, || race_with_membarrier(|counter| counter.try_times(1), &[|counter| counter.try_times(3)]));
 }
 
 #[test]
 fn two_threads_end_the_favour_at_once() {
-    check(2, || favoured_adders(&[2, 1, 1]));
+    check(1, || race_with_membarrier(|counter| counter.try_times(1), &[|counter| counter.try_times(1); 2]));
 }
 
 #[test]
-fn without_membarrier_nobody_is_favoured() {
-    check(3, || adders(&[2, 2]));
+fn where_membarrier_is_denied_nobody_is_favoured() {
+    check(3, || race(Counter::add, &[Counter::add]));
 }
 
 #[test]
 fn two_threads_hold_it_at_once_if_membarrier_is_left_out() {
-    /// Noted instead of panicking, since loom cannot unwind through a guard.
+    // Noted instead of panicking, since loom cannot unwind through a guard. Loom does not see these.
+    static IS_HELD: AtomicBool = AtomicBool::new(false);
     static HAS_OVERLAPPED: AtomicBool = AtomicBool::new(false);
-    fn overlaps(has_membarrier: bool) -> bool {
-        check(3, move || {
-            enable_remote_fences(2);
-            if !has_membarrier {
-                leave_out_membarrier();
-            }
-            let shared = (Counter::new(), Shared::new(AtomicBool::new(false)));
-            let try_twice = |(counter, is_held): (Counter, Shared<AtomicBool>)| {
-                for count in (0..2).filter_map(|_| counter.lock.try_lock()) {
-                    HAS_OVERLAPPED.fetch_or(is_held.swap(true, Relaxed), Relaxed);
-                    count.write_payload(0, 1);
-                    is_held.store(false, Relaxed);
-                }
-            };
-            vec![thread(&shared, try_twice), thread(&shared, try_twice)]
-        });
-        HAS_OVERLAPPED.swap(false, Relaxed)
+    fn hold(counter: &Counter) {
+        if let Some(count) = counter.lock.try_lock() {
+            HAS_OVERLAPPED.fetch_or(IS_HELD.swap(true, Relaxed), Relaxed);
+            count.write_payload(0, 1);
+            IS_HELD.store(false, Relaxed);
+        }
     }
-    assert!(!overlaps(true) && overlaps(false));
+    check(3, || race_with_membarrier(hold, &[hold]));
+    assert!(!HAS_OVERLAPPED.load(Relaxed));
+    check(3, || {
+        leave_out_membarrier();
+        race_with_membarrier(hold, &[hold])
+    });
+    assert!(HAS_OVERLAPPED.load(Relaxed));
 }

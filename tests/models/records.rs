@@ -29,7 +29,7 @@ fn take(consumer: &mut Consumer) -> (Record, u16) {
 }
 
 fn try_take(consumer: &mut Consumer) -> Option<(Record, u16)> {
-    let peeked = consumer.peek_short().or_else(|| consumer.peek().unwrap());
+    let peeked = consumer.peek().unwrap();
     // SAFETY: just peeked.
     let taken =
         peeked.map(|(record, label)| (record, label.tag())).inspect(|&(record, _)| unsafe { consumer.take(record) });
