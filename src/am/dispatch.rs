@@ -1,6 +1,7 @@
 //! Running the handlers of the messages that have arrived. `Context` is what each handler is given.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::long::LONG;
 use super::reply::{ReplyRoom, Server};
@@ -10,6 +11,7 @@ use crate::pages::pool::Spare;
 use crate::progress::in_handler::InHandler;
 use crate::ring::inbox::{BATCH, Inbox, Parcel, Reader};
 use crate::ring::inboxes::{Inboxes, RingState};
+use crate::ring::outbox::Outboxes;
 use crate::ring::port::Port;
 use crate::segment::layout::Kind;
 use crate::sync::biased::Lock;
@@ -41,13 +43,20 @@ pub struct Dispatcher {
     replies: Inboxes<Client>,
     /// These pages stay set aside between polls, so that small replies never visit the allocator.
     spare: Lock<Option<Spare>>,
+    last_ring: LastRing,
     port: Arc<Port>,
 }
 
 impl Dispatcher {
     pub fn new(port: &Arc<Port>) -> Self {
         let (requests, replies) = (Inboxes::new(port), Inboxes::new(port));
-        Self { requests, replies, spare: port.seat().new_lock(None), port: port.clone() }
+        Self {
+            requests,
+            replies,
+            spare: port.seat().new_lock(None),
+            last_ring: LastRing::default(),
+            port: port.clone(),
+        }
     }
 
     /// Runs a batch from each ring that has a message, and returns how many handlers that was.
@@ -63,35 +72,65 @@ impl Dispatcher {
         Ok(handled)
     }
 
+    /// Runs the handler of one message, if a ring has one. Looking for a second would cost a line transfer.
+    ///
+    /// Otherwise it looks this many more times at the ring that had the last, with all that can be made ready
+    /// beforehand. `None` if nothing came.
     #[inline(always)]
-    pub fn find_request(&self) -> Option<&Inbox<Server>> {
-        self.requests.first_with_record()
+    pub fn quick_poll(
+        &self,
+        outboxes: &Outboxes,
+        looks: u32,
+        context: &impl HasTables,
+    ) -> Option<Result<usize, Boxed>> {
+        let (source, kind) = if let Some(inbox) = self.replies.first_with_record() {
+            (inbox.source(), Kind::Reply)
+        } else if let Some(inbox) = self.requests.first_with_record() {
+            (inbox.source(), Kind::Request)
+        } else {
+            self.last_ring.get().filter(|_| looks != 0)?
+        };
+        match kind {
+            Kind::Reply => self.run_one_reply(self.replies.opened(source)?, outboxes, looks.max(1), context),
+            _ => self.run_one_request(self.requests.opened(source)?, looks.max(1), context),
+        }
     }
 
-    #[inline(always)]
-    pub fn find_reply(&self) -> Option<&Inbox<Client>> {
-        self.replies.first_with_record()
-    }
-
-    /// Runs the request that has ended a quiet time. Looking for a second would cost a line transfer.
-    #[inline(always)]
-    pub fn run_one_request(&self, inbox: &Inbox<Server>, context: &impl HasTables) -> Result<usize, Boxed> {
+    #[inline(never)]
+    fn run_one_request(
+        &self,
+        inbox: &Inbox<Server>,
+        looks: u32,
+        context: &impl HasTables,
+    ) -> Option<Result<usize, Boxed>> {
+        self.last_ring.set(inbox.source(), Kind::Request);
         if let Some(mut reader) = inbox.try_read_favoured()
-            && let () = reader.state().expect_to_reply()
             && let Some(mut spare) = self.spare.try_lock_favoured()
         {
-            return self.run_requests(&mut reader, &mut spare, 1, context);
+            let answer = reader.state().next_lines();
+            return if reader.look_out(looks, answer) {
+                Some(self.run_requests(&mut reader, &mut spare, 1, context))
+            } else {
+                None
+            };
         }
-        self.run_request_batch(inbox, context)
+        inbox.has_record().then(|| self.run_request_batch(inbox, context))
     }
 
-    /// As `run_one_request`, for a reply.
-    #[inline(always)]
-    pub fn run_one_reply(&self, inbox: &Inbox<Client>, context: &impl HasTables) -> Result<usize, Boxed> {
-        match inbox.try_read_favoured() {
-            Some(mut reader) => run_replies(&mut reader, 1, context),
-            None => run_reply_batch(inbox, context),
-        }
+    #[inline(never)]
+    fn run_one_reply(
+        &self,
+        inbox: &Inbox<Client>,
+        outboxes: &Outboxes,
+        looks: u32,
+        context: &impl HasTables,
+    ) -> Option<Result<usize, Boxed>> {
+        self.last_ring.set(inbox.source(), Kind::Reply);
+        let Some(mut reader) = inbox.try_read_favoured() else {
+            return inbox.has_record().then(|| run_reply_batch(inbox, context));
+        };
+        let answer = outboxes.next_lines(inbox.source(), Kind::Request);
+        if reader.look_out(looks, answer) { Some(run_replies(&mut reader, 1, context)) } else { None }
     }
 
     #[inline(never)]
@@ -179,6 +218,27 @@ fn unregistered(parcel: &Parcel<'_>, kind: &'static str) -> Result<(), Boxed> {
     let error = Error::NoHandler { rank: parcel.source, kind, id: parcel.tag() & !LONG };
     tracing::warn!(%error);
     Err(error.into())
+}
+
+/// The ring in which a quick poll last found a message: twice its sender, plus 1 for replies or 2 for requests.
+#[derive(Default)]
+struct LastRing(AtomicUsize);
+
+impl LastRing {
+    #[inline(always)]
+    fn get(&self) -> Option<(usize, Kind)> {
+        let code = self.0.load(Relaxed).checked_sub(1)?;
+        Some((code / 2, if code % 2 == 0 { Kind::Reply } else { Kind::Request }))
+    }
+
+    #[inline(always)]
+    fn set(&self, source: usize, kind: Kind) {
+        let code = 2 * source + if kind == Kind::Reply { 1 } else { 2 };
+        // Other threads that poll keep the line.
+        if self.0.load(Relaxed) != code {
+            self.0.store(code, Relaxed);
+        }
+    }
 }
 
 /// The pages of a thread that runs requests while another has the shared ones.

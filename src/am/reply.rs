@@ -11,6 +11,7 @@ use crate::pages::pool::Spare;
 use crate::ring::draft::{Draft, Envelope};
 use crate::ring::inboxes::RingState;
 use crate::ring::outbox::Sender;
+use crate::ring::pace::NextLines;
 use crate::ring::port::Port;
 use crate::ring::records::Label;
 use crate::segment::layout::{Kind, MAX_ARGS};
@@ -80,8 +81,8 @@ impl Server {
     }
 
     #[inline(always)]
-    pub fn expect_to_reply(&self) {
-        self.sender.as_ref().inspect(|sender| sender.expect_to_send());
+    pub fn next_lines(&self) -> NextLines {
+        self.sender.as_ref().map_or(NextLines::NONE, Sender::next_lines)
     }
 }
 

@@ -80,16 +80,15 @@ impl Endpoint {
         if most == 0 {
             return Err(Error::Misuse("recv_each was asked for at most 0 messages; ask for 1 or more"));
         }
-        self.await_plain(from, deadline, || {
-            let Some(inbox) = self.mailbox.next_round_robin(from) else { return Ok(Step::Stalled) };
+        let mut receive = Receive::new(&self.mailbox, &self.outboxes, from);
+        self.await_plain(from, deadline, |looks| {
             let lend = |message: ManuallyDrop<PlainMessage<'_>>| {
                 each(&ManuallyDrop::new(Message(ManuallyDrop::into_inner(message))));
             };
-            match self.mailbox.lend_batch(inbox, most.min(BATCH), lend).map_err(Boxed::unbox)? {
-                0 => Ok(Receive::new(&self.mailbox, &self.outboxes, from)
-                    .step()?
-                    .map(|one| each(&Message(one)))
-                    .map(|()| 1)),
+            let batch =
+                self.mailbox.next_round_robin(from).map(|inbox| self.mailbox.lend_batch(inbox, most.min(BATCH), lend));
+            match batch.unwrap_or(Ok(0)).map_err(Boxed::unbox)? {
+                0 => Ok(receive.step(looks)?.map(|one| each(&Message(one))).map(|()| 1)),
                 count => Ok(Step::Done(count)),
             }
         })
@@ -109,7 +108,7 @@ impl Endpoint {
         let deadline = deadline.into();
         self.check_may_wait(from.into(), deadline)?;
         let mut receive = ReceiveInto::new(&self.mailbox, from, deadline.is_now());
-        self.await_plain(from.into(), deadline, || receive.step(buffer))
+        self.await_plain(from.into(), deadline, |_| receive.step(buffer))
     }
 
     /// Drops a rank's next plain message unread, whatever its length, and says whether there was one.
@@ -125,7 +124,7 @@ impl Endpoint {
             from,
             deadline,
             #[inline(always)]
-            || receive.step(),
+            |looks| receive.step(looks),
         )
     }
 
@@ -134,7 +133,7 @@ impl Endpoint {
         &self,
         from: Peers<'_>,
         deadline: Deadline,
-        mut step: impl FnMut() -> Result<Step<T>>,
+        mut step: impl FnMut(u32) -> Result<Step<T>>,
     ) -> Result<T> {
         let why_stuck = || from.why_stuck(self.seat(), |rank| self.mailbox.inboxes().is_drained(rank));
         Wait::new(deadline, from.awaited_for(Reason::Message))
@@ -142,7 +141,7 @@ impl Endpoint {
                 self,
                 why_stuck,
                 #[inline(always)]
-                |_| step(),
+                |wait| step(wait.looks()),
             )
             .inspect_err(Error::trace)
     }

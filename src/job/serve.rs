@@ -3,15 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Endpoint;
-use crate::am::dispatch::Client;
 use crate::am::long;
-use crate::am::reply::Server;
 use crate::error::Boxed;
 use crate::os::mutex::Mutex;
 use crate::progress::wait::Serve;
-use crate::ring::inbox::Inbox;
 use crate::ring::port::Port;
-use crate::segment::layout::Kind;
 use crate::{Error, Result};
 
 /// A thread stops watching idle rings once in this many polls.
@@ -42,26 +38,12 @@ impl Serve for Endpoint {
     }
 
     #[inline(always)]
-    fn quick_poll(&self) -> Option<Result<usize, Boxed>> {
-        match self.dispatcher.find_reply() {
-            Some(inbox) => Some(self.run_one_reply(inbox)),
-            None => self.dispatcher.find_request().map(|inbox| self.run_one_request(inbox)),
-        }
+    fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>> {
+        self.dispatcher.quick_poll(&self.outboxes, looks, self)
     }
 }
 
 impl Endpoint {
-    #[inline(never)]
-    fn run_one_request(&self, inbox: &Inbox<Server>) -> Result<usize, Boxed> {
-        self.dispatcher.run_one_request(inbox, self)
-    }
-
-    #[inline(never)]
-    fn run_one_reply(&self, inbox: &Inbox<Client>) -> Result<usize, Boxed> {
-        self.outboxes.expect_to_send(inbox.source(), Kind::Request);
-        self.dispatcher.run_one_reply(inbox, self)
-    }
-
     #[cold]
     fn send_pending(&self) -> usize {
         self.pending.advance(|to, message, draft| match message.window_offset {
@@ -99,8 +81,8 @@ impl Serve for DeferErrors<'_> {
     }
 
     #[inline(always)]
-    fn quick_poll(&self) -> Option<Result<usize, Boxed>> {
-        self.0.quick_poll().map(|handled| handled.or_else(|error| self.defer(error)))
+    fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>> {
+        self.0.quick_poll(looks).map(|handled| handled.or_else(|error| self.defer(error)))
     }
 }
 

@@ -8,13 +8,18 @@ pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
     unsafe { racy_copy(to.as_mut_ptr(), from.as_ptr(), from.len()) }
 }
 
-/// The longest slice that `copy_bytes_inline` moves without a call.
+/// The longest slice that `copy_short` takes.
 pub const SHORT_COPY: usize = 64;
 
-/// Copies to the start of `to`. Calling `memcpy` would cost a fifth of a small send, so short slices
-/// go as two overlapping halves of a fixed size.
+/// Copies to the start of `to`, without a call if the slice is short.
 #[inline(always)]
 pub fn copy_bytes_inline(to: &mut [u8], from: &[u8]) {
+    if from.len() <= SHORT_COPY { copy_short(to, from) } else { copy_bytes(&mut to[..from.len()], from) }
+}
+
+/// Calling `memcpy` would cost a fifth of a small send, so this copies two overlapping halves of a fixed size.
+#[inline(always)]
+pub fn copy_short(to: &mut [u8], from: &[u8]) {
     #[inline(always)]
     fn halves<Word: bytemuck::Pod>(to: &mut [u8], from: &[u8]) {
         for at in [0, from.len() - size_of::<Word>()] {
@@ -23,16 +28,16 @@ pub fn copy_bytes_inline(to: &mut [u8], from: &[u8]) {
             unsafe { to[at..][..size_of::<Word>()].as_mut_ptr().cast::<Word>().write_unaligned(word) };
         }
     }
+    debug_assert!(from.len() <= SHORT_COPY);
     let to = &mut to[..from.len()];
     match from.len() {
         8..=16 => halves::<u64>(to, from),
-        33..=SHORT_COPY => halves::<[u128; 2]>(to, from),
+        33.. => halves::<[u128; 2]>(to, from),
         17..=32 => halves::<u128>(to, from),
-        0 => {}
         4..8 => halves::<u32>(to, from),
         2..4 => halves::<u16>(to, from),
         1 => to[0] = from[0],
-        _ => copy_bytes(to, from),
+        0 => {}
     }
 }
 

@@ -19,6 +19,31 @@ pub fn prefetch_for_writing<T>(_line: *const T) {
     };
 }
 
+/// Starts fetching a line. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(_line: *const T) {
+    // SAFETY: as for `prefetch_for_writing`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+    };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+    };
+}
+
+/// Moves a line that has just been written to the shared cache, where its reader finds it sooner. Any address will do.
+#[inline(always)]
+pub fn demote<T>(_line: *const T) {
+    // SAFETY: as for `prefetch_for_writing`. Processors without the instruction take it for a no-op.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("cldemote [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+    };
+}
+
 /// Marks the branch that calls it as rare.
 #[cold]
 #[inline]

@@ -1,22 +1,52 @@
 //! Sleeping on a shared word. Every wait may return early, so callers loop.
 
 use std::ptr;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::time::TimeSpec;
 
+/// A longer time could overflow the kernel's.
+const LONGEST_WAIT: Duration = Duration::from_secs(1 << 30);
+
+static CAN_WAIT_ON_BOTH: AtomicBool = AtomicBool::new(true);
+
+fn pointer_to(time: &Option<TimeSpec>) -> *const libc::timespec {
+    time.as_ref().map_or(ptr::null(), |time| time.as_ref())
+}
+
 fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<TimeSpec>, extra: u32) {
-    let timeout = timeout.as_ref().map_or(ptr::null(), |time| ptr::from_ref::<libc::timespec>(time.as_ref()));
+    let timeout = pointer_to(&timeout);
     // SAFETY: the pointers are valid for the call, and the kernel changes the word only atomically.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, word.as_ptr(), extra) };
 }
 
 /// Sleeps if the word still holds `expected`.
 pub fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
-    // A longer time could overflow the kernel's.
-    let timeout = timeout.map(|time| time.min(Duration::from_secs(1 << 30)).into());
-    futex(word, libc::FUTEX_WAIT, expected, timeout, 0);
+    futex(word, libc::FUTEX_WAIT, expected, timeout.map(|time| time.min(LONGEST_WAIT).into()), 0);
+}
+
+/// False once `wait_on_both` has been refused: by a sandbox, or by a Linux before 5.16.
+pub fn can_wait_on_both() -> bool {
+    CAN_WAIT_ON_BOTH.load(Relaxed)
+}
+
+/// Sleeps if each word still holds its value, until either is woken.
+pub fn wait_on_both(words: [(&AtomicU32, u32); 2], timeout: Option<Duration>) {
+    /// The kernel's `futex_waitv`: a value, an address, flags, and a reserved word.
+    #[repr(C)]
+    struct Entry(u64, *mut u32, u32, u32);
+    const FUTEX2_SIZE_U32: u32 = 2;
+    let entries = words.map(|(word, expected)| Entry(expected.into(), word.as_ptr(), FUTEX2_SIZE_U32, 0));
+    let end = timeout.map(|time| (super::monotonic_now() + time.min(LONGEST_WAIT)).into());
+    // SAFETY: the pointers are valid for the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_futex_waitv, entries.as_ptr(), 2, 0, pointer_to(&end), libc::CLOCK_MONOTONIC)
+    };
+    if !matches!(Errno::result(result), Ok(_) | Err(Errno::EAGAIN | Errno::ETIMEDOUT | Errno::EINTR)) {
+        CAN_WAIT_ON_BOTH.store(false, Relaxed);
+    }
 }
 
 pub fn wake_all(word: &AtomicU32) {

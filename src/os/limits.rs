@@ -62,12 +62,18 @@ fn free_in_groups(mount: &Path, groups: &str) -> Option<(u64, u64)> {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, limit, usage, caches) = match controllers {
             "" => ("", "memory.max", "memory.current", ["active_file", "inactive_file"]),
-            "memory" => ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]),
+            "memory" => (
+                "memory",
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+                ["total_active_file", "total_inactive_file"],
+            ),
             _ => return None,
         };
         let free_at = |group: &Path| {
             let (mount, group, text) = (mount.display(), group.display(), &mut [0; TEXT_LEN]);
-            let mut number = |name: &str| read(format_args!("{mount}/{root}/{group}/{name}"), text)?.trim().parse::<u64>().ok();
+            let mut number =
+                |name: &str| read(format_args!("{mount}/{root}/{group}/{name}"), text)?.trim().parse::<u64>().ok();
             // Version 1 writes "no limit" as a number near 2^63.
             let (limit, usage) = (number(limit).filter(|&limit| limit < 1 << 62)?, number(usage)?);
             let stat = read(format_args!("{mount}/{root}/{group}/memory.stat"), text).unwrap_or_default();

@@ -48,7 +48,7 @@ impl Pool {
         let (page_size, borrowers) = (segment.geometry.shape.page_size, seat.size() * shares_per_rank(kind));
         let (marks, pages) = (segment.array(spans.marks), segment.region(spans.pages));
         // Where ranks share their cores, they share their caches too.
-        let lap = if segment.is_crowded() { 0 } else { segment.geometry.working_set / page_size };
+        let lap = if segment.ranks_per_cpu() > 1 { 0 } else { segment.geometry.working_set / page_size };
         let allocator = Allocator::new(marks.clone(), MAX_PAYLOAD.div_ceil(page_size), borrowers, lap);
         let state = seat.new_lock(State { allocator, reserved: 0 });
         Self { seat: seat.clone(), kind, spans, marks, pages, page_size, state }

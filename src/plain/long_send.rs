@@ -217,5 +217,5 @@ impl Drop for LongSend<'_> {
 /// The bytes that the sender writes before it tells the receiver, which divide a block. The two copy side by
 /// side except for the first and the last chunk, so a shorter message has shorter ones.
 fn chunk_len(message_len: usize) -> usize {
-    (message_len / 16).clamp(BLOCK / 8, BLOCK).next_power_of_two()
+    (message_len / 8).clamp(BLOCK / 8, BLOCK).next_power_of_two()
 }

@@ -16,6 +16,7 @@ use crate::progress::Step;
 use crate::progress::peers::Peers;
 use crate::ring::inbox::{Inbox, Reader};
 use crate::ring::inboxes::{Inboxes, RingState};
+use crate::ring::pace::NextLines;
 use crate::ring::port::Port;
 use crate::ring::received::Received;
 use crate::segment::layout::Kind;
@@ -96,6 +97,13 @@ impl Mailbox {
         chosen
     }
 
+    /// The ring from which the next message probably comes.
+    #[inline(always)]
+    pub fn likely_next(&self, from: Peers<'_>) -> Option<&Inbox<Parked>> {
+        let source = if let Peers::One(rank) = from { rank } else { self.last_source.load(Relaxed) };
+        self.inboxes.opened(source).filter(|_| from.contains(source))
+    }
+
     /// Puts a ring at the end of the round.
     #[inline(always)]
     pub fn mark_served(&self, inbox: &Inbox<Parked>) {
@@ -105,10 +113,20 @@ impl Mailbox {
     /// The common case: takes an ordinary message, or else does nothing.
     #[inline(always)]
     pub fn try_take<'a>(&self, inbox: &'a Inbox<Parked>) -> Option<PlainMessage<'a>> {
-        let mut reader = inbox.try_read_favoured()?;
+        self.take_ordinary(inbox.try_read_favoured()?)
+    }
+
+    /// As `try_take`, for a thread that waits: it looks this many times, and is ready to answer.
+    #[inline(always)]
+    pub fn look_out<'a>(&self, inbox: &'a Inbox<Parked>, looks: u32, answer: NextLines) -> Option<PlainMessage<'a>> {
+        self.take_ordinary(inbox.try_read_favoured().filter(|reader| reader.look_out(looks, answer))?)
+    }
+
+    #[inline(always)]
+    fn take_ordinary<'a>(&self, mut reader: Reader<'a, Parked>) -> Option<PlainMessage<'a>> {
         matches!(reader.state(), Parked::Nothing).then_some(())?;
         let message = Received::take_if(&mut reader, |parcel| parcel.tag() == ORDINARY).ok()??;
-        self.mark_served(inbox);
+        self.mark_served(reader.inbox());
         Some(message)
     }
 

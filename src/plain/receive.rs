@@ -22,13 +22,17 @@ impl<'a, 'p> Receive<'a, 'p> {
         Self { mailbox, outboxes, from }
     }
 
+    /// If no ring is ready, it looks this many more times at the likeliest.
     #[inline(always)]
-    pub fn step(&mut self) -> Result<Step<PlainMessage<'a>>> {
-        let Some(inbox) = self.mailbox.next_round_robin(self.from) else { return Ok(Step::Stalled) };
-        self.outboxes.expect_to_send(inbox.source(), Kind::Plain);
-        match self.mailbox.try_take(inbox) {
+    pub fn step(&mut self, looks: u32) -> Result<Step<PlainMessage<'a>>> {
+        let ready = self.mailbox.next_round_robin(self.from);
+        let Some(inbox) = ready.or_else(|| self.mailbox.likely_next(self.from).filter(|_| looks != 0)) else {
+            return Ok(Step::Stalled);
+        };
+        match self.mailbox.look_out(inbox, looks.max(1), self.outboxes.next_lines(inbox.source(), Kind::Plain)) {
             Some(message) => Ok(Step::Done(message)),
-            None => self.step_each_ring(inbox),
+            None if ready.is_some() => self.step_each_ring(inbox),
+            None => Ok(Step::Stalled),
         }
     }
 

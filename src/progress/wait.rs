@@ -17,6 +17,10 @@ const QUICK_POLLS: u32 = 64;
 /// About what each kind of poll takes when it finds nothing.
 const QUICK_POLL_NANOS: u32 = 8;
 const FULL_POLL_NANOS: u32 = 24;
+/// A loop that reads only one word sees a message sooner, and has all ready for it. This many looks take about 40 ns,
+/// by which they delay any other news.
+const LOOKS: u32 = 128;
+const LOOKS_PER_QUICK_POLL: u32 = 32;
 /// Each look for room takes a line from the receiver, and so slows it down.
 const ROOM_GAP_NANOS: u32 = 400;
 /// The most bytes that a wait takes ahead at its start, and after each later poll. More at once would slow the peer,
@@ -30,7 +34,13 @@ pub trait Serve {
     /// Runs a batch of handlers from each ring, and whatever else is due. Returns how many.
     fn serve(&self) -> Result<usize, Boxed>;
     /// Runs the handler of one message, if that can be done quickly. `None` if it sees none; `serve` misses none.
-    fn quick_poll(&self) -> Option<Result<usize, Boxed>>;
+    ///
+    /// If no ring has a message, it takes `looks` more at the one that had the last.
+    fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>>;
+    /// Sleeps on the rank's doorbell.
+    fn sleep(&self, ticket: Ticket, timeout: Option<Duration>) {
+        self.port().seat().doorbell().bell.sleep(ticket, timeout);
+    }
 }
 
 /// One call's way towards sleep since it last had work.
@@ -53,6 +63,12 @@ impl Wait {
     #[inline(always)]
     pub fn set_note(&mut self, note: WaitNote) {
         self.note = note;
+    }
+
+    /// How many times a step should look at the word that it expects to change.
+    #[inline(always)]
+    pub fn looks(&self) -> u32 {
+        if self.may_poll_quickly() { LOOKS } else { 0 }
     }
 
     /// Whether the next pause may be a sleep.
@@ -91,8 +107,12 @@ impl Wait {
 
     #[inline(always)]
     pub fn poll_quickly(&mut self, serve: &impl Serve) -> Result<(), Boxed> {
-        self.quick_polls -= 1;
-        if let Some(handled) = serve.quick_poll() {
+        // A receive takes its looks in its own step.
+        let looks = if self.note.is_for(Reason::Condition) { self.looks() } else { 0 };
+        let has_looked = looks != 0 || self.note.is_for(Reason::Message);
+        self.quick_polls =
+            self.quick_polls.saturating_sub(if has_looked { 1 + LOOKS / LOOKS_PER_QUICK_POLL } else { 1 });
+        if let Some(handled) = serve.quick_poll(looks) {
             self.quick_polls = 0;
             if handled? != 0 {
                 self.backoff = Backoff::default();
@@ -137,7 +157,7 @@ impl Wait {
         } else if !serve.port().is_crowded() && self.backoff.may_spin() {
             self.spin();
         } else {
-            self.yield_or_sleep(serve.port(), longest_sleep)?;
+            self.yield_or_sleep(serve, longest_sleep)?;
         }
         Ok(())
     }
@@ -165,15 +185,14 @@ impl Wait {
     }
 
     #[inline(never)]
-    fn yield_or_sleep(&mut self, port: &Port, longest_sleep: Option<Duration>) -> Result<()> {
-        let seat = port.seat();
+    fn yield_or_sleep(&mut self, serve: &impl Serve, longest_sleep: Option<Duration>) -> Result<()> {
+        let (port, seat) = (serve.port(), serve.port().seat());
         seat.segment().origin.check()?;
         pace::end_streak();
         if let Some(ticket) = self.ticket.take() {
             let timeout = longest_sleep.or_else(|| self.deadline.remaining());
-            let sleep = || seat.doorbell().bell.sleep(ticket, timeout);
-            seat.segment().members[seat.rank()].show_during(self.note, sleep);
-        } else if !self.backoff.try_yield() {
+            seat.segment().members[seat.rank()].show_during(self.note, || serve.sleep(ticket, timeout));
+        } else if !self.backoff.try_yield(port.ranks_per_cpu() - 1) {
             self.ticket = Some(seat.prepare_to_sleep());
         }
         Ok(())

@@ -5,8 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::fairness::Contender;
-use super::outbox::{Outbox, Outboxes, Sender};
-use super::pace;
+use super::outbox::{Outbox, Outboxes, Sender, hand_over};
 use super::port::Port;
 use super::records::{Label, PageReference, Record};
 use crate::os::copy::copy_bytes_inline;
@@ -171,17 +170,13 @@ impl<'a> Draft<'a> {
     /// Only now is the record's first line written, since the receiver would take it back while the payload was.
     #[inline]
     pub fn commit(self) {
-        let Self { mut sender, record, envelope: Envelope { tag, args, len, .. }, loan } = self;
-        let reference: Option<PageReference> = loan.map(|loan| {
-            let (first_page, likely_next) = (loan.first_page(), loan.hand_over());
-            pace::expect_to_write(likely_next..likely_next + len);
-            [first_page as u32, len as u32]
-        });
+        let Self { mut sender, record, envelope: Envelope { tag, args, .. }, loan } = self;
+        let reference = loan.map(hand_over);
         let label = Label::new(tag, args.len(), reference.is_some());
         // SAFETY: `new` placed the record for these parts, and has had the sender since.
         unsafe { sender.send(record, label, args, bytemuck::cast_slice(reference.as_slice())) };
         if let Access::Locked(sender, outbox) = &sender {
-            outbox.note_next_line(sender);
+            outbox.note_next_lines(sender);
         }
     }
 }

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
 use tracing::Level;
 
-use super::pace;
+use super::pace::{self, NextLines};
 use super::port::Port;
 use super::records::{Consumer, Damaged, LONG_BODY, Label, PageReference, Record};
 use crate::error::Boxed;
+use crate::os::cpu::prefetch;
 use crate::os::memory::{Region, Shared};
 use crate::pages::body::{Body, Heap};
 use crate::pages::lender::{Borrowed, Lender};
@@ -24,6 +25,8 @@ use crate::{Error, Result};
 
 /// The most messages that one poll takes from one ring.
 pub const BATCH: usize = 64;
+/// From there on, the processor's own prefetcher follows the reader.
+const FETCHED_ON_ARRIVAL: usize = 1024;
 
 /// `State` is the layer above's, and lies under the ring's lock.
 pub struct Inbox<State> {
@@ -227,6 +230,21 @@ impl<'a, State> Reader<'a, State> {
     #[inline(always)]
     pub fn state(&mut self) -> &mut State {
         &mut self.locked.1
+    }
+
+    /// Looks for a record up to `looks` times. If one comes, starts to fetch its body, and to take the lines of the
+    /// message that is likely to `answer` it. Both trips then overlap with finding and running its handler.
+    #[inline(always)]
+    pub fn look_out(&self, looks: u32, answer: NextLines) -> bool {
+        let start = self.inbox.records.pointer(0, 0).addr().get();
+        let Some(record) = self.locked.0.look_out(looks) else { return false };
+        answer.take();
+        let (mut line, end) = ((record.start | 63) + 1, record.end.min(record.start + FETCHED_ON_ARRIVAL));
+        while line < end {
+            prefetch((start + line) as *const u8);
+            line += 64;
+        }
+        true
     }
 
     /// Calls `handle` with up to `most` messages that `is_wanted` accepts, and returns how many. Then, after a failure

@@ -50,8 +50,14 @@ impl<State: RingState> Inboxes<State> {
     pub fn first_with_record(&self) -> Option<&Inbox<State>> {
         self.doorbell.senders(State::KIND).find_map(
             #[inline(always)]
-            |from| self.by_rank.get(from)?.get().filter(|inbox| inbox.has_record()),
+            |from| self.opened(from).filter(|inbox| inbox.has_record()),
         )
+    }
+
+    /// The ring from a sender, if it is open.
+    #[inline(always)]
+    pub fn opened(&self, from: usize) -> Option<&Inbox<State>> {
+        self.by_rank.get(from)?.get()
     }
 
     pub fn has_any(&self) -> bool {

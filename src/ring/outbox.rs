@@ -1,4 +1,4 @@
-//! The sending end of a ring, and the way through it for a payload that travels in the ring itself.
+//! The sending end of a ring, and the way through it for a message that finds room at once.
 #![allow(unsafe_code)]
 
 use std::ptr::slice_from_raw_parts_mut;
@@ -9,22 +9,26 @@ use once_cell::race::OnceBox;
 use tracing::Level;
 
 use super::fairness::Fairness;
-use super::pace;
+use super::pace::{self, NextLines};
 use super::port::Port;
-use super::records::{LONG_BODY, Label, Producer, Record};
+use super::records::{LONG_BODY, Label, PageReference, Producer, Record};
 use crate::Result;
-use crate::os::copy::{SHORT_COPY, copy_bytes_inline};
+use crate::os::copy::{SHORT_COPY, copy_bytes_inline, copy_short};
 use crate::os::cpu::prefetch_for_writing;
 use crate::os::memory::Shared;
+use crate::pages::pool::Loan;
 use crate::segment::doorbell::Lane;
 use crate::segment::fences::{REPORT_EVERY, RungIn};
-use crate::segment::layout::{Kind, MAX_ARGS, Member};
+use crate::segment::layout::{Kind, MAX_ARGS, MAX_PAYLOAD, Member};
 use crate::sync::biased::{Guard, Lock};
 
 /// A stream's lines are taken this many bytes ahead, which triples its rate between distant cores.
 const STREAM_AHEAD: usize = 512;
-/// The peer polls the next header's line, and would take it back while a longer record was being written.
-const LONGEST_PREFETCHED: usize = 40;
+/// The same for long records, and how much is taken for each. Within one, the processor's own prefetcher takes over.
+const LONG_STREAM_AHEAD: usize = 4096;
+const LONG_STREAM_TAKEN: usize = 2048;
+/// The reader of a longer body overtakes a sender that moves its lines to the shared cache.
+const LONGEST_DEMOTED: usize = 2048;
 
 /// The rings for plain messages and requests to each rank, opened on first use.
 pub struct Outboxes {
@@ -36,16 +40,15 @@ pub struct Outboxes {
 pub struct Outbox {
     sender: Lock<Sender>,
     fairness: Fairness,
-    /// A copy of `Sender::next_line`, to be read without the lock.
-    next_line: AtomicUsize,
+    /// A copy of `Sender::next_lines`, to be read without the lock.
+    next_lines: AtomicUsize,
 }
 
 pub struct Sender {
     producer: Producer,
     receiver: Shared<Member>,
     rung_in: RungIn,
-    /// The address to take ahead of the next message: where its record goes, or else any private one.
-    next_line: usize,
+    next_lines: NextLines,
     to: usize,
     kind: Kind,
     port: Arc<Port>,
@@ -71,19 +74,16 @@ impl Outboxes {
             && let Some(mut sender) = outbox.sender.try_lock_favoured()
             && sender.try_send_short(tag, args, payload)
         {
-            outbox.note_next_line(&sender);
+            outbox.note_next_lines(&sender);
             return true;
         }
         outbox.try_send(tag, args, payload)
     }
 
-    /// A message that ends a wait is likely to be answered. Taking the answer's lines from the peer
-    /// that polls them can overlap with handling the message.
+    /// As `Sender::next_lines`, without the lock.
     #[inline(always)]
-    pub fn expect_to_send(&self, to: usize, kind: Kind) {
-        if let Some(outbox) = self.get(to, kind) {
-            take_lines_at(outbox.next_line.load(Relaxed));
-        }
+    pub fn next_lines(&self, to: usize, kind: Kind) -> NextLines {
+        self.get(to, kind).map_or(NextLines::NONE, |outbox| NextLines(outbox.next_lines.load(Relaxed)))
     }
 
     #[inline(always)]
@@ -96,7 +96,7 @@ impl Outboxes {
         self.by_rank[to][kind as usize].get_or_try_init(|| {
             self.port.seat().check_alive(to)?;
             let sender = self.port.seat().new_lock(Sender::open(&self.port, to, kind)?);
-            Ok(Box::new(Outbox { sender, fairness: Fairness::default(), next_line: 0.into() }))
+            Ok(Box::new(Outbox { sender, fairness: Fairness::default(), next_lines: 0.into() }))
         })
     }
 }
@@ -105,12 +105,14 @@ impl Outbox {
     #[inline(never)]
     fn try_send(&self, tag: u16, args: &[u32], payload: &[u8]) -> bool {
         let Some(mut sender) = self.sender.try_lock() else { return false };
-        sender.try_send(tag, args, payload).then(|| self.note_next_line(&sender)).is_some()
+        let has_sent = sender.try_send(tag, args, payload) || sender.try_send_paged(tag, args, payload);
+        self.note_next_lines(&sender);
+        has_sent
     }
 
     #[inline(always)]
-    pub(super) fn note_next_line(&self, sender: &Sender) {
-        self.next_line.store(sender.next_line, Relaxed);
+    pub(super) fn note_next_lines(&self, sender: &Sender) {
+        self.next_lines.store(sender.next_lines.0, Relaxed);
     }
 
     pub(super) fn try_lock(&self) -> Option<Guard<'_, Sender>> {
@@ -134,11 +136,12 @@ impl Sender {
         port.reserve_ring(to, kind, lap)?;
         let (control, records) = port.ring(seat.rank(), to, kind);
         Ok(Self {
-            may_grow: lap < records.len(),
+            // Where ranks share their cores, they share their caches too.
+            may_grow: lap < records.len() && !port.is_crowded(),
             producer: Producer::new(control, records, lap),
             receiver: seat.member(to),
             rung_in: RungIn::NEVER,
-            next_line: 0,
+            next_lines: NextLines::NONE,
             to,
             kind,
             port: port.clone(),
@@ -170,6 +173,30 @@ impl Sender {
             return true;
         }
         false
+    }
+
+    /// Sends a message whose payload takes pages, if there is room for both and the receiver lives.
+    #[inline(never)]
+    fn try_send_paged(&mut self, tag: u16, args: &[u32], payload: &[u8]) -> bool {
+        if (self.port.longest_inline() + 1..=MAX_PAYLOAD).contains(&payload.len())
+            && args.len() <= MAX_ARGS
+            && self.receiver.is_alive()
+            && let Some(record) = self.place(Label::record_len(args.len(), size_of::<PageReference>()))
+            && let Some(reference) = self.copy_to_pages(payload)
+        {
+            // SAFETY: just placed.
+            unsafe { self.send(record, Label::new(tag, args.len(), true), args, bytemuck::bytes_of(&reference)) };
+            return true;
+        }
+        false
+    }
+
+    /// An error is left for a `Draft` to meet again.
+    #[inline(always)]
+    fn copy_to_pages(&self, payload: &[u8]) -> Option<PageReference> {
+        let mut loan = self.port.pool(self.kind).allocate(self.to, self.kind, payload.len()).ok()??;
+        loan.write(0, payload);
+        Some(hand_over(loan))
     }
 
     /// Whether a record of this length can be placed.
@@ -213,7 +240,7 @@ impl Sender {
             self.producer.clear_after(record);
             if !args.is_empty() {
                 let body = &mut *self.body(record, args_offset + size_of_val(args));
-                copy_bytes_inline(&mut body[args_offset..], bytemuck::cast_slice(args));
+                copy_short(&mut body[args_offset..], bytemuck::cast_slice(args));
             }
             copy_bytes_inline(&mut *self.body(record, start.len()), start);
             self.producer.publish(record, label)
@@ -231,21 +258,30 @@ impl Sender {
     #[inline(always)]
     fn prepare_for_next(&mut self, record: Record, label: Label) {
         let next = self.producer.records().pointer(0, 0).addr().get() + record.end;
-        let is_short = record.len <= LONGEST_PREFETCHED && !label.is_paged();
-        self.next_line = if is_short { next } else { std::ptr::from_ref(self).addr() };
+        let size = record.end - record.start;
+        self.next_lines = NextLines::NONE;
+        if size > 64 && record.len <= LONGEST_DEMOTED && is_in_conversation() {
+            pace::demote_all_but_first_line(next - size..next - record.end + record.body + record.len);
+        }
         if record.len < LONG_BODY {
+            // The peer would take the lines back while a payload was being copied to pages.
+            if !label.is_paged() {
+                self.next_lines = NextLines::new(next, size);
+            }
             prefetch_for_writing((next + STREAM_AHEAD) as *const u8);
         } else if record.has_gap {
-            prefetch_for_writing((next + record.end - record.start) as *const u8);
+            prefetch_for_writing((next + size) as *const u8);
             pace::expect_to_write(next + 64..next + 64 + record.len);
+        } else if self.producer.has_known_room(LONG_STREAM_AHEAD + LONG_STREAM_TAKEN) {
+            let lines = (0..size.min(LONG_STREAM_TAKEN)).step_by(64);
+            lines.for_each(|line| prefetch_for_writing((next + LONG_STREAM_AHEAD + line) as *const u8));
         }
         pace::end_streak();
     }
 
-    /// As `Outboxes::expect_to_send`.
     #[inline(always)]
-    pub fn expect_to_send(&self) {
-        take_lines_at(self.next_line);
+    pub fn next_lines(&self) -> NextLines {
+        self.next_lines
     }
 
     #[cold]
@@ -263,14 +299,16 @@ impl Sender {
     }
 }
 
+/// Leaves filled pages to their borrower, and guesses that the next payload is as long.
+#[inline(always)]
+pub(super) fn hand_over(loan: Loan<'_>) -> PageReference {
+    let (first_page, len, likely_next) = (loan.first_page(), loan.len(), loan.hand_over());
+    pace::expect_to_write(likely_next..likely_next + len);
+    [first_page as u32, len as u32]
+}
+
 /// A thread that has received since it last sent will probably wait next.
 #[inline(always)]
 fn is_in_conversation() -> bool {
     pace::streak() != 0
-}
-
-#[inline(always)]
-fn take_lines_at(address: usize) {
-    prefetch_for_writing(address as *const u8);
-    prefetch_for_writing((address + 64) as *const u8);
 }

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use crate::os::cpu::{pause, prefetch_for_writing};
+use crate::os::cpu::{demote, pause, prefetch_for_writing};
 
 /// Fewer messages than this in a row are a conversation.
 const LEAST_STREAM: u32 = 4;
@@ -49,6 +49,16 @@ pub fn let_sender_get_ahead() {
     pause(streak().saturating_mul(NANOS_PER_MESSAGE).min(LONGEST_PAUSE_NANOS));
 }
 
+/// For a record that has just been sent. Its reader is fetching the first line already, and will want the others next.
+#[inline(always)]
+pub fn demote_all_but_first_line(addresses: Range<usize>) {
+    let mut line = (addresses.start | 63) + 1;
+    while line < addresses.end {
+        demote(line as *const u8);
+        line += 64;
+    }
+}
+
 pub fn expect_to_write(addresses: Range<usize>) {
     PACE.with(|pace| pace.to_write.set((addresses.start, addresses.end)));
 }
@@ -63,4 +73,32 @@ pub fn fetch_expected(most: usize) -> bool {
         pace.to_write.set((middle, end));
         middle != end
     })
+}
+
+/// The lines that the next short record of a ring will probably take: its address, plus how many beyond two.
+#[derive(Clone, Copy)]
+pub struct NextLines(pub usize);
+
+impl NextLines {
+    pub const NONE: Self = Self(0);
+
+    /// For a record of `size` bytes at `address`, which is a multiple of 16.
+    #[inline(always)]
+    pub fn new(address: usize, size: usize) -> Self {
+        Self(address | (size / 64))
+    }
+
+    /// Starts taking them from the peer that polls them. Any earlier than just before the send, it would take them back.
+    #[inline(always)]
+    pub fn take(self) {
+        if self.0 != 0 {
+            prefetch_for_writing(self.0 as *const u8);
+            prefetch_for_writing((self.0 + 64) as *const u8);
+            let mut more = self.0 % 16;
+            while more != 0 {
+                prefetch_for_writing((self.0 + 64 + 64 * more) as *const u8);
+                more -= 1;
+            }
+        }
+    }
 }

@@ -17,7 +17,7 @@ pub struct Port {
     /// For plain messages and requests, and for replies.
     pools: [Pool; 2],
     longest_inline: usize,
-    is_crowded: bool,
+    ranks_per_cpu: u32,
     /// For each rank, a bit for each kind of ring to it that has memory. Reading any other would allocate its page.
     opened: Box<[AtomicU8]>,
 }
@@ -38,7 +38,7 @@ impl Port {
             seat: seat.clone(),
             pools: [Kind::Plain, Kind::Reply].map(|kind| Pool::new(seat, kind)),
             longest_inline: records::longest_body(seat.segment().geometry.first_lap) - Label::record_len(MAX_ARGS, 0),
-            is_crowded: seat.segment().is_crowded(),
+            ranks_per_cpu: seat.segment().ranks_per_cpu(),
             opened: (0..seat.size()).map(|_| 0.into()).collect(),
         }
     }
@@ -60,7 +60,11 @@ impl Port {
 
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
-        self.is_crowded
+        self.ranks_per_cpu > 1
+    }
+
+    pub fn ranks_per_cpu(&self) -> u32 {
+        self.ranks_per_cpu
     }
 
     pub fn traffic_to(&self, to: usize, kind: Kind) -> Traffic {

@@ -16,7 +16,7 @@ use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::cpu::{pause, unlikely};
 use crate::os::memory::{Region, Shared};
-use crate::segment::layout::{MAX_ARGS, RingControl};
+use crate::segment::layout::{MAX_ARGS, MAX_PAYLOAD, RingControl};
 
 const HEADER: usize = 8;
 const WRAP: usize = 0xf_ffff;
@@ -124,9 +124,11 @@ impl Record {
     }
 }
 
-/// The longest body that an empty ring of this size always has room for.
+/// The longest body that should travel in a ring of this size. An empty one always has room for it.
+///
+/// Pages cost some hundreds of nanoseconds more for each message, which is worth it only where a few would fill the ring.
 pub fn longest_body(ring_len: usize) -> usize {
-    (ring_len / 4).clamp(80, 16 << 10)
+    (ring_len / 4).clamp(80, 16 << 10).max(ring_len / 16).min(Label::record_len(MAX_ARGS, MAX_PAYLOAD))
 }
 
 fn word(records: &Region, offset: usize) -> &AtomicU64 {
@@ -262,6 +264,13 @@ impl Consumer {
     #[inline(always)]
     pub fn has_record(&self) -> bool {
         self.header() != 0
+    }
+
+    /// Looks up to this many times, as fast as can be. Returns the next record once there is one, unchecked.
+    #[inline(always)]
+    pub fn look_out(&self, looks: u32) -> Option<Record> {
+        let header = (0..looks).map(|_| self.header()).find(|&header| header != 0)?;
+        Some(Record::new(self.next, header as usize & WRAP))
     }
 
     /// As `peek`, in fewer steps, but only for a short record that is not paged and has fewer than 16 arguments.

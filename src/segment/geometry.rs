@@ -156,8 +156,10 @@ impl Geometry {
         let transfers = buffers.then(page_size, ranks * ranks * TRANSFERS * size_of::<Transfer>());
         // A small message takes at most a line. The extra lines are lost where the ring wraps.
         let first_lap = ((queue_depth + 3) * 64).next_multiple_of(128);
-        let may_grow = ranks == 2 && queue_depth == Shape::default_depth(ranks);
-        let ring = size_of::<RingControl>() + if may_grow { working_set.max(first_lap) } else { first_lap };
+        // A rank's rings of one kind share two working sets. In a large job that is too little to be worth the offsets.
+        let may_grow = (2..=16).contains(&ranks) && queue_depth == Shape::default_depth(ranks);
+        let grown = if may_grow { 2 * working_set / ranks.next_power_of_two() } else { 0 };
+        let ring = size_of::<RingControl>() + first_lap.max(grown);
         let rings = transfers.then(page_size, ranks * KINDS.len() * ranks * ring);
         let pools = rings.then(page_size, ranks * Self::pools_from(shape, 0)[1].pages.end());
         Self {

@@ -5,7 +5,7 @@
 //! lines of that size.
 
 use crate::os::atomic::{AtomicU32, AtomicU64};
-use crate::sync::event::Bell;
+use crate::sync::event::{Bell, Event};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshm-job");
 /// Raised with every change to the layout or to a protocol over it.
@@ -165,10 +165,12 @@ pub const CHUNK_BYTES: usize = 32 << 10;
 #[repr(C, align(128))]
 #[derive(Default)]
 pub struct TeamHeader {
-    /// How many ranks have a nonzero entry in the team's `awaited` array.
+    /// How many ranks have asked for a wake-up, through `completed` or the team's `awaited` array.
     pub sleepers: AtomicU32,
     /// One more than a rank that gave up half way, or zero.
     pub quitter: AtomicU32,
+    /// The last post of a collective.
+    pub completed: Event,
 }
 
 /// A rank's announcement of one collective.

@@ -91,9 +91,10 @@ impl Segment {
         self.whole.slice(span.offset, span.len / size_of::<T>())
     }
 
-    /// Whether the ranks outnumber the processors that they may use.
-    pub fn is_crowded(&self) -> bool {
-        self.members.len() > self.header.cpus.iter().map(|word| word.load(Relaxed).count_ones() as usize).sum()
+    /// Over the processors that they may use, rounded up.
+    pub fn ranks_per_cpu(&self) -> u32 {
+        let cpus: u32 = self.header.cpus.iter().map(|word| word.load(Relaxed).count_ones()).sum();
+        (self.members.len() as u32).div_ceil(cpus.max(1))
     }
 
     /// Nonzero once any rank has gone or given up a collective, and different after each further one.

@@ -78,7 +78,7 @@ impl Membership {
             if backoff.may_spin() {
                 cpu::pause(gap_nanos);
                 backoff.count_spin(gap_nanos);
-            } else if !backoff.try_yield() {
+            } else if !backoff.try_yield(0) {
                 break;
             }
         }

@@ -9,26 +9,24 @@ use std::time::{Duration, Instant};
 /// About what a sleep and a wake-up would cost.
 pub const SPIN_NANOS: u32 = 3000;
 /// Yielding bridges the gaps of a busy peer. With a message every 10 ms, it costs 0.5% of a core.
-const YIELD_TIME: Duration = Duration::from_micros(50);
-/// With more ranks than cores one yield outlasts `YIELD_TIME`, and a few beat a sleep.
+const YIELD_NANOS: u32 = 50_000;
+/// With more ranks than cores one yield outlasts `YIELD_NANOS`, and a few beat a sleep.
 const LEAST_YIELDS: u32 = 4;
 /// Waiting processes pass the core on within microseconds. A time slice is at least 0.7 ms.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
+/// What each process of the same job on the same processor may add to that, as it does its part and yields in turn.
+const COMPANION_TURN: Duration = Duration::from_micros(100);
 /// After each slow yield in a row, yields are shunned for this many times as long. One hiccup costs little then.
 const SHUN_GROWTH: u32 = 4;
 const LONGEST_SHUN: Duration = Duration::from_secs(2);
 /// A thread whose spins fail beside busy neighbours tries one in this many waits.
 const WAITS_PER_TRIAL: u32 = 16;
 
-struct Memory {
-    /// When the last slow yield ended, and for how long yields are shunned from then.
-    shunned: Cell<Option<(Instant, Duration)>>,
-    /// The waits that are to go without spinning.
-    spinless_waits: Cell<u32>,
-}
-
 thread_local! {
-    static MEMORY: Memory = const { Memory { shunned: Cell::new(None), spinless_waits: Cell::new(0) } };
+    /// When the last slow yield ended, and for how long yields are shunned from then.
+    static SHUNNED: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
+    /// The waits that are to go without spinning.
+    static SPINLESS_WAITS: Cell<u32> = const { Cell::new(0) };
 }
 
 /// How far a wait has gone towards sleeping since it last had work.
@@ -57,19 +55,16 @@ impl Backoff {
         self.spun_nanos += nanos;
     }
 
-    /// Yields, unless it is time to sleep.
-    pub fn try_yield(&mut self) -> bool {
-        if self.yields >= LEAST_YIELDS
-            && (self.yields == u32::MAX || self.yielded_nanos >= YIELD_TIME.as_nanos() as u32)
-        {
+    /// Yields, unless it is time to sleep. `companions` are the others that are known to wait on this processor.
+    pub fn try_yield(&mut self, companions: u32) -> bool {
+        if self.yields == u32::MAX || (self.yields >= LEAST_YIELDS && self.yielded_nanos >= YIELD_NANOS) {
             return false;
         }
-        let start = Instant::now();
-        let shunned = MEMORY.with(|memory| memory.shunned.get());
+        let (start, shunned) = (Instant::now(), SHUNNED.get());
         let is_shunned = shunned.is_some_and(|(since, time)| start - since < time);
         if self.yields == 0 {
-            let left = |before: u32| if is_shunned { before.checked_sub(1).unwrap_or(WAITS_PER_TRIAL) } else { 0 };
-            MEMORY.with(|memory| memory.spinless_waits.set(left(memory.spinless_waits.get())));
+            let left = SPINLESS_WAITS.get().checked_sub(1).unwrap_or(WAITS_PER_TRIAL);
+            SPINLESS_WAITS.set(if is_shunned { left } else { 0 });
         }
         if is_shunned {
             self.yields = u32::MAX;
@@ -77,10 +72,10 @@ impl Backoff {
         }
         std::thread::yield_now();
         let took = start.elapsed();
-        if took < SLOW_YIELD {
+        if took < SLOW_YIELD + companions * COMPANION_TURN {
             (self.yields, self.yielded_nanos) = (self.yields + 1, self.yielded_nanos + took.as_nanos() as u32);
         } else {
-            MEMORY.with(|memory| memory.shunned.set(Some((start + took, time_to_shun(shunned, start, took)))));
+            SHUNNED.set(Some((start + took, time_to_shun(shunned, start, took))));
             self.yields = u32::MAX;
         }
         true
@@ -90,7 +85,7 @@ impl Backoff {
 /// False for a thread that has busy neighbours, and whose last spin failed.
 #[inline(always)]
 pub fn spinning_pays() -> bool {
-    MEMORY.with(|memory| memory.spinless_waits.get()) == 0
+    SPINLESS_WAITS.get() == 0
 }
 
 /// For a slow yield that began at `start`. It is one of a row if it came soon after the `last` shunning was over.
@@ -116,11 +111,11 @@ mod tests {
 
     #[test]
     fn a_thread_that_shuns_yields_sleeps_at_once_and_seldom_spins() {
-        MEMORY.with(|memory| memory.shunned.set(Some((Instant::now(), Duration::MAX))));
+        SHUNNED.set(Some((Instant::now(), Duration::MAX)));
         let wait = |_: &u32| {
             let mut backoff = Backoff::default();
             let spins = backoff.may_spin();
-            assert!(!backoff.try_yield() && !backoff.may_spin() && !backoff.try_yield());
+            assert!(!backoff.try_yield(0) && !backoff.may_spin() && !backoff.try_yield(0));
             spins
         };
         assert_eq!(Vec::from_iter((0..40).filter(wait)), [0, 17, 34]);

@@ -79,6 +79,11 @@ impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
 }
 
 impl Bell {
+    /// As `sleep`, but a notification of `other` ends it too.
+    pub fn sleep_beside(&self, ticket: Ticket, other: &Event, its_ticket: Ticket, timeout: Option<Duration>) {
+        futex::wait_on_both([(&self.0, ticket.0), (&other.0, its_ticket.0)], timeout);
+    }
+
     /// Asks for minor news, until the next wake-up. Asking voids all tickets, so the caller looks once more before it
     /// sleeps. Another thread may be sleeping on the caller's ticket already, and is woken.
     pub fn want_minor_news(&self) {

@@ -3,10 +3,14 @@
 //! Collectives are numbered. On entering one, a rank posts a slot that says what it is doing; others
 //! read the slots that they need. A barrier is complete when every rank has posted.
 
+use std::time::Duration;
+
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::os::atomic::{AtomicU32, fence};
+use crate::os::futex;
 use crate::os::memory::Shared;
 use crate::segment::layout::{Member, Progress, SLOTS, Slot, TeamHeader};
+use crate::sync::event::{Fenced, Ticket};
 
 /// Whose next step a sleeping rank needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,6 +111,9 @@ impl Board {
     #[cold]
     fn wake_sleepers(&self, posted: Option<u64>) {
         let complete = posted.is_some_and(|number| self.is_complete(self.row(number), number, &mut 0));
+        if complete {
+            self.header.completed.notify_after_fence();
+        }
         for (awaited, member) in self.awaited.iter().zip(self.members.iter()) {
             let code = awaited.load(Relaxed);
             if code == Awaited::Rank(self.rank).code() || (complete && code == Awaited::Everyone.code()) {
@@ -115,13 +122,29 @@ impl Board {
         }
     }
 
-    /// Asks for a wake-up, until the result is dropped. The caller looks once more before it sleeps.
+    /// Asks for a wake-up, until the first result is dropped. The caller looks once more, and gives the second to `sleep`.
+    ///
+    /// Those that await everyone are woken in one call where the kernel allows. Woken one by one, the first would take
+    /// the waker's processor, and a busy neighbour would often get it next, for a whole time slice.
     #[cold]
-    pub fn expect(&self, awaited: Awaited) -> Expecting<'_> {
-        self.awaited[self.rank].store(awaited.code(), Relaxed);
+    pub fn expect(&self, awaited: Awaited) -> (Expecting<'_>, Option<Ticket>) {
         self.header.sleepers.fetch_add(1, Relaxed);
-        fence(SeqCst); // Pairs with the one in `announce`.
-        Expecting(self)
+        // Either fence pairs with the one in `announce`.
+        if awaited == Awaited::Everyone && futex::can_wait_on_both() {
+            return (Expecting(self), Some(self.header.completed.prepare_to_sleep(Fenced::ByBoth)));
+        }
+        self.awaited[self.rank].store(awaited.code(), Relaxed);
+        fence(SeqCst);
+        (Expecting(self), None)
+    }
+
+    /// Sleeps on the rank's doorbell, for which `ticket` is.
+    pub fn sleep(&self, ticket: Ticket, completion: Option<Ticket>, timeout: Option<Duration>) {
+        let bell = &self.members[self.rank].doorbell.bell;
+        match completion {
+            Some(completion) => bell.sleep_beside(ticket, &self.header.completed, completion, timeout),
+            None => bell.sleep(ticket, timeout),
+        }
     }
 }
 

@@ -1,12 +1,17 @@
 //! Blocking collectives: waits on their steps.
 
 use std::cell::Cell;
+use std::time::Duration;
 
+use super::board::Board;
 use super::call::Call;
 use super::guard::TeamGuard;
+use crate::error::Boxed;
 use crate::progress::Step;
 use crate::progress::wait::{Serve, Wait};
+use crate::ring::port::Port;
 use crate::segment::waits::{Reason, WaitNote};
+use crate::sync::event::Ticket;
 use crate::{Deadline, Error, Result};
 
 /// Repeats `step` until it is done.
@@ -18,8 +23,9 @@ pub fn wait<T>(
     mut step: impl FnMut(&mut TeamGuard<'_>) -> Result<Step<T>>,
 ) -> Result<T> {
     let (team, awaited, mut expecting) = (guard.team(), Cell::new(guard.awaited()), None);
+    let in_team = InTeam { serve, board: team.board(), completion: Cell::new(None) };
     Wait::new(deadline, WaitNote::new(Reason::Collective, &[])).until(
-        serve,
+        &in_team,
         || team.why_stuck(awaited.get().0, awaited.get().1),
         #[inline(always)]
         |wait| loop {
@@ -34,9 +40,39 @@ pub fn wait<T>(
             }
             // The step after asking for a wake-up is the last look before the sleep.
             drop(expecting.take());
-            expecting = Some((awaited.get().1, team.board().expect(awaited.get().1)));
+            let (request, completion) = team.board().expect(awaited.get().1);
+            expecting = Some((awaited.get().1, request));
+            in_team.completion.set(completion);
         },
     )
+}
+
+/// Serves as usual, and sleeps where the team's last poster finds it.
+struct InTeam<'a, S> {
+    serve: &'a S,
+    board: &'a Board,
+    completion: Cell<Option<Ticket>>,
+}
+
+impl<S: Serve> Serve for InTeam<'_, S> {
+    #[inline(always)]
+    fn port(&self) -> &Port {
+        self.serve.port()
+    }
+
+    #[inline(always)]
+    fn serve(&self) -> Result<usize, Boxed> {
+        self.serve.serve()
+    }
+
+    #[inline(always)]
+    fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>> {
+        self.serve.quick_poll(looks)
+    }
+
+    fn sleep(&self, ticket: Ticket, timeout: Option<Duration>) {
+        self.board.sleep(ticket, self.completion.take(), timeout);
+    }
 }
 
 /// As `wait`, for a collective that moves data between the caller's buffers. Those go with the call, so unless it runs

@@ -2,8 +2,9 @@
 
 use crate::os::memory::{Region, Shared};
 use crate::segment::layout::Member;
+use crate::sync::event::Fenced;
 use crate::team::board::{Awaited, Board};
-use crate::{check, new_doorbell, sleep_until, thread};
+use crate::{check, new_doorbell, os, thread};
 
 /// Only the rows in use exist, since each of loom's fences visits every atomic.
 const ROWS: usize = 3;
@@ -39,13 +40,13 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
 
 /// The steps of `team::waiting::wait`.
 fn wait(board: &Board, awaited: Awaited, mut is_done: impl FnMut() -> bool) {
-    let mut expecting = None;
-    sleep_until(&board.members[board.rank].doorbell, |is_drowsy| {
-        if is_drowsy && expecting.is_none() {
-            expecting = Some(board.expect(awaited));
+    while !is_done() {
+        let ticket = board.members[board.rank].doorbell.bell.prepare_to_sleep(Fenced::ByBoth);
+        let (_expecting, completion) = board.expect(awaited);
+        if !is_done() {
+            board.sleep(ticket, completion, None);
         }
-        is_done()
-    });
+    }
 }
 
 fn barrier(board: &Board, data: &Region, number: u64) {
@@ -62,6 +63,12 @@ fn barrier(board: &Board, data: &Region, number: u64) {
 #[test]
 fn two_in_a_row() {
     check_ranks(3, 2, |board, data| (1..=2).for_each(|number| barrier(board, data, number)));
+}
+
+#[test]
+fn two_in_a_row_on_doorbells_alone() {
+    os::futex::refuse_waits_on_both();
+    two_in_a_row();
 }
 
 #[test]

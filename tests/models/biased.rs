@@ -67,7 +67,12 @@ fn the_favour_changes_hands() {
 
 #[test]
 fn two_threads_end_the_favour_at_once() {
-    check(1, || race_with_membarrier(|counter| counter.try_times(1), &[|counter| counter.try_times(1); 2]));
+    check(1, || {
+        race_with_membarrier(
+            |counter| counter.try_times(1),
+            &[|counter| counter.try_times(1), |counter| counter.try_times(1)],
+        )
+    });
 }
 
 #[test]

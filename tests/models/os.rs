@@ -4,13 +4,14 @@
 //! operations. So std's thread-locals serve as the kernel's state, and add no ordering.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use atomic::AtomicU32;
 
 thread_local! {
     /// Who sleeps, and on which word.
     static SLEEPERS: RefCell<Vec<(*const AtomicU32, loom::thread::Thread)>> = RefCell::default();
+    static CAN_WAIT_ON_BOTH: Cell<bool> = const { Cell::new(true) };
 }
 
 /// Forgets the previous execution.
@@ -44,11 +45,35 @@ pub mod futex {
     use super::atomic::Ordering::Relaxed;
 
     pub fn wait(word: &AtomicU32, expected: u32, _timeout: Option<Duration>) {
-        // Unlike a load, this reads the latest value.
-        if word.compare_exchange(expected, expected, Relaxed, Relaxed).is_ok() {
-            SLEEPERS.with_borrow_mut(|sleepers| sleepers.push((word, loom::thread::current())));
+        wait_on_all(&[(word, expected)]);
+    }
+
+    pub fn wait_on_both(words: [(&AtomicU32, u32); 2], _timeout: Option<Duration>) {
+        wait_on_all(&words);
+    }
+
+    pub fn can_wait_on_both() -> bool {
+        super::CAN_WAIT_ON_BOTH.get()
+    }
+
+    /// For the rest of the test.
+    pub fn refuse_waits_on_both() {
+        super::CAN_WAIT_ON_BOTH.set(false);
+    }
+
+    /// As in the kernel, the thread queues on each word before it reads the next.
+    fn wait_on_all(words: &[(&AtomicU32, u32)]) {
+        let me = loom::thread::current();
+        let queue = |&(word, expected): &(&AtomicU32, u32)| {
+            // Unlike a load, this reads the latest value.
+            let holds = word.compare_exchange(expected, expected, Relaxed, Relaxed).is_ok();
+            SLEEPERS.with_borrow_mut(|sleepers| sleepers.extend(holds.then(|| (word as _, me.clone()))));
+            holds
+        };
+        if words.iter().all(queue) {
             loom::thread::park();
         }
+        SLEEPERS.with_borrow_mut(|sleepers| sleepers.retain(|(_, thread)| thread.id() != me.id()));
     }
 
     pub fn clear_and_wake_all(word: &AtomicU32, bits: u32) {
