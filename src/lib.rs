@@ -32,8 +32,8 @@
 //! | share named objects and crash-safe locks with processes that know only a name | [`store`] |
 //! | take turns on GPUs | [`gpu`] |
 //!
-//! A call that can wait has a twin, with `_by` added to its name, that takes a [`Deadline`]. What these pages do not
-//! show serves pshm's own command and C library, and may change in any release.
+//! A call that can wait takes a [`Deadline`], or has a twin with `_by` added to its name that does. What these pages do
+//! not show serves pshm's own command and C library, and may change in any release.
 //!
 //! Members trust each other to follow the protocol, but may die at any instruction. Numbers read
 //! from shared memory are range-checked before use.

@@ -74,9 +74,23 @@ fn assert_fails(command: &mut Command, code: i32, words: &str) {
 fn every_work_runs_at_each_size_of_job_and_payload() {
     for ranks in 1..=3 {
         for bytes in [0, 1, 8, 1001, pshm::MAX_PAYLOAD] {
-            for kind in ["", "--plain"] {
+            for kind in ["", "--plain", "--batch"] {
                 assert_all_works(&format!("bench -n {ranks} --count 5 {kind}"), ranks, bytes);
             }
+        }
+    }
+}
+
+#[test]
+fn another_thread_can_share_the_endpoint() {
+    for work in ["pingpong", "stream"] {
+        for how in ["used", "Progress"] {
+            assert_row(
+                &rows(&mut pshm(&format!("bench {work} --bytes 8 --count 500 --other-thread {how}")))[0],
+                work,
+                2,
+                8,
+            );
         }
     }
 }
@@ -128,6 +142,7 @@ fn bad_input_is_refused() {
         ("--count 1e99", "from 1"),
         ("-n 0", "1 to 1024"),
         ("-n 1025", "1 to 1024"),
+        ("barrier --other-thread used", "pingpong and stream"),
         ("nonsense", "pingpong"),
     ] {
         assert_fails(&mut pshm(&format!("bench {arguments}")), 2, words);

@@ -64,11 +64,19 @@ int main(int argc, char **argv) {
         GASNET_BLOCKUNTIL(received >= due);
       }
     } else if (!strcmp(work, "stream")) {
-      if (me == 0) for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(1, SINK, data, bytes);
-      else { due += count; GASNET_BLOCKUNTIL(received >= due); }
+      if (me == 0)
+        for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(1, SINK, data, bytes);
+      else {
+        due += count;
+        GASNET_BLOCKUNTIL(received >= due);
+      }
     } else if (!strcmp(work, "mixed")) {
-      if (me == 0) for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(1, SINK, data, mixed(bytes, i));
-      else { due += count; GASNET_BLOCKUNTIL(received >= due); }
+      if (me == 0)
+        for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(1, SINK, data, mixed(bytes, i));
+      else {
+        due += count;
+        GASNET_BLOCKUNTIL(received >= due);
+      }
     } else if (!strcmp(work, "duplex")) {
       operations *= 2;
       for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(!me, SINK, data, bytes);
@@ -76,8 +84,12 @@ int main(int argc, char **argv) {
       GASNET_BLOCKUNTIL(received >= due);
     } else if (!strcmp(work, "fanin")) {
       operations *= ranks - 1;
-      if (me != 0) for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(0, SINK, data, bytes);
-      else { due += count * (ranks - 1); GASNET_BLOCKUNTIL(received >= due); }
+      if (me != 0)
+        for (long i = 0; i < count; i++) gasnet_AMRequestMedium0(0, SINK, data, bytes);
+      else {
+        due += count * (ranks - 1);
+        GASNET_BLOCKUNTIL(received >= due);
+      }
     } else if (!strcmp(work, "alltoall")) {
       for (long i = 0; i < count; i++) {
         for (int step = 1; step < ranks; step++) gasnet_AMRequestMedium0((me + step) % ranks, SINK, data, bytes);
@@ -91,7 +103,7 @@ int main(int argc, char **argv) {
     ns[round] = (now() - start) * 1e9 / operations;
   }
   for (long i = 0; i < due; i++) words += (strcmp(work, "mixed") ? bytes : mixed(bytes, i % count)) / 8;
-  require(received == due && sum == words, "messages or bytes lost");
+  require(received == due && sum == (uint64_t)words, "messages or bytes lost");
   if (me == 0) report(work, bytes, ns);
   barrier();
   gasnet_exit(0);

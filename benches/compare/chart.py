@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from table import FAR, Row
+from table import Row, distance
 
 SERIES = {
     "rust": ("#0b6bcb", "active messages, collectives"),
@@ -24,15 +24,16 @@ def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "
 
 
 def draw(rows: list[Row]) -> str:
-    raced = [(row, peer) for row in sorted(rows, key=lambda row: row.line > FAR) if (peer := row.best_peer())]
+    raced = [(row, peer) for row in sorted(rows, key=lambda row: distance(row.line)) if (peer := row.best_peer())]
     bottom = TOP + PITCH * len(raced)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}" font-family="sans-serif" font-size="12">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}"',
+        'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<rect x="{place(1)}" y="{TOP - 8}" width="{2 * OCTAVE}" height="{bottom - TOP}" fill="#fdecea"/>',
         text(WIDTH / 2, 18, "pshm's time over the best peer's: median and quartiles. In the red area, pshm is slower."),
     ]
-    for x, (colour, legend) in zip((LEFT, LEFT + 200, LEFT + 260, LEFT + 390), SERIES.values()):
+    for x, (colour, legend) in zip((LEFT, LEFT + 200, LEFT + 260, LEFT + 390), SERIES.values(), strict=True):
         parts.append(text(x, 37, f"● {legend}", "start", colour))
     for tick in TICKS:
         parts.append(f'<path d="M{place(tick)} {TOP - 8}V{bottom - 8}" stroke="{"#222" if tick == 1 else "#ddd"}"/>')
@@ -40,7 +41,7 @@ def draw(rows: list[Row]) -> str:
     for index, (row, peer) in enumerate(raced):
         y = TOP + PITCH * index
         parts.append(text(LEFT - 15, y + 4, f"{row.label()}, against {peer}", "end"))
-        for shift, (name, (colour, _)) in zip((-2, -6, 2, 6), SERIES.items()):
+        for shift, (name, (colour, _)) in zip((-2, -6, 2, 6), SERIES.items(), strict=True):
             if name in row.times:
                 low, high, median = (place(ns / row.median(peer)) for ns in (*row.quartiles(name), row.median(name)))
                 parts.append(f'<path d="M{low} {y + shift}H{high}" stroke="{colour}"/>')

@@ -44,7 +44,16 @@ class Contestant(NamedTuple):
         command = ["taskset", "--cpu-list", ",".join(map(str, case.cpus())), *self.command(case)]
         with contextlib.ExitStack() as processes:
             for cpu in case.cpus() if case.condition in BUSY else []:
-                loop = ["taskset", "--cpu-list", str(cpu), "timeout", str(TIME_LIMIT), "sh", "-c", "while :; do :; done"]
+                loop = [
+                    "taskset",
+                    "--cpu-list",
+                    str(cpu),
+                    "timeout",
+                    str(TIME_LIMIT),
+                    "sh",
+                    "-c",
+                    "while :; do :; done",
+                ]
                 processes.enter_context(running(loop))
             try:
                 output = processes.enter_context(running(command)).communicate(timeout=TIME_LIMIT)[0]
@@ -74,7 +83,11 @@ def flags(package: str, prefix: str | None) -> list[str] | None:
     """The compiler's flags for a package, if it is installed."""
     search = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"} if prefix else {}
     found = subprocess.run(
-        ["pkg-config", "--cflags", "--libs", package], env=os.environ | search, capture_output=True, text=True
+        ["pkg-config", "--cflags", "--libs", package],
+        env=os.environ | search,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     words = shlex.split(found.stdout)
     run_paths = [f"-Wl,-rpath,{word[2:]}" for word in words if word.startswith("-L")]
@@ -129,7 +142,7 @@ def open_mpi(folder: Path) -> Contestant | None:
     program = compiled(folder / "mpi", "mpi.c", words)
     # mpirun listens on every interface, so it gets a network of its own where that is allowed.
     alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if subprocess.run(["env", *alone, "true"], capture_output=True).returncode != 0:
+    if subprocess.run(["env", *alone, "true"], capture_output=True, check=False).returncode != 0:
         alone = []
 
     def command(case: Case) -> list[str]:

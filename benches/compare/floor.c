@@ -12,7 +12,10 @@ typedef struct {
   _Alignas(128) _Atomic uint64_t consumed;
   _Alignas(4096) char bytes[4 << 20];
 } Ring;
-typedef struct { Ring *ring; uint64_t at, limit, told; } End;
+typedef struct {
+  Ring *ring;
+  uint64_t at, limit, told;
+} End;
 
 static size_t ring_bytes, stride;
 static uint64_t sum;
@@ -20,7 +23,8 @@ static uint64_t sum;
 static inline void put(End *e, const void *data, size_t bytes) {
   while (e->at + stride > e->limit) {
     e->limit = atomic_load_explicit(&e->ring->consumed, memory_order_acquire) + ring_bytes;
-    if (e->at + stride > e->limit) for (int i = 0; i < 16; i++) __builtin_ia32_pause();
+    if (e->at + stride > e->limit)
+      for (int i = 0; i < 16; i++) __builtin_ia32_pause();
   }
   char *slot = e->ring->bytes + e->at % ring_bytes;
   memcpy(slot + (bytes > 504 ? 64 : 8), data, bytes);
@@ -34,7 +38,8 @@ static inline void take(End *e, size_t bytes, int backoff) {
   while (atomic_load_explicit((_Atomic uint64_t *)slot, memory_order_acquire) != e->at)
     for (int i = 0; i < backoff; i++) __builtin_ia32_pause();
   sum += consume(slot + (bytes > 504 ? 64 : 8), bytes);
-  if (e->at - e->told >= ring_bytes / 4) atomic_store_explicit(&e->ring->consumed, e->told = e->at, memory_order_release);
+  if (e->at - e->told >= ring_bytes / 4)
+    atomic_store_explicit(&e->ring->consumed, e->told = e->at, memory_order_release);
 }
 
 int main(int argc, char **argv) {
@@ -51,7 +56,7 @@ int main(int argc, char **argv) {
   int me = fork() == 0;
   pin(me, 2);
   uint64_t *data = ones(), turn = 0;
-  End out = {rings + me}, in = {rings + !me};
+  End out = {.ring = rings + me}, in = {.ring = rings + !me};
   double ns[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) {
     double start = now();
@@ -59,18 +64,35 @@ int main(int argc, char **argv) {
       for (long i = 0; i < count; i++, turn += 2) {
         _Atomic uint64_t *line = (_Atomic uint64_t *)rings[2].bytes + i * 64 / count * 16;
         if (me == 0) atomic_store_explicit(line, turn + 1, memory_order_release);
-        while (atomic_load_explicit(line, memory_order_acquire) != turn + 2 - me) {}
+        while (atomic_load_explicit(line, memory_order_acquire) != turn + 2 - me) {
+        }
         if (me == 1) atomic_store_explicit(line, turn + 2, memory_order_release);
       }
     } else if (!strcmp(work, "pingpong")) {
       for (long i = 0; i < count; i++)
-        if (me == 0) { put(&out, data, bytes); take(&in, bytes, backoff); } else { take(&in, bytes, backoff); put(&out, data, bytes); }
+        if (me == 0) {
+          put(&out, data, bytes);
+          take(&in, bytes, backoff);
+        } else {
+          take(&in, bytes, backoff);
+          put(&out, data, bytes);
+        }
     } else {
-      for (long i = 0; i < count; i++) if (me == 0) put(&out, data, bytes); else take(&in, bytes, backoff);
-      if (me == 0) take(&in, bytes, 0); else put(&out, data, bytes);
+      for (long i = 0; i < count; i++)
+        if (me == 0)
+          put(&out, data, bytes);
+        else
+          take(&in, bytes, backoff);
+      if (me == 0)
+        take(&in, bytes, 0);
+      else
+        put(&out, data, bytes);
     }
     ns[round] = (now() - start) * 1e9 / count / (strcmp(work, "stream") ? 2 : 1);
   }
   require(sum == in.at / stride * (bytes / 8), "bytes lost");
-  if (me == 0) { report(work, bytes, ns); wait(0); }
+  if (me == 0) {
+    report(work, bytes, ns);
+    wait(0);
+  }
 }

@@ -35,14 +35,27 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     double start = now();
     if (!strcmp(work, "stream")) {
-      for (long i = 0; i < count; i++) if (me == 0) put(1, bytes, 0); else take(0, bytes, 0);
+      for (long i = 0; i < count; i++)
+        if (me == 0)
+          put(1, bytes, 0);
+        else
+          take(0, bytes, 0);
     } else if (!strcmp(work, "bulk")) {
       for (long i = 0; i < count; i++)
-        if (me == 0) { produce(data, bytes, i); put(1, bytes, 0); }
-        else MPI_Recv(inbox, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (me == 0) {
+          produce(data, bytes, i);
+          put(1, bytes, 0);
+        } else
+          MPI_Recv(inbox, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     } else if (!strcmp(work, "pingpong")) {
       for (long i = 0; i < count; i++)
-        if (me == 0) { put(1, bytes, 0); take(1, bytes, 0); } else { take(0, bytes, 0); put(0, bytes, 0); }
+        if (me == 0) {
+          put(1, bytes, 0);
+          take(1, bytes, 0);
+        } else {
+          take(0, bytes, 0);
+          put(0, bytes, 0);
+        }
     } else if (!strcmp(work, "alltoall")) {
       for (long i = 0; i < count; i++) {
         for (int step = 1; step < ranks; step++) put((me + step) % ranks, bytes, 0);

@@ -63,5 +63,6 @@ int main(int argc, char **argv) {
   }
   require(sum == received * (bytes / 8), "bytes lost");
   if (me == 0) report(work, bytes, ns);
-  while (wait(0) > 0) {}
+  while (wait(0) > 0) {
+  }
 }

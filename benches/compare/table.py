@@ -1,13 +1,18 @@
 """The results, and their tables in Markdown."""
 
+import math
 import statistics
 from typing import NamedTuple
 
 from cases import Case
 from contestants import ALONE, OURS, PEERS
 
-FAR = 140
-"""Cores between which a line takes more ns than this share no cache."""
+DISTANCES = {"sibling": 46, "near": 180, "far": math.inf}
+"""The most ns that a line takes between two threads of one core, cores that share a cache, and cores that do not."""
+
+
+def distance(trip: float) -> str:
+    return next(name for name, most in DISTANCES.items() if trip <= most)
 
 
 class Row(NamedTuple):
@@ -17,7 +22,7 @@ class Row(NamedTuple):
     times: dict[str, list[float]]
 
     def label(self) -> str:
-        return self.case.label() + ", far" * (self.line > FAR)
+        return f"{self.case.label()}, {distance(self.line)}".removesuffix(", near")
 
     def median(self, name: str) -> float:
         return statistics.median(self.times[name])

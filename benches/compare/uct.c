@@ -44,10 +44,9 @@ static uct_iface_h open_posix(void) {
     uct_iface_config_t *config;
     uct_md_h md;
     uct_iface_h iface;
-    uct_iface_params_t params = {
-        .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE,
-        .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
-        .mode.device = {"posix", "memory"}};
+    uct_iface_params_t params = {.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE,
+                                 .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
+                                 .mode.device = {"posix", "memory"}};
     OK(uct_md_config_read(components[i], 0, 0, &md_config));
     OK(uct_md_open(components[i], "posix", md_config, &md));
     OK(uct_md_iface_config_read(md, "posix", 0, 0, &config));
@@ -75,25 +74,45 @@ int main(int argc, char **argv) {
   OK(uct_iface_query(iface, &limits));
   OK(uct_iface_set_am_handler(iface, 1, on_payload, 0, 0));
   uct_iface_progress_enable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
-  struct { char device[256], iface[256]; } mine, theirs;
+  struct {
+    char device[256], iface[256];
+  } mine, theirs;
   OK(uct_iface_get_device_address(iface, (void *)mine.device));
   OK(uct_iface_get_address(iface, (void *)mine.iface));
   require(write(pair[me], &mine, sizeof mine) > 0 && read(pair[me], &theirs, sizeof theirs) > 0, "exchange");
-  uct_ep_params_t to = {
-      .field_mask = UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR,
-      .iface = iface, .dev_addr = (void *)theirs.device, .iface_addr = (void *)theirs.iface};
+  uct_ep_params_t to = {.field_mask =
+                            UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR,
+                        .iface = iface,
+                        .dev_addr = (void *)theirs.device,
+                        .iface_addr = (void *)theirs.iface};
   OK(uct_ep_create(&to, &ep));
   double ns[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) {
     double start = now();
     for (long i = 0; i < count; i++) {
-      if (me == 0) put(); else take();
-      if (pingpong) { if (me == 0) take(); else put(); }
+      if (me == 0)
+        put();
+      else
+        take();
+      if (pingpong) {
+        if (me == 0)
+          take();
+        else
+          put();
+      }
     }
-    if (!pingpong) { if (me == 0) take(); else put(); }
+    if (!pingpong) {
+      if (me == 0)
+        take();
+      else
+        put();
+    }
     ns[round] = (now() - start) * 1e9 / count / (pingpong ? 2 : 1);
   }
   require(sum == due * (bytes / 8), "bytes lost");
   require(write(pair[me], &me, 1) > 0 && read(pair[me], &mine, 1) > 0, "farewell");
-  if (me == 0) { report(work, bytes, ns); wait(0); }
+  if (me == 0) {
+    report(work, bytes, ns);
+    wait(0);
+  }
 }

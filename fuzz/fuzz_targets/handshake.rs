@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use pshm::Deadline;
-use pshm::fuzzing::{Header, Venue, Segment, Span, Visit};
+use pshm::fuzzing::{Header, Segment, Span, Venue, Visit};
 use pshm_fuzz::{Damage, builder, job_name, shape};
 
 #[derive(Debug, Arbitrary)]

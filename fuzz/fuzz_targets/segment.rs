@@ -5,7 +5,7 @@
 use std::hint::black_box;
 
 use arbitrary::Arbitrary;
-use pshm::fuzzing::{Venue, Segment, Shape, Visit};
+use pshm::fuzzing::{Segment, Shape, Venue, Visit};
 use pshm::{ActiveMessage, Deadline, Endpoint, MAX_ARGS, MAX_PAYLOAD, Message, Peers, Result};
 use pshm_fuzz::{Damage, all_steps, builder, deadline, job_name, shape};
 

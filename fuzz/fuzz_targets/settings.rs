@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use arbitrary::Arbitrary;
-use pshm::fuzzing::{Choices, Geometry, Venue, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Visit};
+use pshm::fuzzing::{Choices, Geometry, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Venue, Visit};
 use pshm::{Deadline, MAX_RANKS};
 use pshm_fuzz::job_name;
 

@@ -50,13 +50,14 @@ pub struct Damage {
 enum Part {
     Header,
     Member { rank: u8 },
-    Group,
+    Team,
     Awaited,
     Progress,
     Slots,
     RingControls,
     Records,
     Marks,
+    Transfers,
 }
 
 #[derive(Debug, Arbitrary)]
@@ -98,7 +99,7 @@ impl Part {
             Self::Member { rank } => {
                 vec![Span { offset: geometry.members.offset + usize::from(rank) % ranks * MEMBER, len: MEMBER }]
             }
-            Self::Group => vec![geometry.group],
+            Self::Team => vec![geometry.team],
             Self::Awaited => vec![Span { len: geometry.awaited.len.next_multiple_of(8), ..geometry.awaited }],
             Self::Progress => vec![geometry.progress],
             Self::Slots => vec![geometry.slots],
@@ -106,6 +107,7 @@ impl Part {
             Self::Records => {
                 rings.map(|ring| Span { offset: ring.offset + CONTROL, len: ring.len - CONTROL }).collect()
             }
+            Self::Transfers => (0..ranks * ranks).map(|pair| geometry.transfers(pair / ranks, pair % ranks)).collect(),
             // Plain messages share the requests' pool.
             Self::Marks => senders
                 .filter(|&(_, kind)| kind != Kind::Plain)

@@ -72,7 +72,8 @@ impl Dispatcher {
         Ok(handled)
     }
 
-    /// Runs the handler of one message, if a ring has one. Looking for a second would cost a line transfer.
+    /// Serves one ring that has a message. Its lock's favourite stops after one, since looking for a second would cost
+    /// a line transfer.
     ///
     /// Otherwise it looks this many more times at the ring that had the last, with all that can be made ready
     /// beforehand. `None` if nothing came.

@@ -56,7 +56,7 @@ use crate::{Deadline, Error, Result};
 
 /// One rank of a job. Any number of threads may use it at once; dropping it leaves the job.
 ///
-/// Each call that can wait has a twin, named `…_by`, that takes a [`Deadline`].
+/// Each call that can wait takes a [`Deadline`], or has a twin, named `…_by`, that does.
 pub struct Endpoint {
     membership: Membership,
     tuning: Tuning,

@@ -13,7 +13,7 @@ pub struct Limits {
     pub queue_depth: usize,
     /// See [`Builder::queue_memory`](crate::Builder::queue_memory).
     pub queue_memory: usize,
-    /// The longest payload that travels in the queue itself.
+    /// The longest payload that always travels in the queue itself.
     pub longest_inline: usize,
     /// See [`Builder::pending_limit`](crate::Builder::pending_limit).
     pub pending_limit: usize,
@@ -29,7 +29,7 @@ pub struct Limits {
 pub enum Way {
     /// In the queue itself.
     Inline,
-    /// In one block of its sender's pages.
+    /// In one block of its sender's pages, or between a busy pair in the queue, while that is mostly empty.
     Pages,
     /// In chunks, through a few such blocks.
     Chunks,
@@ -87,7 +87,7 @@ impl Endpoint {
     /// The traffic with a rank so far.
     pub fn counters(&self, rank: usize) -> Result<Counters> {
         self.seat().check_rank(rank)?;
-        let received = self.dispatcher.received_from(rank).wrapping_add(self.mailbox.inboxes().received_from(rank));
+        let received = self.dispatcher.received_from(rank).wrapping_add(self.mailbox.received_from(rank));
         let mut counters = Counters { pending: self.pending.len(rank) as u64, received, ..Counters::default() };
         for Traffic { sent, released, pushed_back } in KINDS.map(|kind| self.port.traffic_to(rank, kind)) {
             counters.sent = counters.sent.wrapping_add(sent);

@@ -10,7 +10,7 @@ use crate::error::Boxed;
 use crate::pages::body::Body;
 use crate::pages::buffer::SharedBuffer;
 use crate::plain::mailbox::PlainMessage;
-use crate::plain::receive::{self, Receive, ReceiveInto};
+use crate::plain::receive::{self, InBatch, Receive, ReceiveInto};
 use crate::progress::Step;
 use crate::progress::peers::Peers;
 use crate::progress::wait::Wait;
@@ -44,7 +44,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn recv_from_by<'a>(&self, from: impl Into<Peers<'a>>, deadline: impl Into<Deadline>) -> Result<Message<'_>> {
         let (from, deadline) = (from.into(), deadline.into());
-        self.check_may_wait(from, deadline)?;
+        self.check_may_receive(from, deadline)?;
         match self.mailbox.next_round_robin(from).and_then(|inbox| self.mailbox.try_take(inbox)) {
             Some(message) => Ok(Message(message)),
             None => Ok(Message(self.await_message(from, deadline)?)),
@@ -54,8 +54,11 @@ impl Endpoint {
     /// Receives a batch of messages from one of these ranks, lends them to `each` in order, and returns how many: at
     /// least 1, and at most `most`. It waits for the first as [`recv_from_by`](Self::recv_from_by) does.
     ///
-    /// A stream of short messages goes about twice as fast this way. `each` may send and wait, but not receive. If it
-    /// panics, the messages that it has not been given stay queued.
+    /// A stream of short messages goes about twice as fast this way. More may be queued, whatever the count. If `each`
+    /// fails or panics, so does this call, and the messages that it has not been given stay queued.
+    ///
+    /// `each` may send and wait, but not receive. Until the call returns, the batch keeps its room in the queue, and no
+    /// other thread can receive from its sender. A shared buffer that arrives here is freed.
     ///
     /// ```
     /// use pshm::{Deadline, Peers};
@@ -63,8 +66,11 @@ impl Endpoint {
     /// let endpoint = pshm::Endpoint::join()?;
     /// (1..=3).try_for_each(|number| endpoint.send(0, &[number]))?;
     /// let mut sum = 0;
-    /// assert_eq!(endpoint.recv_each(Peers::All, 100, Deadline::NEVER, |message| sum += message[0])?, 3);
-    /// assert_eq!(sum, 6);
+    /// let count = endpoint.recv_each(Peers::All, 100, Deadline::NEVER, |message| {
+    ///     sum += message[0];
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!((count, sum), (3, 6));
     /// # Ok::<(), pshm::Error>(())
     /// ```
     #[inline]
@@ -73,22 +79,26 @@ impl Endpoint {
         from: impl Into<Peers<'a>>,
         most: usize,
         deadline: impl Into<Deadline>,
-        mut each: impl FnMut(&Message<'_>),
+        mut each: impl FnMut(&Message<'_>) -> Result<()>,
     ) -> Result<usize> {
         let (from, deadline) = (from.into(), deadline.into());
-        self.check_may_wait(from, deadline)?;
+        self.check_may_receive(from, deadline)?;
         if most == 0 {
             return Err(Error::Misuse("recv_each was asked for at most 0 messages; ask for 1 or more"));
         }
         let mut receive = Receive::new(&self.mailbox, &self.outboxes, from);
         self.await_plain(from, deadline, |looks| {
+            let _in_batch = InBatch::enter();
             let lend = |message: ManuallyDrop<PlainMessage<'_>>| {
-                each(&ManuallyDrop::new(Message(ManuallyDrop::into_inner(message))));
+                Ok(each(&ManuallyDrop::new(Message(ManuallyDrop::into_inner(message))))?)
             };
             let batch =
                 self.mailbox.next_round_robin(from).map(|inbox| self.mailbox.lend_batch(inbox, most.min(BATCH), lend));
             match batch.unwrap_or(Ok(0)).map_err(Boxed::unbox)? {
-                0 => Ok(receive.step(looks)?.map(|one| each(&Message(one))).map(|()| 1)),
+                0 => match receive.step(looks)? {
+                    Step::Done(one) => each(&Message(one)).map(|()| Step::Done(1)),
+                    unfinished => Ok(unfinished.map(|_| 0)),
+                },
                 count => Ok(Step::Done(count)),
             }
         })
@@ -106,7 +116,7 @@ impl Endpoint {
     /// part of the message, which stays queued and starts over in the next call.
     pub fn recv_into_by(&self, from: usize, buffer: &mut [u8], deadline: impl Into<Deadline>) -> Result<usize> {
         let deadline = deadline.into();
-        self.check_may_wait(from.into(), deadline)?;
+        self.check_may_receive(from.into(), deadline)?;
         let mut receive = ReceiveInto::new(&self.mailbox, from, deadline.is_now());
         self.await_plain(from.into(), deadline, |_| receive.step(buffer))
     }
@@ -114,7 +124,14 @@ impl Endpoint {
     /// Drops a rank's next plain message unread, whatever its length, and says whether there was one.
     pub fn discard(&self, from: usize) -> Result<bool> {
         self.seat().check_rank(from)?;
+        InBatch::check_is_outside()?;
         receive::discard(&self.mailbox, from)
+    }
+
+    #[inline(always)]
+    fn check_may_receive(&self, from: Peers<'_>, deadline: Deadline) -> Result<()> {
+        self.check_may_wait(from, deadline)?;
+        InBatch::check_is_outside()
     }
 
     #[inline(never)]

@@ -49,8 +49,9 @@ impl RingState for Parked {
 
 /// A sender's next message.
 pub enum Next<'a> {
-    /// There is none, or another thread is at it and will wake the rank.
     Nothing,
+    /// Another thread is reading from that sender, and will wake the rank as it stops.
+    Busy,
     Whole(PlainMessage<'a>),
     Long(Claim<'a>),
 }
@@ -77,6 +78,12 @@ impl Mailbox {
 
     pub fn receive_limit(&self) -> usize {
         self.receive_limit
+    }
+
+    /// How many messages from a rank have been dealt with. One that is parked has only left its ring.
+    pub fn received_from(&self, from: usize) -> u64 {
+        let released = self.inboxes.received_from(from);
+        released.saturating_sub(self.inboxes.opened(from).is_some_and(Inbox::is_parked).into())
     }
 
     /// Among the ready rings from these ranks: the first after the one that was served last, or else the first of all.
@@ -136,30 +143,24 @@ impl Mailbox {
         &self,
         inbox: &Inbox<Parked>,
         most: usize,
-        mut each: impl FnMut(std::mem::ManuallyDrop<PlainMessage<'_>>),
+        mut each: impl FnMut(std::mem::ManuallyDrop<PlainMessage<'_>>) -> Result<(), Boxed>,
     ) -> Result<usize, Boxed> {
         let Some(mut reader) = inbox.try_read() else { return Ok(0) };
         if !matches!(reader.state(), Parked::Nothing) {
             return Ok(0);
         }
-        let count = reader.lend_batch(
-            most,
-            |_, tag| tag == ORDINARY,
-            |parcel| each(Received::in_batch(inbox, parcel.payload)),
-        )?;
-        if count != 0 {
+        let count =
+            reader.lend_batch(most, |_, tag| tag == ORDINARY, |parcel| each(Received::in_batch(inbox, parcel.payload)));
+        if !matches!(count, Ok(0)) {
             self.mark_served(inbox);
         }
-        Ok(count)
+        count
     }
 
     /// Takes a sender's next message. One that is longer than `room` stays queued.
     pub fn take<'a>(&'a self, inbox: &'a Inbox<Parked>, room: usize) -> Result<Next<'a>> {
         self.seat.segment().origin.check()?;
-        let Some(mut reader) = inbox.read_unless_lending() else {
-            let nested = Error::Misuse("the function given to recv_each may not receive; do that once it has returned");
-            return if inbox.is_read_by_this_thread() { Err(nested) } else { Ok(Next::Nothing) };
-        };
+        let Some(mut reader) = inbox.read_unless_lending() else { return Ok(Next::Busy) };
         let check = |len: usize| {
             if len <= room { Ok(()) } else { Err(Error::TooLong { rank: inbox.source(), len, limit: room }) }
         };
@@ -175,7 +176,7 @@ impl Mailbox {
                 }
                 Parked::Claimed { is_wanted } => {
                     *is_wanted = true;
-                    return Ok(Next::Nothing);
+                    return Ok(Next::Busy);
                 }
             }
             let mut head = None;
@@ -207,7 +208,7 @@ impl Mailbox {
         }
     }
 
-    /// A thread that waits for a rank that has gone may be waiting for this.
+    /// Wakes the threads that found the message claimed, or that wait for the last message of a rank that has gone.
     fn unpark(&self, reader: &mut Reader<'_, Parked>) {
         *reader.state() = Parked::Nothing;
         reader.set_parked(false);

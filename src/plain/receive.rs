@@ -1,5 +1,7 @@
 //! Receiving a plain message of any length, step by step.
 
+use std::cell::Cell;
+
 use super::mailbox::{Claim, Mailbox, Next, Parked, PlainMessage};
 use crate::os::copy::copy_bytes;
 use crate::progress::Step;
@@ -36,11 +38,13 @@ impl<'a, 'p> Receive<'a, 'p> {
         }
     }
 
-    /// Gives every ready ring a step, `first` first, until one has a message.
+    /// Gives every ready ring a step, in turn from `first` on, until one has a message.
     #[inline(never)]
     fn step_each_ring(&self, first: &'a Inbox<Parked>) -> Result<Step<PlainMessage<'a>>> {
-        let is_other = |inbox: &&Inbox<Parked>| inbox.source() != first.source() && self.from.contains(inbox.source());
-        let others = self.mailbox.inboxes().watched().filter(is_other).filter(|inbox| inbox.is_ready());
+        let ready =
+            || self.mailbox.inboxes().watched().filter(|inbox| self.from.contains(inbox.source()) && inbox.is_ready());
+        let later = ready().filter(|inbox| inbox.source() > first.source());
+        let others = later.chain(ready().filter(|inbox| inbox.source() < first.source()));
         let mut has_moved = false;
         for inbox in [first].into_iter().chain(others) {
             let step = self.step_ring(inbox).inspect_err(|_| self.mailbox.mark_served(inbox))?;
@@ -56,7 +60,7 @@ impl<'a, 'p> Receive<'a, 'p> {
     fn step_ring(&self, inbox: &'a Inbox<Parked>) -> Result<Step<PlainMessage<'a>>> {
         loop {
             let step = match self.mailbox.take(inbox, usize::MAX)? {
-                Next::Nothing => return Ok(Step::Stalled),
+                Next::Nothing | Next::Busy => return Ok(Step::Stalled),
                 Next::Whole(message) => return Ok(Step::Done(message)),
                 Next::Long(claim) => claim.step_into_heap()?,
             };
@@ -100,7 +104,7 @@ impl<'a> ReceiveInto<'a> {
     fn start(&mut self, buffer: &mut [u8]) -> Result<Step<Option<usize>>> {
         let Some(inbox) = self.mailbox.next_round_robin(self.from.into()) else { return Ok(Step::Stalled) };
         let step = match self.mailbox.take(inbox, buffer.len())? {
-            Next::Nothing => Step::Stalled,
+            Next::Nothing | Next::Busy => Step::Stalled,
             Next::Whole(message) => Step::Done(Some(message)),
             Next::Long(claim) if claim.is_in_heap() => claim.step_into_heap()?,
             Next::Long(claim) if !self.is_brief => return self.claim.insert(claim).step_into(buffer),
@@ -123,7 +127,7 @@ impl<'a> ReceiveInto<'a> {
 pub fn discard(mailbox: &Mailbox, from: usize) -> Result<bool> {
     while let Some(inbox) = mailbox.next_round_robin(from.into()) {
         match mailbox.take(inbox, usize::MAX)? {
-            Next::Nothing if inbox.is_parked() => return Err(Error::WouldBlock),
+            Next::Busy => return Err(Error::WouldBlock),
             Next::Nothing => break,
             Next::Whole(_) => return Ok(true),
             Next::Long(claim) => {
@@ -142,5 +146,35 @@ fn unless_withdrawn<T>(step: Step<Option<T>>) -> Option<Step<T>> {
         Step::Done(message) => message.map(Step::Done),
         Step::Moved => Some(Step::Moved),
         Step::Stalled => Some(Step::Stalled),
+    }
+}
+
+thread_local! {
+    static IS_IN_BATCH: Cell<bool> = const { Cell::new(false) };
+}
+
+/// While it exists, this thread may hold a ring's lock around the program's code. A receive there could wait for itself.
+pub struct InBatch(());
+
+impl InBatch {
+    #[inline(always)]
+    pub fn enter() -> Self {
+        IS_IN_BATCH.set(true);
+        Self(())
+    }
+
+    #[inline(always)]
+    pub fn check_is_outside() -> Result<()> {
+        if IS_IN_BATCH.get() {
+            return Err(Error::Misuse("a thread may not receive inside recv_each; do that once it has returned"));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for InBatch {
+    #[inline(always)]
+    fn drop(&mut self) {
+        IS_IN_BATCH.set(false);
     }
 }

@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 const POLLS_PER_MARK: u32 = 16;
 /// Polls that come this often find a message about as soon as a thread that had to be woken.
 const TIME_PER_POLL: Duration = Duration::from_micros(10);
-/// Standing back lasts twice as long each time in a row. It is how late a handler can be after the program stops polling.
+/// Standing back lasts twice as long each time in a row. After the program's last poll, a handler can be two rests late.
 const SHORTEST_REST: Duration = Duration::from_micros(100);
 const LONGEST_REST: Duration = Duration::from_millis(1);
 

@@ -33,7 +33,7 @@ pub trait Serve {
     fn port(&self) -> &Port;
     /// Runs a batch of handlers from each ring, and whatever else is due. Returns how many.
     fn serve(&self) -> Result<usize, Boxed>;
-    /// Runs the handler of one message, if that can be done quickly. `None` if it sees none; `serve` misses none.
+    /// Runs the handlers of one ring, as a rule only its first message's. `None` if it sees none; `serve` misses none.
     ///
     /// If no ring has a message, it takes `looks` more at the one that had the last.
     fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>>;
@@ -128,7 +128,7 @@ impl Wait {
         why_stuck: &dyn Fn() -> Option<Error>,
         failure: &mut Option<Error>,
     ) -> Result<()> {
-        // A failure counts only if one more step, made after it was seen, has stalled too.
+        // A failure counts only if one more step, made after it was seen, has not finished.
         if let Some(error) = failure {
             return Err(error.clone());
         }

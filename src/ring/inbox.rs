@@ -179,10 +179,6 @@ impl<State> Inbox<State> {
         Reader { inbox: self, locked: self.locked.lock() }
     }
 
-    pub fn is_read_by_this_thread(&self) -> bool {
-        self.locked.is_held_by_this_thread()
-    }
-
     /// Checks a record's numbers, and finds its parts. Also returns the first page of a paged payload.
     ///
     /// # Safety
@@ -305,7 +301,7 @@ impl<'a, State> Reader<'a, State> {
         &mut self,
         most: usize,
         is_wanted: impl Fn(&State, u16) -> bool,
-        mut handle: impl FnMut(&Parcel<'_>),
+        mut handle: impl FnMut(&Parcel<'_>) -> Result<(), Boxed>,
     ) -> Result<usize, Boxed> {
         if self.locked.0.held() != 0 {
             return Ok(0);
@@ -315,10 +311,7 @@ impl<'a, State> Reader<'a, State> {
             most,
             is_wanted,
             #[inline(always)]
-            |parcel, _| {
-                handle(parcel);
-                Ok(())
-            },
+            |parcel, _| handle(parcel),
         )
     }
 

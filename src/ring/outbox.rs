@@ -29,6 +29,8 @@ const LONG_STREAM_AHEAD: usize = 4096;
 const LONG_STREAM_TAKEN: usize = 2048;
 /// The reader of a longer body overtakes a sender that moves its lines to the shared cache.
 const LONGEST_DEMOTED: usize = 2048;
+/// A ring is busy after this many paged payloads. Until then pages are better: a receiver can keep them without a copy.
+const PAGED_UNTIL_BUSY: u64 = 64;
 
 /// The rings for plain messages and requests to each rank, opened on first use.
 pub struct Outboxes {
@@ -54,6 +56,8 @@ pub struct Sender {
     port: Arc<Port>,
     /// Whether the ring has yet to try for the rest of its span.
     may_grow: bool,
+    /// The payloads that are still to take pages before any may skip them.
+    paged_until_busy: u64,
 }
 
 impl Outboxes {
@@ -135,9 +139,11 @@ impl Sender {
         let (seat, lap) = (port.seat(), port.seat().segment().geometry.first_lap);
         port.reserve_ring(to, kind, lap)?;
         let (control, records) = port.ring(seat.rank(), to, kind);
+        // A longer lap gains nothing where both ends share a core, and so its caches.
+        let is_apart = !port.is_crowded() && to != seat.rank();
         Ok(Self {
-            // Where ranks share their cores, they share their caches too.
-            may_grow: lap < records.len() && !port.is_crowded(),
+            may_grow: is_apart && lap < records.len(),
+            paged_until_busy: if is_apart { PAGED_UNTIL_BUSY } else { u64::MAX },
             producer: Producer::new(control, records, lap),
             receiver: seat.member(to),
             rung_in: RungIn::NEVER,
@@ -154,12 +160,18 @@ impl Sender {
         self.try_send_in_known_room(tag, args, payload, false)
     }
 
-    /// Sends a message if its payload travels in the ring, there is room, and the receiver lives.
+    /// Sends a message if its payload can travel in the ring, there is room, and the receiver lives.
     #[inline(always)]
     pub fn try_send(&mut self, tag: u16, args: &[u32], payload: &[u8]) -> bool {
-        payload.len() <= self.port.longest_inline()
+        (payload.len() <= self.port.longest_inline() || self.may_skip_pages(payload.len()))
             && self.has_room(Label::record_len(args.len().min(MAX_ARGS), payload.len()))
             && self.try_send_in_known_room(tag, args, payload, is_in_conversation())
+    }
+
+    /// Pages cost some hundreds of nanoseconds more than the ring, so a busy pair uses that while it is mostly empty. The
+    /// rest of it still holds as many records as there are pages for.
+    fn may_skip_pages(&mut self, len: usize) -> bool {
+        self.paged_until_busy == 0 && len <= MAX_PAYLOAD && self.producer.has_room_to_spare(len)
     }
 
     #[inline(always)]
@@ -265,7 +277,9 @@ impl Sender {
         }
         if record.len < LONG_BODY {
             // The peer would take the lines back while a payload was being copied to pages.
-            if !label.is_paged() {
+            if label.is_paged() {
+                self.paged_until_busy = self.paged_until_busy.saturating_sub(1);
+            } else {
                 self.next_lines = NextLines::new(next, size);
             }
             prefetch_for_writing((next + STREAM_AHEAD) as *const u8);

@@ -16,7 +16,7 @@ use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::cpu::{pause, unlikely};
 use crate::os::memory::{Region, Shared};
-use crate::segment::layout::{MAX_ARGS, MAX_PAYLOAD, RingControl};
+use crate::segment::layout::{MAX_ARGS, RingControl};
 
 const HEADER: usize = 8;
 const WRAP: usize = 0xf_ffff;
@@ -124,11 +124,9 @@ impl Record {
     }
 }
 
-/// The longest body that should travel in a ring of this size. An empty one always has room for it.
-///
-/// Pages cost some hundreds of nanoseconds more for each message, which is worth it only where a few would fill the ring.
+/// The longest body that an empty ring of this size always has room for.
 pub fn longest_body(ring_len: usize) -> usize {
-    (ring_len / 4).clamp(80, 16 << 10).max(ring_len / 16).min(Label::record_len(MAX_ARGS, MAX_PAYLOAD))
+    (ring_len / 4).clamp(80, 16 << 10)
 }
 
 fn word(records: &Region, offset: usize) -> &AtomicU64 {
@@ -143,13 +141,15 @@ pub struct Producer {
     next: usize,
     /// Records may end before this offset. It lags the consumer, and is refreshed only when reached.
     limit: usize,
+    /// Where the consumer was at the last look.
+    released: usize,
     sent: u64,
 }
 
 impl Producer {
     pub fn new(control: Shared<RingControl>, records: Region, lap: usize) -> Self {
         assert!((16..=records.len()).contains(&lap) && (lap | records.len()).is_multiple_of(16));
-        Self { control, records, lap, next: 0, limit: lap, sent: 0 }
+        Self { control, records, lap, next: 0, limit: lap, released: 0, sent: 0 }
     }
 
     #[inline(always)]
@@ -172,10 +172,22 @@ impl Producer {
         Record::new(self.next, len).end < self.limit
     }
 
+    /// Whether a body would take only a small part of the ring, and leave half of it free.
+    pub fn has_room_to_spare(&mut self, len: usize) -> bool {
+        let (next, lap) = (self.next, self.lap);
+        let is_enough = |released: usize| next + if released <= next { 0 } else { lap } - released + len <= lap / 2;
+        len <= lap / 16 && (is_enough(self.released) || is_enough(self.look_at_consumer()))
+    }
+
+    fn look_at_consumer(&mut self) -> usize {
+        // Pairs with `Consumer::release_to`: the consumer has finished reading what we will overwrite.
+        self.released = (self.control.receiver.released.load(Acquire) as usize).min(self.lap);
+        self.released
+    }
+
     /// Looks at the consumer, and starts a new lap if need be. Returns whether a body fits then.
     pub fn make_room(&mut self, len: usize) -> bool {
-        // Pairs with `Consumer::release_to`: the consumer has finished reading what we will overwrite.
-        let released = (self.control.receiver.released.load(Acquire) as usize).min(self.lap);
+        let released = self.look_at_consumer();
         let same_lap = released <= self.next;
         self.limit = if same_lap { self.lap } else { released };
         if self.has_known_room(len) {
@@ -197,7 +209,7 @@ impl Producer {
     /// Where the next record goes, if it has known room. A gap keeps the one after it out of the consumer's cache.
     #[inline(always)]
     pub fn place(&self, len: usize, wants_gap: bool) -> Option<Record> {
-        let record = Record::new(self.next, len).with_gap(wants_gap && self.next + ROOM_FOR_GAPS < self.limit);
+        let record = Record::new(self.next, len).with_gap(wants_gap && self.next + len + ROOM_FOR_GAPS < self.limit);
         (record.end < self.limit).then_some(record)
     }
 

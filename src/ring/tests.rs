@@ -71,6 +71,20 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+#[test]
+fn a_gap_never_takes_the_room_of_a_long_record() {
+    for len in (20_000..=65_536).step_by(64) {
+        let (mut producer, mut consumer, _) = ring(16_384);
+        for _ in 0..60 {
+            assert!(producer.has_room_to_spare(len));
+            let record = place(&mut producer, len, true).unwrap();
+            publish(&mut producer, record, 0);
+            assert_eq!(take(&mut consumer), Some((record, 0)));
+            consumer.release_all();
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -89,7 +103,7 @@ proptest! {
                     };
                     prop_assert_eq!(record.body % 8, 0);
                     // Every word of the body looks like a header.
-                    let decoy = 1 << 16 | u64::from(label) << 32;
+                    let decoy = 1 << 20 | u64::from(label) << 32;
                     let bytes: Vec<u8> = decoy.to_ne_bytes().into_iter().cycle().take(len).collect();
                     records.write(record.body, &bytes);
                     if commit {

@@ -98,7 +98,7 @@ impl<T> Lock<T> {
         drop(self.guard(Some(flag)));
     }
 
-    /// For locks that are held only for a few instructions.
+    /// For locks that are never held during a wait or the program's code.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         self.lock_unless(|| false).expect("it never gives up")

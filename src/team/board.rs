@@ -62,7 +62,7 @@ impl Board {
     }
 
     /// Whether all others have posted in `row`. `seen` counts those known to have, so that no slot is read twice.
-    /// A reader may take a line away, so a rank never reads its own.
+    /// A rank skips its own slot, whose line has probably moved to a reader's cache.
     #[inline(always)]
     pub fn is_complete(&self, row: &[Slot], number: u64, seen: &mut usize) -> bool {
         while let Some(slot) = row.get(*seen) {

@@ -285,7 +285,7 @@ impl<'a> TeamGuard<'a> {
         self.team.board.announce(None);
     }
 
-    /// Ends this rank's part. Only after a barrier that all agreed on can no writer be waiting for that.
+    /// Ends this rank's part. After a barrier, a root that has run far ahead is left to be woken by this rank's next post.
     #[inline(always)]
     pub fn finish(&mut self, may_be_awaited: bool) {
         self.team.board.finish(self.state.number);

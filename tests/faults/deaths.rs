@@ -71,7 +71,8 @@ fn a_kill_in_a_handler_ends_the_wait_for_its_reply() {
 
 #[test]
 fn a_kill_in_a_collective_ends_collectives_but_not_messages() {
-    const LEN: usize = 4 << 20;
+    /// More than a root's chunks hold on any machine.
+    const LEN: usize = 9 << 20;
     const CALLS: [fn(&Endpoint) -> pshm::Result<()>; 4] = [
         |endpoint| endpoint.barrier().and_then(|()| endpoint.barrier()),
         |endpoint| endpoint.broadcast(2, &mut vec![0_u8; LEN]),

@@ -10,6 +10,7 @@ mod forks;
 mod kills;
 mod leftovers;
 mod limits;
+mod machines;
 mod owners;
 mod signals;
 mod sleeping;

@@ -57,3 +57,38 @@ fn a_death_is_seen_while_other_ranks_are_stopped() {
         Process::expect_success(stopped);
     }
 }
+
+#[test]
+fn a_sender_stopped_in_a_long_message_lets_the_others_take_turns() {
+    let program = Job::new(4).program(|| {
+        let endpoint = join();
+        match endpoint.rank() {
+            0 => {
+                hear();
+                let sources = [(); 6].map(|()| endpoint.recv().unwrap().source());
+                say(format!("{sources:?}"));
+                assert_eq!(endpoint.recv_from(2).unwrap().len(), 32 << 20);
+            }
+            2 => {
+                let long = vec![0; 32 << 20];
+                say("sending");
+                endpoint.send(0, &long).unwrap();
+            }
+            _ => {
+                (0..9).for_each(|_| endpoint.send(0, &[]).unwrap());
+                say("sending");
+            }
+        }
+        endpoint.barrier().unwrap();
+    });
+    let mut ranks: [Process; 4] = start(&program);
+    for rank in &mut ranks[1..] {
+        rank.expect_line("sending");
+        rank.await_sleep();
+    }
+    ranks[2].stop();
+    ranks[0].tell("receive");
+    ranks[0].expect_line("[1, 3, 1, 3, 1, 3]");
+    ranks[2].signal(SIGCONT);
+    Process::expect_success(ranks);
+}

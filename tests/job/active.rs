@@ -264,3 +264,20 @@ fn a_handlers_failure_reaches_the_poll_and_later_messages_run() {
         assert_eq!((endpoint.poll(), REQUESTS.get()), (Ok(1), 3));
     });
 }
+
+#[test]
+fn long_requests_and_replies_find_room_wherever_they_fall_in_a_busy_ring() {
+    static REPLIES: Counter = Counter::new();
+    let len = |number: usize| MAX_PAYLOAD - number % 97 * 64;
+    Job::new(2).run_unjoined(|| {
+        let echo = |request: Request<'_>| request.reply(PONG).payload(request.payload()).send();
+        let builder = Endpoint::builder().on_request(PING, echo);
+        let endpoint =
+            builder.on_reply(PONG, move |reply| check(0, len(REPLIES.next()), reply.payload())).join().unwrap();
+        for number in (0..3000).filter(|_| endpoint.rank() == 0) {
+            endpoint.request(1, PING).payload(&payload(0, len(number))).send_by(Deadline::NOW).unwrap();
+            REPLIES.await_count(&endpoint, number + 1);
+        }
+        endpoint.barrier().unwrap();
+    });
+}

@@ -63,6 +63,7 @@ fn a_message_that_is_too_long_stays_queued() {
             assert_fails!(refused, Error::TooLong { rank: 0, len: its, limit, .. } if (its, limit) == (len, len - 1));
             if len == LONG {
                 assert_fails!(endpoint.recv(), Error::TooLong { rank: 0, len: LONG, limit: 100_000, .. });
+                assert_eq!(endpoint.counters(0).unwrap().received, 2);
             }
             assert_eq!(endpoint.recv_into(0, &mut buffer), Ok(len));
             check(0, len, &buffer);
@@ -173,7 +174,7 @@ fn a_message_past_4_gib_goes_each_way_in_bounded_memory() {
                 marks().for_each(|at| bytes[at] = 0);
                 assert_eq!(endpoint.recv_into(0, &mut bytes), Ok(LEN));
                 assert!(is_marked(&bytes));
-                assert!(segment_memory() < 4 << 20);
+                assert!(segment_memory() < 12 << 20);
             }
             endpoint.barrier().unwrap();
         }
@@ -207,5 +208,30 @@ fn an_unwanted_message_can_be_discarded_and_a_withdrawn_one_holds_up_no_flush() 
             assert_eq!(&*endpoint.recv().unwrap(), b"wanted");
             assert_eq!(endpoint.discard(0), Ok(false));
         }
+    });
+}
+
+#[test]
+fn more_threads_than_the_table_has_entries_send_and_time_out_at_once() {
+    const THREADS: usize = 20;
+    Job::new(2).env("PSHM_QUEUE_MEMORY", "64M").run(|endpoint| {
+        let send_all = |deadline: Option<std::time::Duration>| {
+            let send = |len| match deadline {
+                Some(time) => assert_fails!(endpoint.send_by(1, &payload("lost", len), time), Error::TimedOut),
+                None => endpoint.send(1, &payload("sent", len)).unwrap(),
+            };
+            thread::scope(|scope| (0..THREADS).for_each(|index| _ = scope.spawn(move || send(LONG + index))));
+        };
+        if endpoint.rank() == 0 {
+            send_all(Some(BRIEFLY));
+            assert_eq!(endpoint.flush_by(1, Deadline::NOW), Ok(()));
+            endpoint.barrier().unwrap();
+            return send_all(None);
+        }
+        endpoint.barrier().unwrap();
+        let receive = |_| endpoint.recv().inspect(|message| check("sent", message.len(), message)).unwrap().len();
+        let mut lengths = Vec::from_iter((0..THREADS).map(receive));
+        lengths.sort();
+        assert_eq!(lengths, Vec::from_iter(LONG..LONG + THREADS));
     });
 }

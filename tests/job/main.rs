@@ -4,6 +4,7 @@
 mod common;
 
 mod active;
+mod batches;
 mod buffers;
 mod collectives;
 mod damage;

@@ -158,3 +158,16 @@ fn a_stalled_receiver_does_not_hold_up_large_messages_to_others() {
         });
     }
 }
+
+#[test]
+fn queue_memory_and_not_the_ring_limits_long_payloads_in_flight() {
+    Job::new(2).env("PSHM_QUEUE_MEMORY", "256M").run(|endpoint| {
+        let peer = 1 - endpoint.rank();
+        // By the second round the pair counts as busy.
+        for _ in 0..2 {
+            (0..1000).for_each(|number| endpoint.send_by(peer, &payload(number, 32 << 10), Deadline::NOW).unwrap());
+            (0..1000).for_each(|number| check(number, 32 << 10, &endpoint.recv().unwrap()));
+            endpoint.barrier().unwrap();
+        }
+    });
+}

@@ -123,3 +123,20 @@ fn a_forked_child_gets_errors_and_disturbs_neither_thread() {
         assert_eq!(events.clear().and(progress.check()), Ok(()));
     });
 }
+
+#[test]
+fn it_takes_over_again_after_the_program_has_polled_by_itself() {
+    Job::new(1).run_unjoined(|| {
+        let endpoint = join();
+        endpoint.handlers().on_request(PING, |_| RUNS.add()).unwrap();
+        let _progress = endpoint.start_progress().unwrap();
+        for round in 1..=20 {
+            for _ in 1..5000 {
+                endpoint.request(0, PING).send().unwrap();
+                endpoint.poll().unwrap();
+            }
+            endpoint.request(0, PING).send().unwrap();
+            await_that(|| RUNS.get() == round * 5000);
+        }
+    });
+}

@@ -206,7 +206,10 @@ impl<const IN_BATCHES: bool> Plain<'_, IN_BATCHES> {
     #[inline(always)]
     fn receive_by(&self, deadline: Deadline) -> pshm::Result<()> {
         if IN_BATCHES {
-            let record = |message: &Message<'_>| _ = self.ledger.record(message.source(), message);
+            let record = |message: &Message<'_>| {
+                self.ledger.record(message.source(), message);
+                Ok(())
+            };
             return self.endpoint.recv_each(Peers::All, usize::MAX, deadline, record).map(drop);
         }
         let message = self.endpoint.recv_by(deadline)?;
