@@ -6,8 +6,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use crate::job::environment::Environment;
 use crate::job::launcher::Launcher;
-use crate::job::settings::{Choices, Environment, Settings};
+use crate::job::settings::{Choices, Settings};
 use crate::os;
 
 pub const DEFAULT: &str = "default";

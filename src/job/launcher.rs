@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::settings::Environment;
+use super::environment::Environment;
 use crate::os::host;
 use crate::{Error, Result};
 

@@ -3,6 +3,7 @@
 pub mod buffers;
 pub mod builder;
 mod collectives;
+pub mod environment;
 pub mod events;
 mod flush;
 mod gather;

@@ -270,7 +270,10 @@ fn long_requests_and_replies_find_room_wherever_they_fall_in_a_busy_ring() {
     static REPLIES: Counter = Counter::new();
     let len = |number: usize| MAX_PAYLOAD - number % 97 * 64;
     Job::new(2).run_unjoined(|| {
-        let echo = |request: Request<'_>| request.reply(PONG).payload(request.payload()).send();
+        let echo = |request: pshm::Request<'_>| {
+            let bytes = request.payload();
+            request.reply(PONG).payload(bytes).send()
+        };
         let builder = Endpoint::builder().on_request(PING, echo);
         let endpoint =
             builder.on_reply(PONG, move |reply| check(0, len(REPLIES.next()), reply.payload())).join().unwrap();
