@@ -28,18 +28,23 @@ pub enum Error {
     #[error("rank {rank} died; carry on without it or restart the job")]
     Died { rank: usize },
     /// A rank dropped its endpoint.
-    #[error("rank {rank} has left the job; pass a barrier before leaving")]
+    #[error("rank {rank} has left the job; see why it did, and have it stay for as long as others need it")]
     Left { rank: usize },
-    /// The deadline passed.
-    #[error("the deadline passed")]
+    /// The deadline passed. On the thread that made the call, and until its next time-out, the message also names the
+    /// call and whom it waited for.
+    #[error("the deadline passed{}", crate::time_out::details())]
     TimedOut,
     /// A call that was told not to wait would have had to.
     #[error("the call would have to wait; try again later or allow it time, and in a job poll meanwhile")]
     WouldBlock,
     /// Some ranks had not joined when the first deadline passed.
-    #[error("joining timed out: {} never arrived; start every rank, or raise PSHM_JOIN_TIMEOUT", list_ranks(.missing))]
+    #[error("joining timed out: {} never arrived; start every rank, or raise PSHM_JOIN_TIMEOUT{}", list_ranks(.missing), blame_launcher(.launcher))]
     #[non_exhaustive]
-    JoinTimedOut { missing: Vec<usize> },
+    JoinTimedOut {
+        missing: Vec<usize>,
+        #[doc(hidden)]
+        launcher: Option<&'static str>,
+    },
     /// A living member already has this rank.
     #[error("process {ours} cannot join as rank {rank}, which process {theirs} has; choose another rank or job name")]
     #[non_exhaustive]
@@ -59,7 +64,9 @@ pub enum Error {
     #[non_exhaustive]
     Setting { name: &'static str, value: Box<str>, expected: &'static str },
     /// The name belongs to another user.
-    #[error("the name belongs to user {owner}; choose another name, or share a group with them")]
+    #[error(
+        "the name belongs to user {owner}; choose another name (users share one only if all of them, its creator too, name a common group)"
+    )]
     #[non_exhaustive]
     Denied { owner: u32 },
     /// No rank has this number.
@@ -67,7 +74,7 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchRank { rank: usize, size: usize },
     /// A count or a length is past its limit.
-    #[error("{what} is {value}, but at most {limit} is allowed")]
+    #[error("{what} is {value}, but at most {limit} is allowed{}", way_past(what))]
     #[non_exhaustive]
     TooLarge { what: &'static str, value: usize, limit: usize },
     /// A message is longer than the buffer or the receive limit. It stays queued.
@@ -167,6 +174,19 @@ impl Error {
         Self::Setting { name, value: format!("{value:?}").into(), expected }
     }
 
+    /// A time-out of a call that `wait` describes.
+    #[cold]
+    pub(crate) fn timed_out(wait: impl std::fmt::Display) -> Self {
+        crate::time_out::note(wait);
+        Self::TimedOut
+    }
+
+    /// If this is a time-out, describes its wait anew.
+    #[cold]
+    pub(crate) fn after(self, wait: impl std::fmt::Display) -> Self {
+        if self == Self::TimedOut { Self::timed_out(wait) } else { self }
+    }
+
     /// Makes a tracing event of it. Calls that were told not to wait fail too often for that.
     #[cold]
     pub(crate) fn trace(&self) {
@@ -198,6 +218,27 @@ impl Boxed {
         *self.0
     }
 }
+
+fn blame_launcher(launcher: &Option<&str>) -> String {
+    let blame = |name| {
+        format!(
+            ". The ranks were taken from {name}'s variables; if it did not start this program, set PSHM_SIZE=1 or use `pshm run`"
+        )
+    };
+    launcher.map(blame).unwrap_or_default()
+}
+
+/// What has no such limit, for the limits that a message can meet.
+fn way_past(what: &str) -> &'static str {
+    match what {
+        PAYLOAD_LENGTH => "; a plain `send`, a Long message and a shared buffer can be of any length",
+        UNWAITING_LENGTH => "; a send that may wait can be of any length, and so can a shared buffer",
+        _ => "",
+    }
+}
+
+pub const PAYLOAD_LENGTH: &str = "the payload's length";
+pub const UNWAITING_LENGTH: &str = "the length of a message that is sent without waiting";
 
 /// "rank 3", or "ranks 1, 4-9".
 pub fn list_ranks(ranks: &[usize]) -> String {

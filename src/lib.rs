@@ -64,6 +64,7 @@ mod sync;
 mod team;
 #[cfg(test)]
 mod testing;
+mod time_out;
 mod window;
 
 pub use am::table::MAX_HANDLERS;
@@ -85,6 +86,8 @@ pub use job::progress::Progress;
 pub use job::queries::{Counters, Limits, Way};
 pub use job::receive::Message;
 pub use job::waiter::Waiter;
+#[doc(hidden)]
+pub use os::{background::Background, checker};
 pub use pages::buffer::SharedBuffer;
 pub use progress::peers::Peers;
 pub use segment::extent::Pages;

@@ -349,7 +349,7 @@ typedef struct pshm_queue pshm_queue;
 typedef struct pshm_shared_buffer pshm_shared_buffer;
 
 // An open store. It and all handles that come from it may be shared by threads, and freed in any order.
-// A forked child can use none of them, nor pointers from them: open the store again in the child.
+// A forked child shares the memory behind pointers from them, but can make no call with them: open the store again.
 typedef struct pshm_store pshm_store;
 
 // Lets a fixed number of threads or processes wait for each other. A process takes part from its first wait
@@ -825,7 +825,7 @@ int pshm_store_remove(const char *name, const struct pshm_store_options *options
 // The size that it was created with; or 0 for NULL.
 size_t pshm_store_size(const struct pshm_store *store);
 
-// The bytes that are free, in all. Each object takes about 300 besides its data.
+// The bytes that unnamed blocks could still hold, with one in each gap. Each further object takes about 300 of them.
 int pshm_store_available(const struct pshm_store *store, int64_t timeout, size_t *bytes);
 
 // Shows `visit` each named object, in the order of their names.

@@ -37,7 +37,9 @@ type Pick = fn(Settings) -> Value;
 
 /// All but the job, the rank and the size. Of two variables, the first wins.
 const TUNABLE: [(&str, &[&str], Pick); 7] = [
-    ("queue_depth", &["PSHM_QUEUE_DEPTH", "GASNET_PSHMNET_QUEUE_DEPTH"], |all| Value::Count(all.shape.queue_depth)),
+    ("queue_depth", &["PSHM_QUEUE_DEPTH", "GASNET_PSHM_NETWORK_DEPTH", "GASNET_PSHMNET_QUEUE_DEPTH"], |all| {
+        Value::Count(all.shape.queue_depth)
+    }),
     ("queue_memory", &["PSHM_QUEUE_MEMORY", "GASNET_PSHMNET_QUEUE_MEMORY"], |all| Value::Bytes(all.shape.queue_memory)),
     ("pending_limit", &["PSHM_PENDING_LIMIT"], |all| Value::Count(all.tuning.pending_limit)),
     ("receive_limit", &["PSHM_RECEIVE_LIMIT"], |all| Value::Bytes(all.tuning.receive_limit)),

@@ -155,7 +155,7 @@ impl Inner {
     /// Locks the table, in which no request is then a dead process's.
     #[inline(always)]
     pub fn lock(&self, mut deadline: Deadline) -> Result<Locked<'_>> {
-        self.handle.hold.member().lock_inner(&self.lock, &mut deadline)?;
+        self.handle.hold.member().lock_inner(&self.lock, &mut deadline, || "a call on the partition".into())?;
         let mut locked = Locked { inner: self, table: &self.handle.table, granted: false };
         if self.lock.is_broken() || self.has_deaths_to_reap() {
             locked.reap();
@@ -189,10 +189,11 @@ impl Inner {
     }
 
     /// Waits for a grant, which the granter writes into the request.
-    pub fn wait<T>(&self, mut deadline: Deadline, mut look: impl FnMut() -> Option<T>) -> Result<T> {
+    pub fn wait<T>(&self, mut deadline: Deadline, call: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
         deadline.remaining();
         let event = || self.handle.table.map(|table| &table.granted);
-        self.handle.hold.member().wait(event, &mut deadline.clone(), || {
+        let describe = || format!("{call}; {}", self.describe_holders());
+        self.handle.hold.member().wait(event, &mut deadline.clone(), describe, || {
             if self.has_deaths_to_reap() {
                 self.lock(deadline)?;
             }
@@ -200,9 +201,29 @@ impl Inner {
         })
     }
 
+    fn describe_holders(&self) -> String {
+        let holders =
+            self.handle.table.in_use().iter().filter(|request| matches!(request.place(), RequestPlace::Holding(_)));
+        let pids = Vec::from_iter(holders.map(|request| request.pid.load(Relaxed).to_string()));
+        format!("the processes with tokens are [{}]", pids.join(", "))
+    }
+
     #[inline(always)]
     fn has_deaths_to_reap(&self) -> bool {
         self.handle.table.reaped_at.load(Relaxed) != self.handle.hold.member().members.deaths()
+    }
+}
+
+impl Drop for Inner {
+    /// A token may have been forgotten.
+    fn drop(&mut self) {
+        let member = self.handle.hold.member();
+        let is_left = |request: &RequestSlot| {
+            request.place() != RequestPlace::Free && request.owner.load(Relaxed) == member.token
+        };
+        if self.handle.table.in_use().iter().any(is_left) {
+            member.members.note_leftover();
+        }
     }
 }
 

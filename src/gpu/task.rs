@@ -132,7 +132,9 @@ fn await_token(
     stop: Option<&AtomicBool>,
 ) -> Result<Option<usize>> {
     let held = || if let RequestPlace::Holding(index) = request.place() { Some(index) } else { None };
-    let waited = inner.wait(deadline, || held().map(Some).or(stop.filter(|stop| stop.load(SeqCst)).map(|_| None)));
+    let waited = inner.wait(deadline, "acquire waited for a token", || {
+        held().map(Some).or(stop.filter(|stop| stop.load(SeqCst)).map(|_| None))
+    });
     if let Ok(Some(_)) = waited {
         return waited;
     }
@@ -231,7 +233,11 @@ impl<'a> Token<'a> {
         drop(locked);
         // Dropping it withdraws the claim, if the wait fails.
         let guard = EngineGuard { inner, request, gpu };
-        inner.wait(deadline, || Claim::of(request).filter(|claim| claim.phase == Phase::Holds)).map(|_| guard)
+        inner
+            .wait(deadline, "a token's lock waited for an engine", || {
+                Claim::of(request).filter(|claim| claim.phase == Phase::Holds)
+            })
+            .map(|_| guard)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Endpoint;
 use super::handlers::{Handlers, Outcome};
 use super::incoming::{ActiveMessage, Request};
+use super::launcher::Launcher;
 use super::settings::{Choices, Settings};
 use crate::segment::join::Membership;
 use crate::{Error, Result, os};
@@ -144,10 +145,16 @@ impl Builder {
     /// Joins the job, and returns when all its ranks have.
     pub fn join(self) -> Result<Endpoint> {
         self.error.map_or(Ok(()), Err)?;
-        let Settings { job, rank, shape, tuning, join_timeout, group } =
+        let Settings { job, rank, shape, tuning, join_timeout, group, launcher } =
             self.choices.resolve(os::page_size(), |name| std::env::var_os(name))?;
         tracing::debug!(?job, rank, ?shape, "joining");
         let membership = Membership::join(job.as_deref(), group, rank, shape, join_timeout.into())
+            .map_err(|error| match error {
+                Error::JoinTimedOut { missing, .. } => {
+                    Error::JoinTimedOut { missing, launcher: launcher.map(Launcher::label) }
+                }
+                error => error,
+            })
             .inspect_err(|error| tracing::debug!(?job, rank, %error, "joining failed"))?;
         tracing::info!(?job, rank, size = shape.ranks, "joined");
         Ok(Endpoint::new(membership, self.handlers, tuning))

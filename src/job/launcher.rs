@@ -37,7 +37,11 @@ impl Launcher {
             Self::Torchrun => has("TORCHELASTIC_RUN_ID"),
             Self::OpenMpi => has("OMPI_COMM_WORLD_LOCAL_RANK"),
             Self::Hydra => has("MPI_LOCALRANKID"),
-            Self::Srun => step().is_some_and(|step| step < FIRST_SPECIAL_STEP),
+            // A step of one task is as a rule a shell, as from `srun --pty bash`.
+            Self::Srun => {
+                step().is_some_and(|step| step < FIRST_SPECIAL_STEP)
+                    && environment.text("SLURM_STEP_TASKS_PER_NODE").is_none_or(|tasks| tasks != "1")
+            }
         })
     }
 
@@ -54,7 +58,20 @@ impl Launcher {
     pub fn place(self, environment: &Environment<impl Fn(&str) -> Option<OsString>>) -> Result<(usize, usize)> {
         let number = |name| environment.require(name, WHOLE_NUMBER, |text| text.trim().parse::<usize>().ok());
         Ok(match self {
-            Self::Torchrun => (number("LOCAL_RANK")?, number("LOCAL_WORLD_SIZE")?),
+            Self::Torchrun => {
+                let (rank, size) = (number("LOCAL_RANK")?, number("LOCAL_WORLD_SIZE")?);
+                // With `--virtual-local-rank`, every worker is told 0, and is shown one GPU.
+                let may_be_virtual = rank == 0
+                    && environment.text("CUDA_VISIBLE_DEVICES").is_none_or(|gpus| !gpus.as_bytes().contains(&b','));
+                let by_folder =
+                    || attempt_of(environment.text("TORCHELASTIC_ERROR_FILE")?.as_ref())?.1.to_str()?.parse().ok();
+                let is_even = || {
+                    number("GROUP_WORLD_SIZE").ok()?.checked_mul(size).filter(|&all| number("WORLD_SIZE") == Ok(all))
+                };
+                let by_count = || is_even().and(number("RANK").ok()?.checked_rem(size));
+                let actual = may_be_virtual.then(|| by_folder().or_else(by_count)).flatten();
+                (actual.filter(|&actual| actual < size).unwrap_or(rank), size)
+            }
             Self::OpenMpi => (number("OMPI_COMM_WORLD_LOCAL_RANK")?, number("OMPI_COMM_WORLD_LOCAL_SIZE")?),
             Self::Hydra => (number("MPI_LOCALRANKID")?, number("MPI_LOCALNRANKS")?),
             Self::Srun => {
@@ -77,7 +94,8 @@ impl Launcher {
                 let mut parts = ["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "GROUP_RANK"]
                     .map(optional)
                     .to_vec();
-                parts.extend([required("MASTER_PORT")?, attempt_folder(optional("TORCHELASTIC_ERROR_FILE"))]);
+                let attempt = attempt_of(optional("TORCHELASTIC_ERROR_FILE").as_ref()).unwrap_or_default().0;
+                parts.extend([required("MASTER_PORT")?, attempt]);
                 parts
             }
             // The namespace is made of a process id, which repeats between containers. The daemon's port does not.
@@ -123,10 +141,11 @@ fn tasks_on(mut node: usize, list: &str) -> Option<usize> {
     None
 }
 
-/// torchrun keeps each rank's errors in `RANDOM/attempt_N/RANK/`, where `RANDOM` is its own.
-fn attempt_folder(error_file: OsString) -> OsString {
-    let is_attempt = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(b"attempt_"));
-    Path::new(&error_file).ancestors().nth(2).filter(is_attempt).map(OsString::from).unwrap_or_default()
+/// torchrun keeps each rank's errors in `RANDOM/attempt_N/RANK/`, where `RANDOM` is its own. Returns the attempt's folder,
+/// and the name of the rank's.
+fn attempt_of(error_file: &Path) -> Option<(OsString, OsString)> {
+    let (attempt, rank) = error_file.parent().and_then(|folder| folder.parent().zip(folder.file_name()))?;
+    attempt.file_name()?.as_bytes().starts_with(b"attempt_").then(|| (attempt.into(), rank.into()))
 }
 
 /// FNV-1a, since std's hashes may differ between the programs of one launch.

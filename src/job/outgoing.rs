@@ -100,7 +100,7 @@ impl<'a> Outgoing<'a> {
     /// As [`Endpoint::enqueue`]. A Long payload too may have at most [`MAX_PAYLOAD`] bytes.
     pub fn enqueue(self, done: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let Self { endpoint, to, handler, args, payload, parts, window_offset, .. } = self;
-        Error::at_most("the length of a queued payload", payload.len(), MAX_PAYLOAD)?;
+        Error::at_most(crate::error::UNWAITING_LENGTH, payload.len(), MAX_PAYLOAD)?;
         let copy = || {
             let payload = if parts.is_empty() { payload.to_vec() } else { parts.concat() };
             let (flags, len) = window_offset.map_or((0, payload.len()), |_| (LONG, RANGE_LEN));

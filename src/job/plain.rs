@@ -42,7 +42,7 @@ impl Endpoint {
             return self.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload));
         }
         if deadline.is_now() {
-            return Error::at_most("the length of a message that is sent without waiting", payload.len(), MAX_PAYLOAD);
+            return Error::at_most(crate::error::UNWAITING_LENGTH, payload.len(), MAX_PAYLOAD);
         }
         check_may_wait(deadline)?;
         if to != self.rank() {

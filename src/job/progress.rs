@@ -7,8 +7,8 @@ use std::sync::{Arc, MutexGuard};
 use std::{fmt, thread};
 
 use super::Endpoint;
+use crate::os::background::Background;
 use crate::os::mutex::Mutex;
-use crate::os::thread::Background;
 use crate::progress::attendance::Deputy;
 use crate::progress::wait::Wait;
 use crate::segment::waits::WaitNote;
@@ -26,7 +26,7 @@ impl Endpoint {
         self.seat().segment().origin.check()?;
         let task = Arc::new(Task { endpoint: self.clone(), stop: false.into(), failures: Mutex::default() });
         let running = task.clone();
-        let thread = Background::spawn("pshm-progress", move || running.run()).inspect_err(Error::trace)?;
+        let thread = Background::spawn(c"pshm-progress", move || running.run()).inspect_err(Error::trace)?;
         Ok(Progress { thread: Some(thread), task })
     }
 }

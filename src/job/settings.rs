@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::environment::Environment;
 use super::launcher::Launcher;
-use super::units::{parse_bytes, parse_count, parse_duration, parse_switch};
+use super::units::{parse_bytes, parse_count, parse_duration, parse_switch, unless_negative};
 use crate::segment::geometry::{QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, Shape};
 use crate::segment::layout::MAX_RANKS;
 use crate::{Error, Result};
@@ -50,18 +50,25 @@ pub struct Settings {
     pub tuning: Tuning,
     pub join_timeout: Duration,
     pub group: Option<u32>,
+    /// The launcher from whose variables the rank and the size were taken.
+    pub launcher: Option<Launcher>,
 }
 
 impl Choices {
     pub fn resolve(self, page_size: usize, environment: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
         const COUNT: &str = "a number of messages, such as 256 or 4k";
         const BYTES: &str = "bytes, or a number with a unit, such as 512k or 16MiB";
+        const COUNT_LIMIT: &str = "0 or more messages, such as 256 or 4k, or `unlimited`";
+        const BYTE_LIMIT: &str = "0 or more bytes, such as 512k or 16MiB, or `unlimited`";
         const MEBIBYTES: &str = "MiB, or a number with a unit, such as 512k or 16MiB";
         const TIME: &str = "seconds, or a number with a unit, such as 500ms or 2min";
         let environment = Environment(environment);
         let (job, rank, ranks) = self.identity(&environment)?;
+        let is_placed = self.rank.or(self.size).is_some() || environment.text("PSHM_RANK").is_some();
+        let launcher = (ranks > 1 && !is_placed).then(|| Launcher::detect(&environment)).flatten();
 
         let depth = environment.read(self.queue_depth, "PSHM_QUEUE_DEPTH", COUNT, parse_count)?;
+        let depth = environment.read(depth, "GASNET_PSHM_NETWORK_DEPTH", COUNT, parse_count)?;
         let depth = environment.read(depth, "GASNET_PSHMNET_QUEUE_DEPTH", COUNT, parse_count)?;
         let memory = environment.read(self.queue_memory, "PSHM_QUEUE_MEMORY", BYTES, |text| parse_bytes(text, 1))?;
         let memory =
@@ -70,11 +77,13 @@ impl Choices {
         let huge_pages = environment.read(self.huge_pages, "PSHM_HUGE_PAGES", "1 or 0", parse_switch)? == Some(true);
 
         let bytes = |chosen: Option<usize>, name: &'static str| {
-            environment.read(chosen, name, BYTES, |text| parse_bytes(text, 1))
+            environment.read(chosen, name, BYTE_LIMIT, |text| parse_bytes(unless_negative(text)?, 1))
         };
         let tuning = Tuning {
             pending_limit: environment
-                .read(self.pending_limit, "PSHM_PENDING_LIMIT", COUNT, parse_count)?
+                .read(self.pending_limit, "PSHM_PENDING_LIMIT", COUNT_LIMIT, |text| {
+                    parse_count(unless_negative(text)?)
+                })?
                 .unwrap_or(1024),
             receive_limit: bytes(self.receive_limit, "PSHM_RECEIVE_LIMIT")?.unwrap_or(1 << 30),
             direct_threshold: bytes(self.direct_threshold, "PSHM_DIRECT_THRESHOLD")?.unwrap_or(usize::MAX),
@@ -91,6 +100,7 @@ impl Choices {
             tuning,
             join_timeout: timeout.unwrap_or(DEFAULT_JOIN_TIMEOUT),
             group: self.group,
+            launcher,
         })
     }
 

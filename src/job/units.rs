@@ -24,6 +24,9 @@ fn binary_scale(prefix: &str) -> Option<f64> {
 
 /// A count, such as `1000` or `1e6`.
 pub fn parse_count(text: &str) -> Option<usize> {
+    if is_endless(text) {
+        return Some(usize::MAX);
+    }
     let (number, unit) = split(text)?;
     let count = number * if unit.is_empty() { 1.0 } else { binary_scale(&unit)? };
     (count.trunc() == count).then_some(count as usize)
@@ -41,6 +44,11 @@ pub fn parse_bytes(text: &str, bare: usize) -> Option<usize> {
         _ => binary_scale(unit.strip_suffix('b').unwrap_or(&unit))?,
     };
     Some((number * scale) as usize)
+}
+
+/// People mean both "none" and "no limit" by -1, so a limit refuses it.
+pub fn unless_negative(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.trim_start().starts_with('-'))
 }
 
 /// A time with a unit, or else in seconds.

@@ -40,7 +40,7 @@ impl Waiter<'_> {
     /// Test the condition before every step. A sleep ends as in `wait_until`, or after `longest_sleep`.
     #[inline(always)]
     pub fn step(&mut self, longest_sleep: Option<Duration>) -> Result<()> {
-        if self.wait.may_poll_quickly() && !in_handler() {
+        if self.wait.may_poll_quickly() && !in_handler() && !self.endpoint.seat().is_inherited() {
             return self.wait.poll_quickly(self.endpoint).map_err(Boxed::unbox);
         }
         self.step_in_full(longest_sleep)
@@ -49,6 +49,7 @@ impl Waiter<'_> {
     #[inline(never)]
     fn step_in_full(&mut self, longest_sleep: Option<Duration>) -> Result<()> {
         check_may_wait(Deadline::NEVER)?;
+        self.endpoint.seat().segment().origin.check()?;
         self.endpoint.held_error.report()?;
         self.wait.poll_or_pause(self.endpoint, longest_sleep)
     }

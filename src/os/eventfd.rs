@@ -6,7 +6,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{read, write};
 
 use super::Context;
-use super::fork::Descriptor;
+use super::descriptor::{Descriptor, InChild};
 use crate::Result;
 
 pub struct Flag(Descriptor);
@@ -14,23 +14,23 @@ pub struct Flag(Descriptor);
 impl Flag {
     pub fn new() -> Result<Self> {
         let open = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map(OwnedFd::from);
-        Descriptor::new(open).map(Self).to("create an eventfd")
+        Descriptor::new(InChild::NewEventFd, open).map(Self).to("create an eventfd")
     }
 
     /// Makes it readable. Each call is a new edge.
     pub fn raise(&self) {
-        // It fails only if the count is full, and so readable.
-        _ = write(self, &1u64.to_ne_bytes());
+        // It fails only if the program has closed it, or if the count is full, and so readable.
+        _ = self.0.get().map(|flag| write(flag, &1u64.to_ne_bytes()));
     }
 
-    pub fn lower(&self) {
-        // It fails only if the count is 0.
-        _ = read(self, &mut [0; 8]);
+    pub fn lower(&self) -> Result<()> {
+        // Reading fails only if the count is 0.
+        self.0.get().map(|flag| _ = read(flag, &mut [0; 8]))
     }
 }
 
 impl AsFd for Flag {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.0.unchecked()
     }
 }

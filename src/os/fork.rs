@@ -1,45 +1,61 @@
-//! Descriptors and mappings that a forked child does not inherit.
+//! What a forked child inherits, and telling it from its parent.
 //!
-//! A child that kept them would keep a dead job's memory and name alive, and could write into a
-//! living one. So the child gets harmless stand-ins at the same numbers and addresses: a dummy
-//! descriptor, and private zeros. Its handles then drop as usual, and every call finds zeros.
+//! A child that kept pshm's descriptors and mappings would keep a dead job's memory and name alive, hide its parent's
+//! death, and could write into a living job. So each is listed here, and says what becomes of it in a child.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{MutexGuard, Once};
-
-use memmap2::MmapRaw;
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
+use std::sync::{Arc, MutexGuard};
 
 use super::mutex::Mutex;
 
 /// Locked across each fork, and from each creation to its entry, so that a child misses nothing.
-static PRIVATE: Mutex<Private> = Mutex::new(Private { descriptors: BTreeSet::new(), mappings: BTreeSet::new() });
+static RESOURCES: Mutex<Resources> = Mutex::new(BTreeMap::new());
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-struct Private {
-    descriptors: BTreeSet<RawFd>,
-    /// Address and length.
-    mappings: BTreeSet<(usize, usize)>,
+pub(super) type Resources = BTreeMap<Key, Arc<dyn Resource>>;
+
+/// Mappings come first, since a child may need a descriptor to replace one.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Key {
+    Mapping(usize),
+    Descriptor(RawFd),
+}
+
+pub(super) trait Resource: Send + Sync {
+    /// Runs in a new child, so it may neither lock nor allocate.
+    fn pass_to_child(&self);
+    /// Its key has come round again, so the program must have closed it.
+    fn displace(&self) {}
 }
 
 thread_local! {
-    static HELD_ACROSS_FORK: RefCell<ManuallyDrop<Option<MutexGuard<'static, Private>>>> =
+    static HELD_ACROSS_FORK: RefCell<ManuallyDrop<Option<MutexGuard<'static, Resources>>>> =
         const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
-fn private() -> MutexGuard<'static, Private> {
-    static HOOKS: Once = Once::new();
-    // SAFETY: the hooks are plain functions, and the child's makes only async-signal-safe calls.
-    HOOKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
-    PRIVATE.lock()
+pub(super) fn resources() -> MutexGuard<'static, Resources> {
+    watch_forks();
+    RESOURCES.lock()
+}
+
+/// Unlike `std::sync::Once`, `pthread_once` starts over in a child that was forked half way. The hooks may then run twice.
+fn watch_forks() {
+    static ONCE: AtomicI32 = AtomicI32::new(libc::PTHREAD_ONCE_INIT);
+    extern "C" fn install() {
+        // SAFETY: the hooks are plain functions, and the child's makes only async-signal-safe calls.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    }
+    // SAFETY: only this call touches the word.
+    unsafe { libc::pthread_once(ONCE.as_ptr(), install) };
 }
 
 extern "C" fn before() {
-    HELD_ACROSS_FORK.with_borrow_mut(|held| **held = Some(PRIVATE.lock()));
+    HELD_ACROSS_FORK.with_borrow_mut(|held| _ = held.get_or_insert_with(|| RESOURCES.lock()));
 }
 
 extern "C" fn in_parent() {
@@ -47,34 +63,14 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    FORKS.fetch_add(1, Relaxed);
-    let Some(private) = HELD_ACROSS_FORK.with_borrow_mut(|held| held.take()) else { return };
-    for &descriptor in &private.descriptors {
-        // SAFETY: the descriptor is ours, and is open again before anything else runs. Closing it
-        // first leaves a number free for the dummy even at the limit.
-        unsafe {
-            libc::close(descriptor);
-            let dummy = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
-            if dummy != descriptor {
-                libc::dup3(dummy, descriptor, libc::O_CLOEXEC);
-                libc::close(dummy);
-            }
-        }
-    }
-    let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    for &(address, len) in &private.mappings {
-        // Strict overcommit may refuse that much writable memory.
-        for access in [libc::PROT_READ | libc::PROT_WRITE, libc::PROT_READ] {
-            // SAFETY: the range is one of our mappings, and stays mapped.
-            if unsafe { libc::mmap(address as *mut _, len, access, flags, -1, 0) } != libc::MAP_FAILED {
-                break;
-            }
-        }
+    if let Some(resources) = HELD_ACROSS_FORK.with_borrow_mut(|held| held.take()) {
+        FORKS.fetch_add(1, Relaxed);
+        resources.values().for_each(|resource| resource.pass_to_child());
     }
 }
 
 /// The process that made a handle.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Origin(u32);
 
 impl Origin {
@@ -93,67 +89,38 @@ impl Origin {
     }
 }
 
-/// An owned descriptor that stays in this process.
-pub struct Descriptor(ManuallyDrop<OwnedFd>);
+/// A static behind a mutex that starts afresh in a child, where the thread that held it may be missing.
+pub struct PerProcess<T>(AtomicPtr<Generation<T>>);
 
-impl Descriptor {
-    /// `open` must not block: forks wait for it.
-    pub(super) fn new<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
-        Self::several(|| Ok(vec![open()?])).map(|mut one| one.remove(0))
-    }
-
-    pub(super) fn several<E>(open: impl FnOnce() -> Result<Vec<OwnedFd>, E>) -> Result<Vec<Self>, E> {
-        let mut private = private();
-        let descriptors = open()?;
-        private.descriptors.extend(descriptors.iter().map(AsRawFd::as_raw_fd));
-        Ok(descriptors.into_iter().map(|descriptor| Self(ManuallyDrop::new(descriptor))).collect())
-    }
-
-    pub(super) fn raw(&self) -> RawFd {
-        self.0.as_raw_fd()
-    }
+struct Generation<T> {
+    origin: Origin,
+    value: Mutex<T>,
+    /// So that leak checkers find it.
+    _parents: *mut Self,
 }
 
-impl AsFd for Descriptor {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        let mut private = private();
-        private.descriptors.remove(&self.raw());
-        // SAFETY: dropped once, here.
-        unsafe { ManuallyDrop::drop(&mut self.0) };
-    }
-}
-
-/// A shared mapping that stays in this process.
-pub struct Mapping(ManuallyDrop<MmapRaw>);
-
-impl Mapping {
-    pub(super) fn new(map: impl FnOnce() -> std::io::Result<MmapRaw>) -> std::io::Result<Self> {
-        let mut private = private();
-        let mapping = map()?;
-        private.mappings.insert((mapping.as_ptr() as usize, mapping.len()));
-        Ok(Self(ManuallyDrop::new(mapping)))
+impl<T: Default + Send> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
     }
 
-    pub(super) fn start(&self) -> NonNull<u8> {
-        NonNull::new(self.0.as_mut_ptr()).expect("mmap never returns null")
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        let mut private = private();
-        private.mappings.remove(&(self.0.as_ptr() as usize, self.0.len()));
-        // SAFETY: dropped once, here.
-        unsafe { ManuallyDrop::drop(&mut self.0) };
+    pub fn lock(&'static self) -> MutexGuard<'static, T> {
+        watch_forks();
+        loop {
+            let known = self.0.load(Acquire);
+            // SAFETY: a generation that has been published is never freed.
+            if let Some(current) = unsafe { known.as_ref() }.filter(|generation| generation.origin.is_here()) {
+                return current.value.lock();
+            }
+            let new = Box::into_raw(Box::new(Generation {
+                origin: Origin::here(),
+                value: Mutex::default(),
+                _parents: known,
+            }));
+            if self.0.compare_exchange(known, new, AcqRel, Acquire).is_err() {
+                // SAFETY: nobody else has seen it.
+                drop(unsafe { Box::from_raw(new) });
+            }
+        }
     }
 }

@@ -16,10 +16,10 @@ fn pointer_to(time: &Option<TimeSpec>) -> *const libc::timespec {
     time.as_ref().map_or(ptr::null(), |time| time.as_ref())
 }
 
-fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<TimeSpec>, extra: u32) {
+fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<TimeSpec>, extra: u32) -> libc::c_long {
     let timeout = pointer_to(&timeout);
     // SAFETY: the pointers are valid for the call, and the kernel changes the word only atomically.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, word.as_ptr(), extra) };
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, word.as_ptr(), extra) }
 }
 
 /// Sleeps if the word still holds `expected`.
@@ -59,6 +59,12 @@ pub fn wake_all(word: &AtomicU32) {
 pub fn clear_and_wake_all(word: &AtomicU32, bits: u32) {
     let operation = libc::FUTEX_OP(libc::FUTEX_OP_ANDN, bits as i32, libc::FUTEX_OP_CMP_EQ, 0);
     futex(word, libc::FUTEX_WAKE_OP, i32::MAX as u32, None, operation as u32);
+}
+
+/// Has the kernel write to a word without changing it. A page that it cannot get is then an error, and no `SIGBUS`.
+pub fn touch(word: &AtomicU32) -> nix::Result<()> {
+    let add_nothing = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_EQ, 0);
+    Errno::result(futex(word, libc::FUTEX_WAKE_OP, 0, None, add_nothing as u32)).map(drop)
 }
 
 /// As `wait`, but `wake_channel` can single this sleeper out from most others.

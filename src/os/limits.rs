@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::{Error, Result};
@@ -35,6 +36,31 @@ pub fn check_memory(len: usize) -> Result<()> {
     Ok(())
 }
 
+/// The error for a mapping that the kernel has refused.
+pub(super) fn blame_for_mapping(errno: Errno) -> Error {
+    let action = match errno {
+        Errno::EAGAIN => "map shared memory, which `mlockall` locks (raise `ulimit -l`)",
+        Errno::ENOMEM if has_most_mappings() => "map shared memory (hold fewer buffers, or raise `vm.max_map_count`)",
+        Errno::ENOMEM if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != libc::RLIM_INFINITY) => {
+            "map shared memory (ask for less, or raise `ulimit -v`)"
+        }
+        _ => "map shared memory",
+    };
+    Error::Os { action, errno: errno as i32 }
+}
+
+/// It takes no memory from the heap, which may be unable to grow.
+fn has_most_mappings() -> bool {
+    let (text, mut lines) = (&mut [0; TEXT_LEN], 0);
+    let most =
+        read(format_args!("/proc/sys/vm/max_map_count"), text).and_then(|most| most.trim().parse::<usize>().ok());
+    let Ok(mut list) = File::open("/proc/thread-self/maps") else { return false };
+    while let Ok(len @ 1..) = list.read(text) {
+        lines += text[..len].iter().filter(|&&byte| byte == b'\n').count();
+    }
+    most.is_some_and(|most| lines >= most)
+}
+
 fn check(needed: usize, free: u64, limit: &'static str) -> Result<()> {
     if needed as u64 > free { Err(Error::NoMemory { needed: needed as u64, free, limit }) } else { Ok(()) }
 }
@@ -53,20 +79,20 @@ pub fn meminfo(name: &str) -> Option<u64> {
 
 /// The free bytes and the limit of the memory cgroup that leaves this process the least room.
 pub fn cgroup_memory() -> Option<(u64, u64)> {
-    free_in_groups(Path::new("/sys/fs/cgroup"), read(format_args!("/proc/self/cgroup"), &mut [0; TEXT_LEN])?)
+    free_in_groups(Path::new("/sys/fs/cgroup"), read(format_args!("/proc/thread-self/cgroup"), &mut [0; TEXT_LEN])?)
 }
 
-/// Looks in the memory cgroups that `/proc/self/cgroup` lists, and in their ancestors.
+/// Looks in the memory cgroups that `groups` lists, and in their ancestors.
 fn free_in_groups(mount: &Path, groups: &str) -> Option<(u64, u64)> {
     let free_in = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, limit, usage, caches) = match controllers {
-            "" => ("", "memory.max", "memory.current", ["active_file", "inactive_file"]),
+            "" => ("", "memory.max", "memory.current", ["active_file", "inactive_file", "slab_reclaimable"]),
             "memory" => (
                 "memory",
                 "memory.limit_in_bytes",
                 "memory.usage_in_bytes",
-                ["total_active_file", "total_inactive_file"],
+                ["total_active_file", "total_inactive_file", ""],
             ),
             _ => return None,
         };
@@ -76,9 +102,12 @@ fn free_in_groups(mount: &Path, groups: &str) -> Option<(u64, u64)> {
                 |name: &str| read(format_args!("{mount}/{root}/{group}/{name}"), text)?.trim().parse::<u64>().ok();
             // Version 1 writes "no limit" as a number near 2^63.
             let (limit, usage) = (number(limit).filter(|&limit| limit < 1 << 62)?, number(usage)?);
+            // Version 1 does not say how much of the kernel's memory it can reclaim. Most is the cache of names.
+            let kernel = number("memory.kmem.usage_in_bytes")
+                .map_or(0, |used| used.min(meminfo("SReclaimable:").unwrap_or(0) << 10));
             let stat = read(format_args!("{mount}/{root}/{group}/memory.stat"), text).unwrap_or_default();
             let cached: u64 = caches.iter().filter_map(|name| field(stat, name)).sum();
-            Some(((limit + cached).saturating_sub(usage), limit))
+            Some(((limit + cached + kernel).saturating_sub(usage), limit))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(free_at).min()
     };

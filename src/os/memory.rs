@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::copy::racy_copy;
-use super::fork::Mapping;
+use super::descriptor::Descriptor;
+use super::mapping::{Mapping, OnLoan};
 
 /// A type that can be laid over shared memory.
 ///
@@ -45,6 +46,11 @@ impl<T: ?Sized> Shared<T> {
     /// Narrows the view to a part of it.
     pub fn map<U: ?Sized>(&self, part: impl FnOnce(&T) -> &U) -> Shared<U> {
         Shared { pointer: part(self).into(), mapping: self.mapping.clone() }
+    }
+
+    /// As `Region::lend`, for as long as these two of its counts differ.
+    pub fn lend_while_unequal(&self, counts: impl FnOnce(&T) -> [&AtomicU64; 2]) {
+        self.mapping.lend_while_unequal(counts(self));
     }
 }
 
@@ -98,6 +104,21 @@ impl Region {
         assert!(self.contains(offset, len));
         // SAFETY: inside the mapping, as just checked.
         unsafe { self.start.add(offset) }
+    }
+
+    /// Says that the program has pointers into the mapping, so that a forked child keeps it.
+    pub fn lend(&self) -> OnLoan {
+        self.mapping.lend()
+    }
+
+    /// For the mapping of a whole `file`. A child then finds zeros before `start`, and its writes stay its own.
+    pub fn lend_only_a_view(&self, start: usize, file: &Descriptor) {
+        self.mapping.lend_only_a_view(start, file);
+    }
+
+    /// Ends a child's view. Nothing may be on loan any more.
+    pub fn let_go_if_inherited(&self) {
+        self.mapping.let_go_if_inherited();
     }
 
     pub fn part(&self, offset: usize, len: usize) -> Self {

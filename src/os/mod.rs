@@ -1,9 +1,12 @@
 //! The system calls of jobs and stores, and views of shared memory.
 #![allow(unsafe_code)]
 
+pub mod background;
 pub mod caches;
+pub mod checker;
 pub mod copy;
 pub mod cpu;
+pub mod descriptor;
 pub mod eventfd;
 pub mod file;
 pub mod fork;
@@ -12,6 +15,7 @@ pub mod host;
 pub mod limits;
 #[cfg(feature = "cli")]
 pub mod look;
+pub mod mapping;
 pub mod memory;
 pub mod mutex;
 pub mod named;
@@ -23,12 +27,14 @@ pub mod rendezvous;
 pub mod robust;
 pub mod thread;
 pub mod transparent;
+pub mod users;
+pub mod usher;
 
 use std::io;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use once_cell::race::OnceBox;
 
 use crate::{Error, Result};
 
@@ -45,8 +51,8 @@ pub fn page_size() -> usize {
 /// An instant on the monotonic clock, in a form that other processes can compare.
 pub fn monotonic_nanos(instant: Instant) -> u64 {
     // One reading, so that equal instants give equal numbers.
-    static BASE: LazyLock<(Instant, Duration)> = LazyLock::new(|| (Instant::now(), monotonic_now()));
-    let (base, at) = *BASE;
+    static BASE: OnceBox<(Instant, Duration)> = OnceBox::new();
+    let (base, at) = *BASE.get_or_init(|| Box::new((Instant::now(), monotonic_now())));
     let time = at
         .saturating_add(instant.saturating_duration_since(base))
         .saturating_sub(base.saturating_duration_since(instant));
@@ -63,7 +69,7 @@ fn monotonic_now() -> Duration {
 /// Unlikely to repeat, in any process.
 pub fn random() -> u64 {
     // A forked child inherits the hasher's keys, and may share its process id with one in another container.
-    let salt = (std::process::id(), Instant::now(), std::fs::read_link("/proc/self/ns/pid").ok());
+    let salt = (std::process::id(), Instant::now(), std::fs::read_link("/proc/thread-self/ns/pid").ok());
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), salt)
 }
 

@@ -1,26 +1,28 @@
 //! A file that is found by its path: made unseen, then published whole.
 //!
 //! Its byte locks belong to the open file, not the process, so a program may read or copy the file
-//! without losing them. `fork` keeps children from sharing them.
+//! without losing them. A mapping keeps its open file alive, so the one that a forked child may
+//! inherit comes from another.
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, fcntl};
+use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{Mode, fchmod, fstat};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{Gid, fchown, geteuid, linkat};
 
+use super::descriptor::{Descriptor, InChild};
 use super::file::{allocate, byte_lock, is_locked, map};
-use super::fork::Descriptor;
+use super::mapping::Mapping;
 use super::memory::Region;
+use super::mutex::Mutex;
 use super::pause::Pause;
-use super::{Context, limits};
+use super::{Context, limits, users};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -36,6 +38,8 @@ pub struct NamedFile {
     pub inode: u64,
     pub len: usize,
     hidden: Mutex<Option<Hidden>>,
+    /// Keeps the locks if the program closes the descriptor. Others would take a living member for dead.
+    _anchor: Region,
 }
 
 /// The name of a new file, where the file system cannot do without one.
@@ -51,8 +55,9 @@ impl NamedFile {
     /// A reserved file in `folder` that has no name yet, and goes if this process does.
     pub fn create(folder: &Path, len: usize, group: Option<u32>) -> Result<Self> {
         match open(folder, libc::O_TMPFILE) {
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Self::create_hidden(folder, len, group),
-            result => Self::prepare(result.to("create a file in the store's folder")?, None, len, group),
+            Ok(descriptor) => Self::prepare(descriptor, None, len, group),
+            // File systems and sandboxes refuse it in many words. Any other obstacle is met again.
+            Err(_) => Self::create_hidden(folder, len, group),
         }
     }
 
@@ -63,10 +68,10 @@ impl NamedFile {
     }
 
     fn prepare(descriptor: Descriptor, hidden: Option<Hidden>, len: usize, group: Option<u32>) -> Result<Self> {
-        fchown(&descriptor, None, group.map(Gid::from_raw)).to("give the store to the group")?;
+        fchown(descriptor.get()?, None, group.map(Gid::from_raw)).to("give the store to the group")?;
         let mode = Mode::from_bits_truncate(if group.is_some() { 0o660 } else { 0o600 });
-        fchmod(&descriptor, mode).to("set the store's permissions")?;
-        let file = Self { len, hidden: hidden.into(), ..Self::describe(descriptor)? };
+        fchmod(descriptor.get()?, mode).to("set the store's permissions")?;
+        let file = Self { len, hidden: Mutex::new(hidden), ..Self::describe(descriptor)? };
         file.reserve(len).map(|()| file)
     }
 
@@ -86,21 +91,24 @@ impl NamedFile {
         let descriptor = match open(path, libc::O_NONBLOCK | libc::O_NOCTTY) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             // Naming a group does not make this user one of it.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied && owner != geteuid().as_raw() => {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && !users::is_own_user(owner, || false) => {
                 return Err(Error::Denied { owner });
             }
             result => result.to("open the store")?,
         };
-        let status = fstat(&descriptor).to("examine the store")?;
-        if status.st_uid != geteuid().as_raw() && Some(status.st_gid) != group {
+        let status = fstat(descriptor.get()?).to("examine the store")?;
+        // Only a file's owner may set this flag.
+        let is_owner = || descriptor.get().is_ok_and(|file| fcntl(file, FcntlArg::F_SETFL(OFlag::O_NOATIME)).is_ok());
+        if !users::is_own_user(status.st_uid, is_owner) && !users::is_group(status.st_gid, group) {
             return Err(Error::Denied { owner: status.st_uid });
         }
         Self::describe(descriptor).map(Some)
     }
 
     fn describe(descriptor: Descriptor) -> Result<Self> {
-        let status = fstat(&descriptor).to("examine the store")?;
+        let status = fstat(descriptor.get()?).to("examine the store")?;
         Ok(Self {
+            _anchor: Region::whole(Mapping::new(descriptor.get()?, 0, 1)?),
             descriptor,
             device: status.st_dev,
             inode: status.st_ino,
@@ -111,13 +119,13 @@ impl NamedFile {
 
     /// Puts memory behind any holes, such as a copy may have, so that touching them cannot fault.
     pub fn fill_holes(&self) -> Result<()> {
-        let allocated = fstat(&self.descriptor).to("examine the store")?.st_blocks as usize * 512;
+        let allocated = fstat(self.descriptor.get()?).to("examine the store")?.st_blocks as usize * 512;
         if allocated < self.len { self.reserve(self.len - allocated) } else { Ok(()) }
     }
 
     fn reserve(&self, needed: usize) -> Result<()> {
         let check_room = || {
-            let system = fstatvfs(&self.descriptor).to("examine the store's file system")?;
+            let system = fstatvfs(self.descriptor.get()?).to("examine the store's file system")?;
             let free = system.blocks_available() * system.fragment_size();
             // A tmpfs without a limit reports no blocks at all.
             let is_short = system.blocks() != 0 && needed as u64 > free;
@@ -128,26 +136,47 @@ impl NamedFile {
             }
         };
         check_room()?;
-        if nix::sys::statfs::fstatfs(&self.descriptor)
+        if nix::sys::statfs::fstatfs(self.descriptor.get()?)
             .is_ok_and(|system| system.filesystem_type() == nix::sys::statfs::TMPFS_MAGIC)
         {
             limits::check_memory(needed)?;
         }
-        allocate(&self.descriptor, 0, self.len).or_else(|error| check_room().and(Err(error)))
+        allocate(self.descriptor.get()?, 0, self.len).or_else(|error| check_room().and(Err(error)))
     }
 
     pub fn map(&self, len: usize) -> Result<Region> {
-        map(&self.descriptor, 0, len)
+        map(self.descriptor.get()?, 0, len)
+    }
+
+    /// As `map`, through another open file, which has no locks. It is found through `/proc`, or else at `path`.
+    pub fn map_to_lend(&self, path: &Path, len: usize) -> Result<Region> {
+        let reopen = |path: &Path| open(path, libc::O_NONBLOCK | libc::O_NOCTTY);
+        let again =
+            reopen(&self.own_path()?).or_else(|_| reopen(path)).to("open the store again (is /proc mounted?)")?;
+        let status = fstat(again.get()?).to("examine the store")?;
+        let is_same = (status.st_dev, status.st_ino) == (self.device, self.inode);
+        is_same.then_some(()).ok_or(Errno::ESTALE).to("open the store again")?;
+        map(again.get()?, 0, len)
+    }
+
+    fn own_path(&self) -> Result<PathBuf> {
+        let hidden = self.hidden.lock().as_ref().map(|hidden| hidden.0.clone());
+        hidden.map_or_else(|| self.descriptor.link().map(PathBuf::from), Ok)
     }
 
     /// False if the path is taken.
     pub fn publish(&self, path: &Path) -> Result<bool> {
-        let _hidden = self.hidden.lock().ok().and_then(|mut hidden| hidden.take());
-        let own = format!("/proc/self/fd/{}", self.descriptor.raw());
-        match linkat(AT_FDCWD, own.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW) {
+        let own = self.own_path()?;
+        let _hidden = self.hidden.lock().take();
+        match linkat(AT_FDCWD, &own, AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW) {
             Err(Errno::EEXIST) => Ok(false),
             result => result.map(|()| true).to("give the store its name (is /proc mounted?)"),
         }
+    }
+
+    /// Fails if the program has closed its descriptor.
+    pub fn check(&self) -> Result<()> {
+        self.descriptor.get().map(drop)
     }
 
     pub fn is_at(&self, path: &Path) -> bool {
@@ -170,7 +199,7 @@ impl NamedFile {
 
     /// Changes this open file's lock on a byte, unless another's is in the way.
     pub fn try_lock(&self, byte: usize, access: Access) -> Result<bool> {
-        match fcntl(&self.descriptor, FcntlArg::F_OFD_SETLK(&byte_lock(byte, access as libc::c_int))) {
+        match fcntl(self.descriptor.get()?, FcntlArg::F_OFD_SETLK(&byte_lock(byte, access as libc::c_int))) {
             Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
             result => result.map(|_| true).to("lock the store"),
         }
@@ -183,7 +212,7 @@ impl NamedFile {
 }
 
 fn open(path: &Path, flags: libc::c_int) -> std::io::Result<Descriptor> {
-    Descriptor::new(|| {
+    Descriptor::new(InChild::Closed, || {
         OpenOptions::new().read(true).write(true).mode(0o600).custom_flags(flags).open(path).map(File::into)
     })
 }

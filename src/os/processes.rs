@@ -1,5 +1,6 @@
 //! What `/proc` shows of other processes. Any of them may end at any moment.
 
+use std::ffi::CStr;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,9 +28,9 @@ impl Pid {
 
     /// Needs the right to trace the process.
     pub fn open_files(self) -> io::Result<Vec<OpenFile>> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(self.path("fd"))?.flatten() {
-            let (link, details) = (entry.path(), self.path("fdinfo").join(entry.file_name()));
+        let (mut files, thread) = (Vec::new(), self.living_thread());
+        for entry in fs::read_dir(thread.join("fd"))?.flatten() {
+            let (link, details) = (entry.path(), thread.join("fdinfo").join(entry.file_name()));
             match fs::read_link(&link) {
                 Ok(target) => files.push(OpenFile { link, target, details }),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
@@ -37,6 +38,13 @@ impl Pid {
             }
         }
         Ok(files)
+    }
+
+    /// The folder of its main thread, or of another if that has ended, and so shows no descriptors.
+    fn living_thread(self) -> PathBuf {
+        let has_ended = self.status("State:").is_some_and(|state| state.trim_start().starts_with('Z'));
+        let threads = has_ended.then(|| fs::read_dir(self.path("task"))).into_iter().flatten().flatten().flatten();
+        threads.map(|thread| thread.path()).nth(1).unwrap_or_else(|| self.path(""))
     }
 
     /// Its effective user.
@@ -53,9 +61,9 @@ impl Pid {
         read_name(&self.path("comm"))
     }
 
-    pub fn has_thread(self, name: &str) -> bool {
+    pub fn has_thread(self, name: &CStr) -> bool {
         let mut threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
-        threads.any(|thread| read_name(&thread.path().join("comm")).is_some_and(|found| found == name.as_bytes()))
+        threads.any(|thread| read_name(&thread.path().join("comm")).is_some_and(|found| found == name.to_bytes()))
     }
 
     fn status(self, field: &str) -> Option<String> {

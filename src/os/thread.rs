@@ -1,19 +1,17 @@
 //! Threads and the processors that they run on.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::Pid;
-
-use super::Context;
-use super::fork::Origin;
-use crate::Result;
 
 /// Taking a lock with atomic operations this many times costs a few times as much as one `fence_threads`.
 pub const LOCKS_PER_FENCE: u32 = 1024;
+
+/// Without a fence, every processor's stores become visible in far less time than this.
+pub const DRAIN_TIME: Duration = Duration::from_millis(10);
 
 /// Unique among living threads, even, and never 0.
 #[inline(always)]
@@ -30,38 +28,6 @@ pub fn wait_for_another(tries: &mut u32) {
         ..=7 => super::cpu::pause(16 << *tries),
         // It is not running. Unlike a yield, a sleep lets a thread of lower priority run, and ends on time.
         _ => thread::sleep(Duration::from_micros(20)),
-    }
-}
-
-/// A thread of the library's own. Dropping it waits for its end.
-pub struct Background {
-    handle: Option<JoinHandle<()>>,
-    origin: Origin,
-}
-
-impl Background {
-    /// Starts it with all signals blocked, so that the program's own threads receive them.
-    pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Self> {
-        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).to("block signals")?;
-        let spawned = thread::Builder::new().name(name.into()).spawn(body);
-        before.thread_set_mask().to("restore signals")?;
-        Ok(Self { handle: Some(spawned.to("start a thread")?), origin: Origin::here() })
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.origin.is_here() && self.handle.as_ref().is_some_and(|handle| !handle.is_finished())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        match self.handle.take() {
-            // A thread cannot wait for its own end.
-            Some(handle) if self.origin.is_here() && handle.thread().id() == thread::current().id() => {}
-            Some(handle) if self.origin.is_here() => _ = handle.join(),
-            // A forked child has no such thread.
-            handle => std::mem::forget(handle),
-        }
     }
 }
 
@@ -102,18 +68,15 @@ pub fn can_fence_threads() -> bool {
 
 /// Acts as a full fence in every thread of this process, wherever each has got to.
 pub fn fence_threads() {
-    fence_remotely(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-}
-
-/// The same for all processes that have enabled it. It interrupts each core that runs one.
-pub fn fence_processes() {
-    fence_remotely(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
-}
-
-fn fence_remotely(command: libc::c_int) {
-    if !membarrier(command) {
-        // A seccomp filter came after joining. Stores drain in far less time than this.
+    if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+        // A seccomp filter came after joining. From now on no lock finds a new favourite.
         CAN_FENCE_THREADS.store(false, Relaxed);
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(DRAIN_TIME);
     }
+}
+
+/// The same for all processes that have enabled it. It interrupts each core that runs one. False if it is denied.
+#[must_use]
+pub fn fence_processes() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::allocator;
 use crate::os::atomic::AtomicU32;
+use crate::os::mapping::OnLoan;
 use crate::os::memory::{Region, Shared};
 use crate::segment::layout::{Kind, Member};
 use crate::segment::seat::Seat;
@@ -61,7 +62,13 @@ impl Lender {
         let page = page as usize;
         self.marks.get(page).filter(|mark| allocator::may_keep(mark))?;
         let (bytes, mark) = (self.pages.part(page * self.page_size, len), self.marks.map(|marks| &marks[page]));
-        Some(Arc::new(Lease { bytes, mark, owner: self.owner.clone(), seat: self.seat.clone() }))
+        Some(Arc::new(Lease {
+            _on_loan: bytes.lend(),
+            bytes,
+            mark,
+            owner: self.owner.clone(),
+            seat: self.seat.clone(),
+        }))
     }
 }
 
@@ -97,6 +104,7 @@ pub struct Lease {
     mark: Shared<AtomicU32>,
     owner: Shared<Member>,
     seat: Arc<Seat>,
+    _on_loan: OnLoan,
 }
 
 impl Deref for Lease {

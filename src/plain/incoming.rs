@@ -66,6 +66,15 @@ impl Incoming {
         self.done = 0;
     }
 
+    /// As `start_over`, and tells the sender now. Until that has answered, the message awaits it.
+    pub fn ask_again(&mut self) {
+        self.done = 0;
+        let Some(state) = self.open_state().filter(|state| !state.is_direct()) else { return };
+        if self.change(state, state.next_attempt(false)) {
+            self.offer.attempt = state.next_attempt(false).attempt();
+        }
+    }
+
     /// Copies what can be had now. `into` has the message's length, and is the same in every step. `direct_source`
     /// gives the process to read from, if that is wanted and allowed.
     pub fn step(

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use super::incoming::{Ending, Incoming};
+use super::intake::{Intake, Verdict};
 use super::record::{BUFFER, Indirect, ORDINARY};
 use super::transfer::Offer;
 use crate::error::Boxed;
@@ -41,6 +43,8 @@ pub struct Long {
     incoming: Incoming,
     /// Where it is going, if that is the heap. This lasts from one call to the next.
     heap: Option<Heap>,
+    /// When it was last refused a start into the heap.
+    refused_at: Option<Instant>,
 }
 
 impl RingState for Parked {
@@ -64,12 +68,21 @@ pub struct Mailbox {
     buffers: Arc<Buffers>,
     receive_limit: usize,
     direct_threshold: usize,
+    intake: Intake,
 }
 
 impl Mailbox {
     pub fn new(port: &Arc<Port>, buffers: &Arc<Buffers>, receive_limit: usize, direct_threshold: usize) -> Self {
         let (seat, buffers) = (port.seat().clone(), buffers.clone());
-        Self { inboxes: Inboxes::new(port), last_source: 0.into(), seat, buffers, receive_limit, direct_threshold }
+        Self {
+            inboxes: Inboxes::new(port),
+            last_source: 0.into(),
+            seat,
+            buffers,
+            receive_limit,
+            direct_threshold,
+            intake: Intake::new(receive_limit),
+        }
     }
 
     pub fn inboxes(&self) -> &Inboxes<Parked> {
@@ -200,7 +213,7 @@ impl Mailbox {
                 }
                 (None, Some((_, _, Some(offer)))) => {
                     let incoming = Incoming::new(&self.seat, inbox.source(), Offer::unpack(offer))?;
-                    *reader.state() = Parked::Waiting(Long { incoming, heap: None });
+                    *reader.state() = Parked::Waiting(Long { incoming, heap: None, refused_at: None });
                     reader.set_parked(true);
                     reader.skip()?;
                 }
@@ -212,13 +225,41 @@ impl Mailbox {
     fn unpark(&self, reader: &mut Reader<'_, Parked>) {
         *reader.state() = Parked::Nothing;
         reader.set_parked(false);
+        self.intake.end(reader.inbox().source(), false);
         self.seat.doorbell().wake();
+    }
+
+    /// Whether a sender's long message may start into the heap. If not, a wake-up follows.
+    fn admit(&self, source: usize, len: usize) -> bool {
+        loop {
+            match self.intake.ask(source, len) {
+                Verdict::Start => return true,
+                Verdict::Evict(other) if self.evict(other) => {}
+                Verdict::Evict(_) | Verdict::Wait => break,
+            }
+        }
+        self.seat.segment().wake_soon(self.seat.rank());
+        false
+    }
+
+    /// Drops what has come of a sender's long message, unless a thread is at it.
+    fn evict(&self, source: usize) -> bool {
+        let Some(mut reader) = self.inboxes.opened(source).and_then(Inbox::try_read) else { return false };
+        let Parked::Waiting(long) = reader.state() else { return false };
+        long.heap = None;
+        long.incoming.ask_again();
+        self.intake.end(source, true);
+        true
     }
 
     /// Whether a receive would get anywhere. If not, a wake-up follows once it would.
     pub fn has_work(&self) -> bool {
         let is_work = |mut reader: Reader<'_, Parked>| match reader.state() {
             Parked::Nothing => true,
+            Parked::Waiting(long) if long.refused_at.is_some_and(|at| at.elapsed() < Duration::from_millis(2)) => {
+                self.seat.segment().wake_soon(self.seat.rank());
+                false
+            }
             Parked::Waiting(long) => !long.incoming.awaits_sender(),
             Parked::Claimed { is_wanted } => {
                 *is_wanted = true;
@@ -272,9 +313,20 @@ impl<'a> Claim<'a> {
             if len > limit {
                 return Err(Error::TooLong { rank: inbox.source(), len, limit });
             }
-            self.long().heap = Some(Heap::zeroed(len)?);
+            if self.long().incoming.awaits_sender() {
+                return Ok(Step::Stalled);
+            }
+            self.long().refused_at = (!self.mailbox.admit(inbox.source(), len)).then(Instant::now);
+            if self.long().refused_at.is_some() {
+                return Ok(Step::Stalled);
+            }
+            self.long().heap = Some(Heap::zeroed(len).inspect_err(|_| self.mailbox.intake.end(inbox.source(), false))?);
         }
-        Ok(self.step(None)?.map(|long| Some(Received::owning(inbox, Body::Heap(long?.heap?)))))
+        let step = self.step(None)?;
+        if matches!(step, Step::Moved) {
+            self.mailbox.intake.note_progress(inbox.source());
+        }
+        Ok(step.map(|long| Some(Received::owning(inbox, Body::Heap(long?.heap?)))))
     }
 
     /// Drops the message unread. False if it was withdrawn.
@@ -283,7 +335,7 @@ impl<'a> Claim<'a> {
     }
 
     fn step(&mut self, buffer: Option<&mut [u8]>) -> Result<Step<Option<Long>>> {
-        let (mailbox, inbox, Long { incoming, heap }) = (self.mailbox, self.inbox, self.long());
+        let (mailbox, inbox, Long { incoming, heap, .. }) = (self.mailbox, self.inbox, self.long());
         let into = buffer.or(heap.as_mut().map(Heap::bytes_mut)).expect("the message has somewhere to go");
         let len = into.len();
         let step = incoming.step(inbox.lender(), || mailbox.direct_source(inbox.source(), len), into)?;

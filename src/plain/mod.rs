@@ -1,6 +1,7 @@
 //! Plain messages: ordinary ones, long ones and shared buffers.
 
 mod incoming;
+mod intake;
 pub mod long_send;
 pub mod mailbox;
 pub mod receive;

@@ -23,6 +23,8 @@ const LOOKS: u32 = 128;
 const LOOKS_PER_QUICK_POLL: u32 = 32;
 /// Each look for room takes a line from the receiver, and so slows it down.
 const ROOM_GAP_NANOS: u32 = 400;
+/// A sender that slept at once on a full queue would be woken for each message that leaves it. This lets room gather.
+const NAP: Duration = Duration::from_micros(50);
 /// The most bytes that a wait takes ahead at its start, and after each later poll. More at once would slow the peer,
 /// which is still reading the last payload.
 const FIRST_FETCH: usize = 2048;
@@ -130,14 +132,15 @@ impl Wait {
     ) -> Result<()> {
         // A failure counts only if one more step, made after it was seen, has not finished.
         if let Some(error) = failure {
-            return Err(error.clone());
+            return Err(error.clone().after(self.note));
         }
         let segment = serve.port().seat().segment();
+        segment.origin.check()?;
         if segment.alarms() != 0 {
             *failure = why_stuck();
         }
         match (&failure, self.deadline.is_now()) {
-            (None, true) => return segment.origin.check().and(Err(Error::WouldBlock)),
+            (None, true) => return Err(Error::WouldBlock),
             (None, false) => self.poll_or_pause(serve, None)?,
             (Some(_), true) => {}
             // The program's handler for departures may make the wait succeed after all.
@@ -187,13 +190,17 @@ impl Wait {
     #[inline(never)]
     fn yield_or_sleep(&mut self, serve: &impl Serve, longest_sleep: Option<Duration>) -> Result<()> {
         let (port, seat) = (serve.port(), serve.port().seat());
-        seat.segment().origin.check()?;
         pace::end_streak();
         if let Some(ticket) = self.ticket.take() {
             let timeout = longest_sleep.or_else(|| self.deadline.remaining());
             seat.segment().members[seat.rank()].show_during(self.note, || serve.sleep(ticket, timeout));
-        } else if !self.backoff.try_yield(port.ranks_per_cpu() - 1) {
-            self.ticket = Some(seat.prepare_to_sleep());
+            return Ok(());
+        }
+        let naps = self.note.is_for(Reason::Room) && self.backoff.skips_yields();
+        match self.backoff.try_yield(port.ranks_per_cpu() - 1) {
+            true => {}
+            false if naps => std::thread::sleep(NAP),
+            false => self.ticket = Some(seat.prepare_to_sleep()),
         }
         Ok(())
     }

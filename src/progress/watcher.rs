@@ -7,9 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Condvar, PoisonError};
 
 use crate::Result;
+use crate::os::background::Background;
 use crate::os::eventfd::Flag;
 use crate::os::mutex::Mutex;
-use crate::os::thread::Background;
 use crate::segment::seat::Seat;
 use crate::sync::event::Ticket;
 
@@ -41,23 +41,22 @@ impl Watcher {
         seat.segment().origin.check()?;
         let (seat, flag) = (seat.clone(), Flag::new()?);
         let post = Arc::new(Post { seat, flag, orders: Mutex::default(), new_orders: Condvar::new() });
-        post.arm(has_work);
+        post.arm(has_work)?;
         let watched = post.clone();
-        Ok(Self { post, _thread: Background::spawn("pshm-events", move || watched.watch())? })
+        Ok(Self { post, _thread: Background::spawn(c"pshm-events", move || watched.watch())? })
     }
 
     /// If `has_work` finds none, a wake-up must follow once there is some.
     pub fn clear(&self, has_work: impl FnOnce() -> bool) -> Result<()> {
         self.post.seat.segment().origin.check()?;
-        self.post.arm(has_work);
-        Ok(())
+        self.post.arm(has_work)
     }
 }
 
 impl Post {
-    fn arm(&self, has_work: impl FnOnce() -> bool) {
+    fn arm(&self, has_work: impl FnOnce() -> bool) -> Result<()> {
         let mut orders = self.orders.lock();
-        self.flag.lower();
+        self.flag.lower()?;
         orders.ticket = Some(self.seat.prepare_to_sleep());
         let (has_work, alarms) = (has_work(), self.seat.segment().alarms());
         if std::mem::replace(&mut orders.alarms, alarms) != alarms || has_work {
@@ -68,6 +67,7 @@ impl Post {
             drop(orders);
             self.new_orders.notify_one();
         }
+        Ok(())
     }
 
     fn watch(&self) {

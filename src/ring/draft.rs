@@ -29,7 +29,7 @@ impl Envelope<'_> {
     pub fn check(&self, port: &Port) -> Result<()> {
         port.seat().check_rank(self.to)?;
         Error::at_most("the number of arguments", self.args.len(), MAX_ARGS)?;
-        Error::at_most("the payload's length", self.len, MAX_PAYLOAD)
+        Error::at_most(crate::error::PAYLOAD_LENGTH, self.len, MAX_PAYLOAD)
     }
 }
 

@@ -13,6 +13,7 @@ use super::port::Port;
 use super::records::{Consumer, Damaged, LONG_BODY, Label, PageReference, Record};
 use crate::error::Boxed;
 use crate::os::cpu::prefetch;
+use crate::os::fork::Origin;
 use crate::os::memory::{Region, Shared};
 use crate::pages::body::{Body, Heap};
 use crate::pages::lender::{Borrowed, Lender};
@@ -41,6 +42,7 @@ pub struct Inbox<State> {
     has_parked: AtomicBool,
     /// The lock is held while the program's code runs.
     is_lending: AtomicBool,
+    origin: Origin,
     lender: Lender,
     seat: Arc<Seat>,
 }
@@ -91,6 +93,8 @@ impl<State: Default> Inbox<State> {
             .region(Span { len: segment.geometry.first_lap, ..segment.geometry.ring(source, seat.rank(), kind) })
             .prefault();
         let (control, records) = port.ring(source, seat.rank(), kind);
+        // Counting the messages that the program holds would slow each receive, so unread ones count too.
+        control.lend_while_unequal(|control| [&control.sender.messages, &control.receiver.messages]);
         Self {
             done: 0.into(),
             locked: seat.new_lock((Consumer::new(control, records.clone()), State::default())),
@@ -100,6 +104,7 @@ impl<State: Default> Inbox<State> {
             own_doorbell: seat.doorbell().clone(),
             has_parked: false.into(),
             is_lending: false.into(),
+            origin: segment.origin,
             lender: Lender::new(seat, source, kind),
             seat: seat.clone(),
         }
@@ -120,7 +125,7 @@ impl<State> Inbox<State> {
 
     #[inline(always)]
     pub(super) fn is_inherited(&self) -> bool {
-        self.seat.is_inherited()
+        !self.origin.is_here()
     }
 
     /// Changes as messages are dealt with.
@@ -254,7 +259,8 @@ impl<'a, State> Reader<'a, State> {
     ) -> Result<usize, Boxed> {
         let (inbox, batch) = (self.inbox, Unfinished(self));
         let (consumer, state) = &mut *batch.0.locked;
-        while most != 0 {
+        // A child that `handle` has forked leaves the rest to its parent.
+        while most != 0 && inbox.origin.is_here() {
             let Some((record, label)) = consumer.peek_short() else {
                 // The room of long messages comes back sooner.
                 match consumer.has_record().then(|| read_long(inbox, consumer, state, &is_wanted, &mut handle)) {

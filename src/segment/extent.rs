@@ -4,7 +4,7 @@
 
 use super::Segment;
 use super::geometry::Span;
-use super::layout::Extent;
+use super::layout::{Extent, Plot};
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::file::MemoryFile;
 use crate::os::memory::Region;
@@ -35,20 +35,6 @@ pub enum Commit {
 }
 
 impl Segment {
-    /// Adds reserved ordinary pages for `len` bytes.
-    fn add_extent(&self, len: usize) -> Result<Span> {
-        let span = self.claim_ordinary(len)?;
-        self.file.reserve(span.offset, span.len).inspect_err(|_| self.file.discard(span.offset, span.len))?;
-        Ok(span)
-    }
-
-    /// Takes the offsets for ordinary pages, if there is memory for them, without reserving it.
-    pub(super) fn claim_ordinary(&self, len: usize) -> Result<Span> {
-        check_len(len)?;
-        limits::check_memory(len)?;
-        self.claim(len, self.geometry.shape.page_size)
-    }
-
     pub fn map_extent(&self, offset: usize, len: usize) -> Result<Region> {
         self.check_extent(offset)?;
         Ok(self.file.map(offset, len.max(1))?.part(0, len))
@@ -57,9 +43,9 @@ impl Segment {
     /// Adds `len` bytes of the best pages that can be had, and announces them in `extent`.
     pub fn add_window(&self, extent: &Extent, len: usize, commit: Commit) -> Result<(Region, Pages)> {
         check_len(len)?;
-        let (offset, region, pages) = match self.add_explicit(len, commit) {
+        let (offset, region, pages) = match self.add_explicit(&extent.plot, len, commit) {
             Some((offset, region)) => (offset, region, Pages::Explicit),
-            None => self.add_pageable(len, commit)?,
+            None => self.add_pageable(&extent.plot, len, commit)?,
         };
         extent.len.store(len as u64, Relaxed);
         extent.offset.store(offset as u64 | pages as u64, Release); // Pairs with `map_window`.
@@ -80,69 +66,51 @@ impl Segment {
     }
 
     /// Mapping them takes them from their pool, so they cannot be committed on touch.
-    fn add_explicit(&self, len: usize, commit: Commit) -> Option<(usize, Region)> {
+    fn add_explicit(&self, plot: &Plot, len: usize, commit: Commit) -> Option<(usize, Region)> {
         let file = self.file.huge.as_deref().filter(|_| commit == Commit::Now)?;
-        let span = self.claim(len, file.page_size().ok()?).ok()?;
+        let span = self.claim(plot, len, file.page_size().ok()?).ok()?;
         let region = file.allocate(span.offset, span.len).and_then(|()| file.map(span.offset, span.len));
         let give_back = |error: &Error| {
             tracing::debug!(%error, len, "no explicit huge pages");
-            file.discard(span.offset, span.len);
-            self.unclaim(span);
+            undo_claim(file, plot);
         };
         Some((span.offset, region.inspect_err(give_back).ok()?))
     }
 
-    fn add_pageable(&self, len: usize, commit: Commit) -> Result<(usize, Region, Pages)> {
+    fn add_pageable(&self, plot: &Plot, len: usize, commit: Commit) -> Result<(usize, Region, Pages)> {
         let huge_size = self.geometry.shape.huge_pages.then(transparent::page_size).flatten();
-        if huge_size.is_none() && commit == Commit::Now {
-            let Span { offset, len } = self.add_extent(len)?;
-            let region = self.map_extent(offset, len).inspect_err(|_| self.file.discard(offset, len))?;
-            return Ok((offset, region, Pages::Ordinary));
-        }
         let page_size = huge_size.unwrap_or(self.geometry.shape.page_size);
         if commit == Commit::Now {
             limits::check_memory(len.next_multiple_of(page_size))?;
         }
-        let Span { offset, len } = self.claim(len, page_size)?;
-        self.file.grow(offset + len)?;
-        let region = self.map_extent(offset, len)?;
-        if huge_size.is_none() {
-            return Ok((offset, region, Pages::Ordinary));
-        }
-        transparent::ask_for(&region);
-        if commit == Commit::Now {
-            // `fallocate` knows nothing of that request, so it comes second, to report a shortage.
-            region.prefault();
-            self.file.allocate(offset, len).inspect_err(|_| self.file.discard(offset, len))?;
-        }
-        Ok((offset, region, Pages::Transparent))
-    }
-
-    /// Takes the offsets for whole, aligned pages. If they are refused, later extents are not pushed on.
-    fn claim(&self, len: usize, page_size: usize) -> Result<Span> {
-        let len = len.max(1).next_multiple_of(page_size);
-        loop {
-            let next = self.header.next_extent.load(Relaxed);
-            self.check_extent(next as usize)?;
-            let offset = (next as usize).checked_next_multiple_of(page_size).unwrap_or(usize::MAX);
-            limits::check_file_size(offset.saturating_add(len))?;
-            if self.header.next_extent.compare_exchange(next, (offset + len) as u64, Relaxed, Relaxed).is_ok() {
-                return Ok(Span { offset, len });
+        let Span { offset, len } = self.claim(plot, len, page_size)?;
+        let fill = |region: Region| {
+            self.file.grow(offset + len)?;
+            if huge_size.is_some() {
+                transparent::ask_for(&region);
+                // `fallocate` knows nothing of that request, so it comes second, to report a shortage.
+                (commit == Commit::Now).then(|| region.prefault());
             }
-        }
-    }
-
-    /// Lets the next extent have these offsets, unless later ones have been taken.
-    fn unclaim(&self, span: Span) {
-        _ = self.header.next_extent.compare_exchange(span.end() as u64, span.offset as u64, Relaxed, Relaxed);
-    }
-
-    fn check_extent(&self, offset: usize) -> Result<()> {
-        if offset < self.geometry.len() { Err(Error::Damaged("a region overlaps the queues")) } else { Ok(()) }
+            if commit == Commit::Now {
+                self.file.allocate(offset, len)?;
+            }
+            Ok((offset, region, huge_size.map_or(Pages::Ordinary, |_| Pages::Transparent)))
+        };
+        // A mapping is refused most often, so it comes before the file grows for good.
+        self.file.map_ahead(offset, len).and_then(fill).inspect_err(|_| undo_claim(&self.file, plot))
     }
 }
 
-fn check_len(len: usize) -> Result<()> {
+/// For pages that nobody has written. Where they cannot be given back, they are still zeros for the next claim.
+pub(super) fn undo_claim(file: &MemoryFile, plot: &Plot) {
+    let Span { offset, len } = plot.span();
+    if len != 0 {
+        file.discard(offset, len);
+    }
+    plot.give_up();
+}
+
+pub(super) fn check_len(len: usize) -> Result<()> {
     /// Half of the address space that Linux gives a process.
     const LARGEST: usize = 1 << 46;
     Error::at_most("the region's size", len, LARGEST)

@@ -72,6 +72,8 @@ struct State {
     /// Since the last `restore_fences`.
     reports: usize,
     epochs: u32,
+    /// `membarrier` has failed.
+    is_denied: bool,
 }
 
 impl Fences {
@@ -85,7 +87,7 @@ impl Fences {
             && let Some(mut state) = self.state.try_lock()
         {
             state.reports += 1;
-            if state.reports == 4 * ranks {
+            if state.reports == 4 * ranks && !state.is_denied {
                 state.epochs = state.epochs.wrapping_add(1);
                 // The mutex orders this after the doorbell's changes by any thread that has restored fences.
                 self.doorbell.unfenced_epoch.store(state.epochs << 1 | 1, Release);
@@ -99,7 +101,11 @@ impl Fences {
         state.reports = 0;
         if self.doorbell.unfenced_epoch.load(Relaxed) != 0 {
             self.doorbell.unfenced_epoch.store(0, Relaxed);
-            thread::fence_processes();
+            if !thread::fence_processes() {
+                // A seccomp filter came after joining. This happens once.
+                state.is_denied = true;
+                std::thread::sleep(thread::DRAIN_TIME);
+            }
         }
     }
 }

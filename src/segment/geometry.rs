@@ -140,6 +140,11 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// Where the rings and the pools start, at a page.
+    pub fn messages_start(&self) -> usize {
+        self.rings.offset
+    }
+
     pub fn new(shape: Shape, working_set: usize) -> Self {
         let Shape { ranks, page_size, queue_depth, .. } = shape;
         let header = Span { offset: 0, len: size_of::<Header>() };

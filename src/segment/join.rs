@@ -14,7 +14,8 @@ use super::seat::Seat;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use crate::os::atomic::fence;
 use crate::os::pause::Pause;
-use crate::os::rendezvous::{Usher, Venue, Visit};
+use crate::os::rendezvous::{Venue, Visit};
+use crate::os::usher::Usher;
 use crate::os::{futex, thread};
 use crate::{Deadline, Error, Result};
 
@@ -63,13 +64,15 @@ impl Membership {
         let venue = if is_path { Venue::at(Path::new(name), group) } else { Venue::named(name.as_bytes(), group) }?;
         let mut pause = Pause::default();
         loop {
-            let mut obstacle =
-                Error::JoinTimedOut { missing: (0..shape.ranks).filter(|&other| other != rank).collect() };
+            let mut obstacle = Error::JoinTimedOut {
+                missing: (0..shape.ranks).filter(|&other| other != rank).collect(),
+                launcher: None,
+            };
             match venue.visit(deadline)? {
                 Visit::Host(listener) => {
                     let segment = Segment::create(name.as_bytes(), shape)?;
                     let keeper = claim_in_new(&segment, rank)?;
-                    let usher = Usher::start(listener, &venue, segment.file.clone())?;
+                    let usher = Usher::start(listener, &venue, &segment.file)?;
                     return Ok(Self { _usher: Some(usher), _venue: Some(venue), keeper });
                 }
                 Visit::Guest(file) => {
@@ -127,7 +130,7 @@ impl Segment {
                 JOINING if is_late => self.decide_start(TIMED_OUT),
                 JOINING => futex::wait(&self.header.start, JOINING, deadline.remaining()),
                 STARTED => return Ok(()),
-                TIMED_OUT => return Err(Error::JoinTimedOut { missing: self.missing().collect() }),
+                TIMED_OUT => return Err(Error::JoinTimedOut { missing: self.missing().collect(), launcher: None }),
                 lost => {
                     let rank = (lost - LOST) as usize;
                     let error = self.members.get(rank).and_then(|member| member.status()?.error(rank));

@@ -5,12 +5,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::Segment;
 use super::life::Status;
 use super::seat::Seat;
 use crate::Result;
 use crate::sync::keeper::{Duty, KeeperThread, Seen};
+
+/// A little under the time between an idle keeper's scans.
+const SPARE_AGEING: Duration = Duration::from_millis(900);
 
 /// Dropping it leaves the job.
 pub struct Keeper {
@@ -26,8 +30,12 @@ impl Keeper {
         }
         let (life, bell) =
             (segment.members.map(|members| &members[rank].life), segment.header.map(|header| &header.bell));
-        let thread =
-            KeeperThread::start(life, bell, rank, Watch { segment: segment.clone(), rank, deaths: 0, alarms: 0 })?;
+        let thread = KeeperThread::start(
+            life,
+            bell,
+            rank,
+            Watch { segment: segment.clone(), rank, deaths: 0, alarms: 0, aged_at: Instant::now() },
+        )?;
         Ok(thread.map(|_thread| Self { _thread, seat: Arc::new(Seat::new(segment, rank)) }))
     }
 }
@@ -38,6 +46,7 @@ struct Watch {
     /// As of the last scan.
     deaths: usize,
     alarms: u64,
+    aged_at: Instant,
 }
 
 impl Duty for Watch {
@@ -47,7 +56,15 @@ impl Duty for Watch {
     }
 
     fn scan(&mut self) -> Seen {
-        let (dead, lingering) = scan(&self.segment);
+        let (dead, mut lingering) = scan(&self.segment);
+        match self.segment.own.scans_to_wake_up.fetch_update(Relaxed, Relaxed, |scans| scans.checked_sub(1)) {
+            Ok(1) => self.segment.members[self.rank].doorbell.wake(),
+            counted => lingering |= counted.is_ok(),
+        }
+        if self.aged_at.elapsed() >= SPARE_AGEING {
+            self.aged_at = Instant::now();
+            self.segment.age_spare_buffers(self.rank);
+        }
         if std::mem::replace(&mut self.alarms, self.segment.alarms()) != self.alarms {
             self.segment.free_lost_buffers(self.rank);
         }

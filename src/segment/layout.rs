@@ -9,7 +9,7 @@ use crate::sync::event::{Bell, Event};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshm-job");
 /// Raised with every change to the layout or to a protocol over it.
-pub const VERSION: u64 = 5;
+pub const VERSION: u64 = 6;
 
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 1024;
@@ -39,7 +39,7 @@ pub struct Header {
     pub page_size: AtomicU64,
     pub queue_depth: AtomicU64,
     pub queue_memory: AtomicU64,
-    /// Where the next window or shared buffer goes in the file.
+    /// No window or shared buffer has ever reached past this; see `plots`.
     pub next_extent: AtomicU64,
     /// How joining has ended; see `join`.
     pub start: AtomicU32,
@@ -93,6 +93,15 @@ pub struct Doorbell {
 #[derive(Default)]
 pub struct Extent {
     /// A multiple of the page size, plus a number for the kind of pages; see `extent`.
+    pub offset: AtomicU64,
+    pub len: AtomicU64,
+    pub plot: Plot,
+}
+
+/// A range of the file that is taken; see `plots`.
+#[repr(C)]
+#[derive(Default)]
+pub struct Plot {
     pub offset: AtomicU64,
     pub len: AtomicU64,
 }
@@ -152,8 +161,9 @@ pub const MAX_BUFFERS: usize = 256;
 #[repr(C, align(32))]
 pub struct BufferEntry {
     pub holder: AtomicU64,
-    pub offset: AtomicU64,
-    pub capacity: AtomicU64,
+    pub plot: Plot,
+    /// The size class of its last buffer, plus 1 if the one before had it too.
+    pub history: AtomicU64,
 }
 
 /// How many collectives a rank may be ahead of the slowest.

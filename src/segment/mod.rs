@@ -10,10 +10,12 @@ mod keeper;
 pub mod layout;
 pub mod life;
 mod overlay;
+mod plots;
 pub mod seat;
 pub mod waits;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use extent::Commit;
 use geometry::{Geometry, Shape, Span};
@@ -25,8 +27,9 @@ use crate::os::atomic::fence;
 use crate::os::caches::Caches;
 use crate::os::file::MemoryFile;
 use crate::os::fork::Origin;
-use crate::os::limits;
 use crate::os::memory::{Overlay, Region, Shared};
+use crate::os::mutex::Mutex;
+use crate::os::{futex, limits};
 
 /// How the label of a segment's file starts.
 pub const LABEL_PREFIX: &[u8] = b"pshm:";
@@ -45,6 +48,18 @@ pub struct Segment {
     pub origin: Origin,
     pub file: Arc<MemoryFile>,
     whole: Region,
+    own: Arc<Own>,
+}
+
+/// What a rank's threads and its keeper share outside the segment.
+#[derive(Default)]
+struct Own {
+    /// The largest sum of all plots that this rank has seen.
+    most_claimed: AtomicUsize,
+    /// The largest sum of its own buffers in use. It is locked to create one, or to free spare ones.
+    most_in_buffers: Mutex<usize>,
+    /// The keeper's scans until it wakes the rank, or 0.
+    scans_to_wake_up: AtomicU32,
 }
 
 impl Segment {
@@ -74,8 +89,17 @@ impl Segment {
 
     fn map(file: MemoryFile, geometry: Geometry) -> Result<Self> {
         let whole = file.map(0, geometry.len())?;
+        whole.lend_only_a_view(geometry.messages_start(), file.descriptor());
         let members = whole.slice(geometry.members.offset, geometry.shape.ranks);
-        Ok(Self { header: whole.view(0), members, origin: Origin::here(), file: Arc::new(file), whole, geometry })
+        Ok(Self {
+            header: whole.view(0),
+            members,
+            origin: Origin::here(),
+            file: Arc::new(file),
+            whole,
+            geometry,
+            own: Arc::default(),
+        })
     }
 
     /// Puts memory behind a span before its first use.
@@ -108,6 +132,13 @@ impl Segment {
         self.header.alarms.fetch_add(1, Release);
         fence(SeqCst);
         self.members.iter().filter(|member| member.is_alive()).for_each(|member| member.doorbell.wake_after_fence());
+    }
+
+    /// Has `rank`, which is this process's, woken in some milliseconds, or at worst in a second.
+    pub fn wake_soon(&self, rank: usize) {
+        if self.own.scans_to_wake_up.compare_exchange(0, 3, Relaxed, Relaxed).is_ok() {
+            futex::wake_channel(&self.header.bell, rank);
+        }
     }
 
     /// Tells everyone if `rank` has gone, unless that has been done.

@@ -7,7 +7,7 @@ use super::fences::Fences;
 use super::layout::{Doorbell, Member};
 use crate::os::memory::Shared;
 use crate::sync::biased::Lock;
-use crate::sync::event::{Fenced, Ticket};
+use crate::sync::event::Ticket;
 use crate::{Error, Result};
 
 /// While it exists, nobody takes back what was lent to the rank.
@@ -86,7 +86,7 @@ impl Seat {
 
     /// The caller must look for news once more after this, and only then sleep on the doorbell.
     pub fn prepare_to_sleep(&self) -> Ticket {
-        let ticket = self.doorbell.bell.prepare_to_sleep(Fenced::ByBoth);
+        let ticket = self.doorbell.bell.prepare_to_sleep();
         self.restore_fences();
         ticket
     }
@@ -99,5 +99,6 @@ impl Drop for Seat {
             self.segment.report(self.rank);
             self.segment.file.unlock(self.rank);
         }
+        self.segment.whole.let_go_if_inherited();
     }
 }

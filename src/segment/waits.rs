@@ -1,6 +1,9 @@
-//! What sleeping threads wait for, left in the segment for `pshm inspect`. No protocol reads it.
+//! What sleeping threads wait for, left in the segment for `pshm inspect`, and told after a time-out. No protocol reads it.
+
+use std::fmt;
 
 use super::layout::Member;
+use crate::error::list_ranks;
 use crate::os::atomic::Ordering::Relaxed;
 
 /// What a thread waits for.
@@ -40,13 +43,34 @@ impl WaitNote {
     }
 
     /// The reason, the first two ranks, and how many more there are.
-    #[cfg(feature = "cli")]
     pub fn unpack(self) -> Option<(Reason, Vec<usize>, usize)> {
         use Reason::*;
         let [number, count, ranks @ ..] = [0, 16, 32, 48].map(|shift| usize::from((self.0 >> shift) as u16));
         let reason =
             [Message, Condition, Room, Receiver, Flush, Collective].into_iter().find(|&one| one as usize == number)?;
         Some((reason, ranks.into_iter().take(count).collect(), count.saturating_sub(ranks.len())))
+    }
+}
+
+impl fmt::Display for WaitNote {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((reason, ranks, more)) = self.unpack() else { return write!(formatter, "a call waited") };
+        let ranks = match more {
+            _ if ranks.is_empty() => "any rank".into(),
+            0 => list_ranks(&ranks),
+            _ => format!("{} and {more} more", list_ranks(&ranks)),
+        };
+        match reason {
+            Reason::Message => write!(formatter, "recv waited for a message from {ranks}"),
+            Reason::Condition => write!(formatter, "a wait's condition waited on {ranks}"),
+            Reason::Room => write!(formatter, "send waited for room, which {ranks} makes by receiving or polling"),
+            Reason::Receiver => write!(
+                formatter,
+                "a send of over 64 KiB waited for {ranks} to receive it, so two ranks must not both start with one"
+            ),
+            Reason::Flush => write!(formatter, "flush waited for {ranks} to deal with its messages"),
+            Reason::Collective => write!(formatter, "a collective waited"),
+        }
     }
 }
 

@@ -74,7 +74,11 @@ impl Barrier {
         let has_moved = |word: u64| (word ^ before) & !ARRIVALS != 0;
         let attempt =
             || if has_moved(round.load(Acquire)) { Ok(Some(())) } else { self.check_parties().map(|()| None) };
-        let waited = member.wait(|| self.state.map(|state| &state.changed), &mut deadline.into(), attempt);
+        let describe = || {
+            let missing = self.parties().saturating_sub((round.load(Relaxed) & ARRIVALS) as usize);
+            format!("the barrier {} waited for {missing} of its {} parties", self.hold.name(), self.parties())
+        };
+        let waited = member.wait(|| self.state.map(|state| &state.changed), &mut deadline.into(), describe, attempt);
         let withdraw = |word: u64| (!has_moved(word)).then(|| word - (word & ARRIVALS).min(1));
         match round.fetch_update(AcqRel, Acquire, withdraw) {
             Err(word) if word ^ before < ONE_RESET => Ok(false),

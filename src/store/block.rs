@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, Zeroable};
 
 use super::entries::{Found, NewEntry};
-use super::format::MAX_NAME;
+use super::format::{BLOCK_ALIGN, Entry, MAX_NAME};
 use super::hold::Hold;
 use super::journal::Directory;
 use super::types::{Identity, Kind, Stored, Type};
@@ -49,6 +49,9 @@ impl BlockId {
         self.offset
     }
 }
+
+/// What a block takes besides its data, at an alignment of up to `BLOCK_ALIGN`: an entry, its key and "u8".
+pub(super) const HEAD: usize = (size_of::<Entry>() + 9 + 2).next_multiple_of(BLOCK_ALIGN);
 
 fn key(serial: u64) -> [u8; 9] {
     let mut key = [0; 9];

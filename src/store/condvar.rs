@@ -50,6 +50,7 @@ impl Condvar {
     ) -> LockResult<'a, T> {
         let (member, mutex, mut deadline) = (self.hold.member(), guard.mutex, deadline.into());
         let news = || (self.state.notifications.load(Relaxed), member.members.deaths());
+        let describe = || format!("a wait on {} waited for its condition", self.hold.name());
         loop {
             let before = news();
             if is_done(&mut guard) {
@@ -60,7 +61,7 @@ impl Condvar {
             let is_late = deadline.has_passed();
             let has_news = || Ok((!is_late && news() != before).then_some(()));
             member
-                .wait(|| self.state.map(|state| &state.notified), &mut deadline, has_news)
+                .wait(|| self.state.map(|state| &state.notified), &mut deadline, describe, has_news)
                 .map_err(LockError::Failed)?;
             guard = mutex.lock_by(deadline)?;
         }

@@ -8,6 +8,9 @@ use super::journal::Directory;
 use super::types::{Identity, Kind};
 use crate::{Error, Result};
 
+/// Every allocation looks at this many of the entries that were destroyed last.
+const NEWEST_DESTROYED: usize = 4;
+
 /// An entry in a bucket.
 pub struct Found<'a> {
     pub offset: u64,
@@ -126,15 +129,20 @@ impl<'a> Directory<'a> {
 
     fn find_room(&self, len: usize, data_len: usize) -> Result<u64> {
         let allocate = || if len <= self.store.plan.len { self.allocate(len) } else { Ok(None) };
-        self.free_destroyed()?;
+        // Entries that are still held would be met again each time. So a look at all of them waits for as many allocations.
+        let until_sweep = &self.store.allocations_until_sweep;
+        match until_sweep.load(Relaxed).checked_sub(1) {
+            Some(left) => self.free_destroyed(NEWEST_DESTROYED).map(|_| until_sweep.store(left, Relaxed))?,
+            None => until_sweep.store(self.free_destroyed(usize::MAX)?.1, Relaxed),
+        }
         if let Some(offset) = allocate()? {
             return Ok(offset);
         }
-        self.collect_garbage()?;
-        match allocate()? {
+        let has_freed = self.collect_garbage()?;
+        match has_freed.then(allocate).transpose()?.flatten() {
             Some(offset) => Ok(offset),
             None => {
-                let free = self.free_bytes()?.1.saturating_sub(len.saturating_sub(data_len) as u64);
+                let free = self.longest_free()?.saturating_sub(len.saturating_sub(data_len) as u64);
                 Err(Error::NoMemory { needed: data_len as u64, free, limit: "the store's size" })
             }
         }
@@ -149,19 +157,26 @@ impl<'a> Directory<'a> {
         Ok(())
     }
 
-    /// Frees all that can be, unfinished entries that nobody has asked for again included.
-    pub fn collect_garbage(&self) -> Result<()> {
-        for found in self.entries() {
-            let found = found?;
-            if self.is_abandoned(&found) {
-                self.destroy(&found)?;
+    /// Frees all that can be, unfinished entries that nobody has asked for again included. Returns whether there was any.
+    pub fn collect_garbage(&self) -> Result<bool> {
+        let (members, deaths) = (&self.store.member.members, self.store.member.members.deaths());
+        // There can be new ones only after a death.
+        if members.header.searched_at.load(Relaxed) != deaths {
+            for found in self.entries() {
+                let found = found?;
+                if self.is_abandoned(&found) {
+                    self.destroy(&found)?;
+                }
             }
+            members.header.searched_at.store(deaths, Relaxed);
         }
-        self.free_destroyed()
+        self.free_destroyed(usize::MAX).map(|(freed, _)| freed != 0)
     }
 
-    fn free_destroyed(&self) -> Result<()> {
-        for found in self.chain(&self.state.destroyed) {
+    /// Looks at up to `most` entries, and returns how many it has freed, and how many are still held.
+    fn free_destroyed(&self, most: usize) -> Result<(usize, usize)> {
+        let (mut freed, mut held) = (0, 0);
+        for found in self.chain(&self.state.destroyed).take(most) {
             let Found { offset, entry, link } = found?;
             let is_held = entry.holders.iter().enumerate().any(|(index, word)| {
                 // Pairs with a holder's letting go.
@@ -169,13 +184,14 @@ impl<'a> Directory<'a> {
                 bits != 0
                     && (0..64).any(|bit| bits >> bit & 1 != 0 && self.store.member.members.is_taken(64 * index + bit))
             });
+            *if is_held { &mut held } else { &mut freed } += 1;
             if !is_held {
                 self.set(link, entry.next.load(Relaxed))?;
                 self.free(offset)?;
                 self.commit();
             }
         }
-        Ok(())
+        Ok((freed, held))
     }
 
     /// Drops the holds that a dead member left in the place that is now ours.

@@ -36,7 +36,8 @@ pub struct Header {
     pub size: AtomicU64,
     /// For a store that goes with its last user: its file's inode, which tells it from a copy. Else 0.
     pub temporary: AtomicU64,
-    /// Grows at least once after each member's token has ended.
+    /// Grows at least once after each token has ended, unless its member left nothing behind; and after each construction
+    /// that was given up.
     pub deaths: AtomicU64,
     /// Always zero. Keepers sleep here.
     pub bell: AtomicU32,
@@ -44,6 +45,8 @@ pub struct Header {
     pub created: Event,
     /// One more than the highest place ever taken.
     pub places_used: AtomicU64,
+    /// What `deaths` was before the last search for unfinished entries. Earlier releases leave it as it is.
+    pub searched_at: AtomicU64,
     pub directory: DirectoryState,
     pub members: [Member; MAX_MEMBERS],
 }
@@ -148,7 +151,7 @@ pub struct QueueEnd {
 
 // Each of these consists of atomics and padding.
 overlay! {
-    Header: 34304 { magic @ 0, version @ 8, size @ 16, temporary @ 24, deaths @ 32, bell @ 40, created @ 44, places_used @ 48, directory @ 128, members @ 1536 }
+    Header: 34304 { magic @ 0, version @ 8, size @ 16, temporary @ 24, deaths @ 32, bell @ 40, created @ 44, places_used @ 48, searched_at @ 56, directory @ 128, members @ 1536 }
     DirectoryState: 1408 { lock @ 0, journal_len @ 16, serial @ 24, destroyed @ 32, bins @ 40, journal @ 552 }
     Member: 32 { generation @ 0, life @ 8, pid @ 12, may_hold @ 16, awaited @ 24 }
     BlockHeader: 32 { len @ 0, previous_len @ 8, next_free @ 16, previous_free @ 24 }

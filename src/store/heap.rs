@@ -64,13 +64,20 @@ impl<'a> Directory<'a> {
         self.add_free(offset, len)
     }
 
-    /// The free bytes in all, and in the longest block.
-    pub fn free_bytes(&self) -> Result<(u64, u64)> {
+    /// The bytes in all free blocks, less `head` for each.
+    pub fn free_bytes(&self, head: usize) -> Result<usize> {
         let mut blocks = self.state.bins.iter().flat_map(|bin| self.walk::<BlockHeader>(bin, |block| &block.next_free));
-        blocks.try_fold((0, 0), |(all, longest): (u64, u64), found| {
-            let (len, _) = self.extent(found?.1)?;
-            Ok((all.saturating_add(len), longest.max(len)))
+        blocks.try_fold(0, |all: usize, found| {
+            Ok(all.saturating_add((self.extent(found?.1)?.0 as usize).saturating_sub(head)))
         })
+    }
+
+    /// The length of one of the longest free blocks.
+    pub fn longest_free(&self) -> Result<u64> {
+        let bin = self.state.bins.iter().rfind(|bin| bin.load(Relaxed) != 0);
+        let mut blocks =
+            bin.into_iter().flat_map(|bin| self.walk::<BlockHeader>(bin, |block| &block.next_free)).take(64);
+        blocks.try_fold(0, |longest: u64, found| Ok(longest.max(self.extent(found?.1)?.0)))
     }
 
     /// A block's length, and whether it is free.

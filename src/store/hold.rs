@@ -7,9 +7,10 @@ use std::sync::{Arc, MutexGuard};
 
 use super::Inner;
 use super::entries::Found;
-use super::format::{BLOCK_ALIGN, Entry};
+use super::format::{BLOCK_ALIGN, Entry, MAX_NAME};
 use super::journal::Directory;
 use super::members::Membership;
+use crate::os::mapping::OnLoan;
 use crate::os::memory::{Region, Shared};
 use crate::{Error, Result, SharedBytes};
 
@@ -23,6 +24,7 @@ pub struct Hold {
     pub count: usize,
     /// A word of the data from which this member's token goes with its last hold, unless by a panic.
     pub seat: Option<Shared<AtomicU64>>,
+    _on_loan: OnLoan,
 }
 
 impl Hold {
@@ -40,7 +42,14 @@ impl Hold {
         let place = store.member.place;
         entry.holders[place / 64].fetch_or(1 << (place % 64), Relaxed);
         let data = store.whole.part(start as usize, len as usize);
-        Ok(Self { store: store.clone(), offset, data, count: entry.count.load(Relaxed) as usize, seat: None })
+        Ok(Self {
+            store: store.clone(),
+            offset,
+            _on_loan: data.lend(),
+            data,
+            count: entry.count.load(Relaxed) as usize,
+            seat: None,
+        })
     }
 
     #[inline(always)]
@@ -51,6 +60,21 @@ impl Hold {
     /// They are this entry's only while the hold lasts.
     pub fn bytes(&self) -> SharedBytes {
         SharedBytes::new(self.data.clone(), self.member().origin)
+    }
+
+    /// For a constructor. The program's function that made the bytes may have forked.
+    pub fn write_initial(&self, offset: usize, bytes: &[u8]) {
+        if self.member().origin.is_here() {
+            self.data.write(offset, bytes);
+        }
+    }
+
+    /// The object's name in quotes, for messages.
+    pub fn name(&self) -> String {
+        let (start, len) = (self.offset as usize + size_of::<Entry>(), self.entry().name_len.load(Relaxed) as usize);
+        let mut name = vec![0; if self.store.whole.contains(start, len) { len.min(MAX_NAME) } else { 0 }];
+        self.store.whole.read(start, &mut name);
+        format!("{:?}", String::from_utf8_lossy(&name))
     }
 
     pub fn entry(&self) -> &Entry {
@@ -68,8 +92,10 @@ impl Drop for Hold {
         match holds.remove(&self.offset) {
             Some(count @ 2..) => _ = holds.insert(self.offset, count - 1),
             _ => {
-                if let Some(seat) = self.seat.as_ref().filter(|_| !std::thread::panicking()) {
-                    _ = seat.compare_exchange(self.member().token, 0, Release, Relaxed);
+                match &self.seat {
+                    Some(_) if std::thread::panicking() => self.member().members.note_leftover(),
+                    Some(seat) => _ = seat.compare_exchange(self.member().token, 0, Release, Relaxed),
+                    None => {}
                 }
                 self.store.let_go(self.entry());
             }

@@ -19,7 +19,7 @@ pub struct Directory<'a> {
 
 impl Inner {
     pub fn directory(&self, mut deadline: Deadline) -> Result<Directory<'_>> {
-        self.member.lock_inner(&self.directory_lock, &mut deadline)?;
+        self.member.lock_inner(&self.directory_lock, &mut deadline, || "a call on the store's directory".into())?;
         let directory = Directory { store: self, state: &self.member.members.header.directory };
         directory.undo();
         Ok(directory)

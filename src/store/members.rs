@@ -3,6 +3,7 @@
 //! A member is retired once its byte lock has gone, which is after its last thread has. Only then
 //! are its locks handed on. A copied store, or one found after a reboot, has no locks and so no members.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, MutexGuard};
 
@@ -38,15 +39,25 @@ pub struct Membership {
 pub struct MemberTable {
     pub header: Shared<Header>,
     pub file: Arc<NamedFile>,
-    /// What this member's threads sleep on. The keeper wakes them after a death.
-    sleepers: Arc<Mutex<Vec<Shared<Event>>>>,
+    own: Arc<Own>,
+}
+
+/// What a member's threads and its keeper share outside the store.
+#[derive(Default)]
+struct Own {
+    /// What the threads sleep on. The keeper wakes them after a death.
+    sleepers: Mutex<Vec<Shared<Event>>>,
+    /// Others must hear of this member's leaving, as of a death.
+    leaves_something: AtomicBool,
+    /// The program has closed the descriptor, without which the keeper cannot tell that a dying member has gone.
+    is_blind: AtomicBool,
 }
 
 impl Membership {
     pub fn join(header: Shared<Header>, file: Arc<NamedFile>) -> Result<Self> {
         let unlocking = if thread::enable_remote_fences() { Fenced::BySleeper } else { Fenced::ByBoth };
-        let members = MemberTable { header, file, sleepers: Arc::default() };
-        members.retire(None, |_| true);
+        let members = MemberTable { header, file, own: Arc::default() };
+        members.retire_all_without_locks();
         let place = members.claim_place()?;
         let member = members.header.map(|header| &header.members[place]);
         let inherits_holds = member.may_hold.swap(1, Relaxed) != 0;
@@ -54,8 +65,14 @@ impl Membership {
         // `before` is odd if the place's last member has died since `retire` looked.
         let before = member.generation.load(Acquire);
         let generation = before.wrapping_add(2 + (os::random() >> 32)) | 1;
-        let watch =
-            Watch { members: members.clone(), place, generation, deaths: 0, lingering: Vec::new(), rings_left: 0 };
+        let watch = Watch {
+            members: members.clone(),
+            place,
+            generation,
+            deaths: members.deaths(),
+            lingering: Vec::new(),
+            rings_left: 0,
+        };
         let keeper = KeeperThread::start(
             member.map(|member| &member.life),
             members.header.map(|header| &header.bell),
@@ -76,6 +93,10 @@ impl Membership {
             unlocking,
         })
     }
+}
+
+fn has_died(member: &Member) -> bool {
+    member.life.load(Relaxed) & OWNER_DIED != 0
 }
 
 pub fn token(place: usize, generation: u64) -> u64 {
@@ -111,6 +132,14 @@ impl MemberTable {
         })
     }
 
+    /// For a store that is a copy, or from before a reboot. Each look at a lock takes time for all the others, but one that
+    /// is there shows that its member has done this already.
+    fn retire_all_without_locks(&self) {
+        let has_living = |place: usize| self.is_taken(place) && self.file.is_locked(place);
+        let is_known_whole = (0..MAX_MEMBERS).any(has_living);
+        self.retire(None, |member| !is_known_whole || has_died(member));
+    }
+
     /// Retires those among the suspects whose locks have gone. Returns the tokens of the others.
     fn retire(&self, own_place: Option<usize>, is_suspect: impl Fn(&Member) -> bool) -> Vec<u64> {
         let used = if own_place.is_some() { self.header.places_used.load(Acquire) as usize } else { MAX_MEMBERS };
@@ -141,7 +170,24 @@ impl MemberTable {
     }
 
     pub fn sleepers(&self) -> MutexGuard<'_, Vec<Shared<Event>>> {
-        self.sleepers.lock()
+        self.own.sleepers.lock()
+    }
+
+    /// Says that this member may leave with a lock held, a barrier broken, or the like.
+    #[cold]
+    pub fn note_leftover(&self) {
+        self.own.leaves_something.store(true, Relaxed);
+    }
+
+    /// Fails if a wait might be for a member whose death this one cannot see.
+    pub fn check_sight(&self) -> Result<()> {
+        if self.own.is_blind.load(Relaxed) { self.file.check() } else { Ok(()) }
+    }
+
+    /// Names a member for people.
+    pub fn describe(&self, token: u64) -> String {
+        let member = self.header.members.get(token as u16 as usize).filter(|_| token != 0);
+        member.map_or("another process".into(), |member| format!("process {}", member.pid.load(Relaxed)))
     }
 }
 
@@ -169,7 +215,10 @@ impl Duty for Watch {
 
     fn scan(&mut self) -> Seen {
         let before = self.members.deaths();
-        let lingering = self.members.retire(Some(self.place), |member| member.life.load(Relaxed) & OWNER_DIED != 0);
+        let lingering = self.members.retire(Some(self.place), has_died);
+        let goes_blind = !lingering.is_empty()
+            && self.members.file.check().is_err()
+            && !self.members.own.is_blind.swap(true, Relaxed);
         // Whoever retired one of them may have been killed or stopped before saying so.
         if std::mem::replace(&mut self.lingering, lingering).into_iter().any(|token| self.members.is_over(token)) {
             self.members.announce_death();
@@ -182,7 +231,7 @@ impl Duty for Watch {
             futex::wake_all(&self.members.header.bell);
         }
         let new_deaths = std::mem::replace(&mut self.deaths, deaths) != deaths;
-        if new_deaths {
+        if new_deaths || goes_blind {
             self.members.sleepers().iter().for_each(|event| event.notify(Fenced::ByBoth));
         }
         Seen { new_deaths, lingering: !self.lingering.is_empty() }
@@ -192,7 +241,9 @@ impl Duty for Watch {
         let member = &self.members.header.members[self.place];
         member.generation.store(self.generation.wrapping_add(1), Release);
         member.life.store(0, Relaxed);
-        // It may leave a lock held, a barrier by a panic, or a dead member still to be retired.
-        self.members.announce_death();
+        // This keeper may be the only one that knows of a death.
+        if self.members.own.leaves_something.load(Relaxed) || !self.lingering.is_empty() || self.rings_left != 0 {
+            self.members.announce_death();
+        }
     }
 }

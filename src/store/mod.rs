@@ -35,6 +35,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub use barrier::Barrier;
 pub use block::{Block, BlockId};
@@ -61,6 +62,11 @@ use crate::{Deadline, Result};
 /// An open store: a named file of named objects and locks. The [module](self) has an example.
 ///
 /// Clones share one opening, which ends with the last clone or handle.
+///
+/// # What it assumes about its file
+/// While any process has the store open, nothing but pshm may write to its file or change its length. Like any mapping
+/// of a file, a guard's reference is sound only then: a write changes the value under it, and shortening the file raises
+/// `SIGBUS`. Reading, copying, renaming and removing the file are harmless.
 #[derive(Clone)]
 pub struct Store {
     inner: Arc<Inner>,
@@ -74,6 +80,8 @@ pub(crate) struct Inner {
     plan: format::Plan,
     directory_lock: Shared<RawMutex>,
     holds: crate::os::mutex::Mutex<hold::Holds>,
+    /// Until this member next looks at all destroyed entries.
+    allocations_until_sweep: AtomicUsize,
     path: PathBuf,
 }
 
@@ -131,9 +139,19 @@ impl Store {
 
     /// The bytes that are free, in all. Each object takes about 300 besides its data.
     pub fn free_bytes(&self) -> Result<usize> {
+        self.free_bytes_less(0)
+    }
+
+    /// The bytes that unnamed blocks could still hold, with one block in each gap.
+    #[doc(hidden)]
+    pub fn available_by(&self, deadline: impl Into<Deadline>) -> Result<usize> {
+        self.by(deadline).free_bytes_less(block::HEAD)
+    }
+
+    fn free_bytes_less(&self, for_each_gap: usize) -> Result<usize> {
         let directory = self.inner.directory(self.deadline)?;
         directory.collect_garbage()?;
-        directory.free_bytes().map(|(all, _)| all as usize)
+        directory.free_bytes(for_each_gap)
     }
 }
 

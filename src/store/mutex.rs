@@ -55,7 +55,7 @@ impl Store {
     /// Finds a mutex, or constructs it around `initial()`.
     pub fn mutex<T: Stored>(&self, name: &str, initial: impl FnOnce() -> T) -> Result<Mutex<T>> {
         let offset = value_offset(Layout::new::<T>(), 0);
-        self.construct(name, 1, |hold| hold.data.write(offset, bytemuck::bytes_of(&initial())))
+        self.construct(name, 1, |hold| hold.write_initial(offset, bytemuck::bytes_of(&initial())))
     }
 
     /// Finds an array of mutexes of this length, or constructs it around `initial(index)`.
@@ -67,7 +67,7 @@ impl Store {
     ) -> Result<Mutexes<T>> {
         let offset = |index: usize| value_offset(Layout::new::<T>(), index);
         self.construct(name, len, |hold| {
-            (0..len).for_each(|index| hold.data.write(offset(index), bytemuck::bytes_of(&initial(index))))
+            (0..len).for_each(|index| hold.write_initial(offset(index), bytemuck::bytes_of(&initial(index))))
         })
     }
 }
@@ -105,7 +105,8 @@ impl<T> Mutex<T> {
     /// As [`lock`](Self::lock), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
     pub fn lock_by(&self, deadline: impl Into<Deadline>) -> LockResult<'_, T> {
-        self.hold.member().lock(&self.raw, &mut deadline.into()).map_err(LockError::Failed)?;
+        let call = || format!("locking {}", self.hold.name());
+        self.hold.member().lock(&self.raw, &mut deadline.into(), call).map_err(LockError::Failed)?;
         let guard = self.guard();
         if self.raw.is_broken() { Err(LockError::OwnerDied(guard)) } else { Ok(guard) }
     }
@@ -166,7 +167,9 @@ pub struct MutexGuard<'a, T> {
 impl<T> MutexGuard<'_, T> {
     /// Says that the value is whole again, so that later lockers are not told of the death.
     pub fn mark_repaired(&mut self) {
-        self.mutex.raw.set_broken(false);
+        if self.mutex.hold.member().origin.is_here() {
+            self.mutex.raw.set_broken(false);
+        }
     }
 }
 
@@ -192,10 +195,26 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 impl<T> Drop for MutexGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
+        let member = self.mutex.hold.member();
+        // In a forked child, the lock is the parent's.
+        if !member.origin.is_here() {
+            return;
+        }
         if thread::panicking() && !self.was_panicking {
             self.mutex.raw.set_broken(true);
+            member.members.note_leftover();
         }
-        self.mutex.hold.member().unlock(&self.mutex.raw);
+        member.unlock(&self.mutex.raw);
+    }
+}
+
+impl<T> Drop for Mutex<T> {
+    /// A guard may have been forgotten.
+    fn drop(&mut self) {
+        let member = self.hold.member();
+        if self.raw.holder() == member.token {
+            member.members.note_leftover();
+        }
     }
 }
 

@@ -95,7 +95,7 @@ impl Store {
             )
         };
         let data_len = H::data_len(of.layout, count).ok_or_else(refused)?;
-        let outcome = self.await_creation(deadline, || {
+        let outcome = self.await_creation(name, deadline, || {
             let directory = self.inner.directory(deadline)?;
             match directory.look_up(key)? {
                 None => self
@@ -129,7 +129,7 @@ impl Store {
 
     pub(super) fn wait_for_as<H: Handle>(&self, name: &str, of: Type<'_>) -> Result<H> {
         let deadline = self.started_deadline();
-        self.await_creation(deadline, || self.find_as(name, of, deadline))
+        self.await_creation(name, deadline, || self.find_as(name, of, deadline))
     }
 
     pub(super) fn find_as<H: Handle>(&self, name: &str, of: Type<'_>, deadline: Deadline) -> Result<Option<H>> {
@@ -169,9 +169,15 @@ impl Store {
         deadline
     }
 
-    fn await_creation<T>(&self, mut deadline: Deadline, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    fn await_creation<T>(
+        &self,
+        name: &str,
+        mut deadline: Deadline,
+        attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
         let member = &self.inner.member;
-        member.wait(|| member.members.header.map(|header| &header.created), &mut deadline, attempt)
+        let describe = || format!("asking for {name:?} waited for another process to construct it");
+        member.wait(|| member.members.header.map(|header| &header.created), &mut deadline, describe, attempt)
     }
 }
 
@@ -179,16 +185,21 @@ impl Store {
 pub(super) struct Construction(Option<Hold>);
 
 impl Construction {
-    pub fn finish<E>(mut self, fill: impl FnOnce(&Hold) -> Result<(), E>) -> Result<Hold, E> {
+    pub fn finish<E: From<Error>>(mut self, fill: impl FnOnce(&Hold) -> Result<(), E>) -> Result<Hold, E> {
         let hold = self.0.as_ref().expect("present until finished");
         hold.data.zero();
         fill(hold)?;
+        // `fill` may have forked.
+        hold.member().origin.check()?;
         Ok(self.settle(READY).expect("present until finished"))
     }
 
     fn settle(&mut self, builder: u64) -> Option<Hold> {
-        self.0.take().inspect(|hold| {
+        self.0.take().filter(|hold| hold.member().origin.is_here()).inspect(|hold| {
             hold.entry().builder.store(builder, Release);
+            if builder != READY {
+                hold.member().members.header.deaths.fetch_add(1, Release);
+            }
             hold.member().members.header.created.notify(Fenced::ByBoth);
         })
     }

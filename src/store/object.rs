@@ -28,13 +28,13 @@ impl Store {
     /// Of many that try at once, one runs its closure and the others wait. If it dies or panics, another
     /// takes over. The closure may use the store, but not this name. The other constructors do the same.
     pub fn object<T: Stored>(&self, name: &str, initial: impl FnOnce() -> T) -> Result<Object<T>> {
-        self.construct(name, 1, |hold| hold.data.write(0, bytemuck::bytes_of(&initial())))
+        self.construct(name, 1, |hold| hold.write_initial(0, bytemuck::bytes_of(&initial())))
     }
 
     /// Finds an array of this length, or constructs it with `initial(index)`.
     pub fn array<T: Stored>(&self, name: &str, len: usize, mut initial: impl FnMut(usize) -> T) -> Result<Array<T>> {
         let fill = |hold: &Hold| {
-            (0..len).for_each(|index| hold.data.write(index * size_of::<T>(), bytemuck::bytes_of(&initial(index))))
+            (0..len).for_each(|index| hold.write_initial(index * size_of::<T>(), bytemuck::bytes_of(&initial(index))))
         };
         self.construct(name, len, fill)
     }

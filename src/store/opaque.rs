@@ -95,7 +95,10 @@ impl OfType<'_> {
         mut initialise: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
     ) -> Result<Mutexes<Opaque>, E> {
         self.store.by(deadline).construct_as(name, self.of, len, |new| {
-            (0..len).try_for_each(|index| self.lend_guarded(new, index, |value| initialise(index, value)))
+            (0..len).try_for_each(|index| {
+                new.member().origin.check()?;
+                self.lend_guarded(new, index, |value| initialise(index, value))
+            })
         })
     }
 

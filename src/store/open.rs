@@ -81,7 +81,9 @@ impl Options {
         loop {
             match self.try_open(&path, deadline)? {
                 Some(store) => return Ok(store),
-                None => pause.take(&mut deadline)?,
+                None => pause
+                    .take(&mut deadline)
+                    .map_err(|error| error.after(format_args!("wait_for waited for somebody to create {path:?}")))?,
             }
         }
     }
@@ -167,7 +169,9 @@ impl Options {
             }
             if !file.try_lock(USERS_BYTE, Access::Shared)? {
                 // Its last user is removing it.
-                pause.take(&mut deadline)?;
+                pause.take(&mut deadline).map_err(|error| {
+                    error.after(format_args!("opening {path:?} waited for its last user, who is removing it"))
+                })?;
             } else if file.is_at(path) {
                 // A copy lasts until it is removed.
                 if temporary != file.inode {
@@ -182,11 +186,19 @@ impl Options {
 
 impl Inner {
     fn join(file: NamedFile, path: &Path, plan: Plan) -> Result<Self> {
-        let whole = file.map(plan.len)?;
+        let whole = file.map_to_lend(path, plan.len)?;
         let header = whole.view::<Header>(0);
         let directory_lock = header.map(|header| &header.directory.lock);
         let member = Membership::join(header, Arc::new(file))?;
-        Ok(Self { member, whole, plan, directory_lock, holds: Default::default(), path: path.into() })
+        Ok(Self {
+            member,
+            whole,
+            plan,
+            directory_lock,
+            holds: Default::default(),
+            allocations_until_sweep: 0.into(),
+            path: path.into(),
+        })
     }
 }
 

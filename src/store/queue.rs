@@ -84,9 +84,18 @@ impl<T> Queue<T> {
         copy: impl FnOnce(usize),
     ) -> Result<()> {
         let member = self.hold.member();
+        let (verb, awaited) =
+            if std::ptr::eq(end, &self.back) { ("send to", "room") } else { ("recv from", "a value") };
+        let call = || format!("{verb} the queue {}", self.hold.name());
+        let describe = || format!("{} waited for {awaited}", call());
         loop {
-            member.wait(|| other.state.map(|state| &state.moved), &mut deadline, || Ok(is_possible().then_some(())))?;
-            member.lock_inner(&end.lock, &mut deadline)?;
+            member.wait(
+                || other.state.map(|state| &state.moved),
+                &mut deadline,
+                describe,
+                || Ok(is_possible().then_some(())),
+            )?;
+            member.lock_inner(&end.lock, &mut deadline, call)?;
             if is_possible() {
                 break;
             }

@@ -2,43 +2,50 @@
 
 use std::ptr::from_ref;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::format::Header;
 use super::members::Membership;
-use crate::os::cpu;
 use crate::os::memory::Shared;
+use crate::os::{cpu, thread};
 use crate::sync::backoff::Backoff;
 use crate::sync::event::{Event, Fenced};
 use crate::sync::mutex::RawMutex;
 use crate::{Deadline, Error, Result};
 
 impl Membership {
-    /// Takes a mutex, if need be from a dead holder.
+    /// Takes a mutex, if need be from a dead holder. `call` is for the message of a time-out, as below.
     #[inline(always)]
-    pub fn lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
+    pub fn lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline, call: impl Fn() -> String) -> Result<()> {
         self.origin.check()?;
         if !mutex.try_lock(self.token) {
-            self.await_lock(mutex, deadline)?;
+            self.await_lock(mutex, deadline, call)?;
         }
         Ok(())
     }
 
     /// As `lock`, for the store's own locks. They are held so briefly that even a try waits a moment.
     #[inline(always)]
-    pub fn lock_inner(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
+    pub fn lock_inner(
+        &self,
+        mutex: &Shared<RawMutex>,
+        deadline: &mut Deadline,
+        call: impl Fn() -> String,
+    ) -> Result<()> {
         const MOMENT: Duration = Duration::from_millis(20);
         if !deadline.is_now() {
-            return self.lock(mutex, deadline);
+            return self.lock(mutex, deadline, call);
         }
-        self.lock(mutex, &mut MOMENT.into())
+        self.lock(mutex, &mut MOMENT.into(), call)
             .map_err(|error| if error == Error::TimedOut { Error::WouldBlock } else { error })
     }
 
     #[cold]
-    fn await_lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline) -> Result<()> {
+    fn await_lock(&self, mutex: &Shared<RawMutex>, deadline: &mut Deadline, call: impl Fn() -> String) -> Result<()> {
         let attempt = || Ok(mutex.try_lock_or_inherit(self.token, |holder| self.members.is_over(holder)).then_some(()));
-        self.wait_fenced(Fenced::BySleeper, || mutex.map(|mutex| &mutex.unlocked), deadline, attempt)
+        let describe =
+            || format!("{} waited for {}, which has the lock", call(), self.members.describe(mutex.holder()));
+        self.wait_fenced(Fenced::BySleeper, || mutex.map(|mutex| &mutex.unlocked), deadline, describe, attempt)
     }
 
     #[inline(always)]
@@ -47,13 +54,15 @@ impl Membership {
     }
 
     /// Repeats `attempt` until it gives something. It is tried again after `event`, and after each death.
+    /// `describe` names the call and whom it waits for.
     pub fn wait<T>(
         &self,
         event: impl FnOnce() -> Shared<Event>,
         deadline: &mut Deadline,
+        describe: impl Fn() -> String,
         attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        self.wait_fenced(Fenced::ByBoth, event, deadline, attempt)
+        self.wait_fenced(Fenced::ByBoth, event, deadline, describe, attempt)
     }
 
     fn wait_fenced<T>(
@@ -61,12 +70,13 @@ impl Membership {
         fenced: Fenced,
         event: impl FnOnce() -> Shared<Event>,
         deadline: &mut Deadline,
+        describe: impl Fn() -> String,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         self.origin.check()?;
         let mut try_once = |deadline: &mut Deadline| match attempt()? {
             None if deadline.is_now() => Err(Error::WouldBlock),
-            None if deadline.has_passed() => Err(Error::TimedOut),
+            None if deadline.has_passed() => Err(Error::timed_out(describe())),
             result => Ok(result),
         };
         // Each look at a lock takes its line from the holder, so those come seldom.
@@ -82,13 +92,23 @@ impl Membership {
                 break;
             }
         }
-        let sleeper = Sleeper::new(self, event());
+        let (sleeper, mut drained_for) = (Sleeper::new(self, event()), None);
         loop {
-            let ticket = sleeper.event.prepare_to_sleep(fenced);
+            let (ticket, is_fenced) = match fenced {
+                Fenced::ByBoth => (sleeper.event.prepare_to_sleep(), true),
+                Fenced::BySleeper => sleeper.event.prepare_to_sleep_unfenced(),
+            };
+            let is_sure = is_fenced || drained_for.is_some_and(|(known, at)| known == ticket && Instant::now() >= at);
             if let Some(result) = try_once(deadline)? {
                 return Ok(result);
             }
-            sleeper.event.sleep(ticket, deadline.remaining());
+            self.members.check_sight()?;
+            let mut timeout = deadline.remaining();
+            if !is_sure {
+                timeout = Some(timeout.map_or(thread::DRAIN_TIME, |left| left.min(thread::DRAIN_TIME)));
+                drained_for = Some((ticket, Instant::now() + thread::DRAIN_TIME));
+            }
+            sleeper.event.sleep(ticket, timeout);
             if let Some(result) = try_once(deadline)? {
                 return Ok(result);
             }

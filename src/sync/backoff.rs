@@ -15,7 +15,7 @@ const LEAST_YIELDS: u32 = 4;
 /// Waiting processes pass the core on within microseconds. A time slice is at least 0.7 ms.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
 /// What each process of the same job on the same processor may add to that, as it does its part and yields in turn.
-const COMPANION_TURN: Duration = Duration::from_micros(100);
+const COMPANION_TURN: Duration = Duration::from_micros(200);
 /// After each slow yield in a row, yields are shunned for this many times as long. One hiccup costs little then.
 const SHUN_GROWTH: u32 = 4;
 const LONGEST_SHUN: Duration = Duration::from_secs(2);
@@ -53,6 +53,11 @@ impl Backoff {
     #[inline(always)]
     pub fn count_spin(&mut self, nanos: u32) {
         self.spun_nanos += nanos;
+    }
+
+    /// Whether the wait is about to sleep without having yielded.
+    pub fn skips_yields(&self) -> bool {
+        self.yields == 0 && SHUNNED.get().is_some_and(|(since, time)| since.elapsed() < time)
     }
 
     /// Yields, unless it is time to sleep. `companions` are the others that are known to wait on this processor.

@@ -33,6 +33,7 @@ pub struct Event<const FLAG_BITS: u32 = 1>(AtomicU32);
 pub type Bell = Event<2>;
 
 /// The right to sleep until the next notification.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Ticket(u32);
 
 impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
@@ -63,14 +64,17 @@ impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
     }
 
     /// The caller must look for the change once more after this, and only then `sleep`.
-    pub fn prepare_to_sleep(&self, fenced: Fenced) -> Ticket {
+    pub fn prepare_to_sleep(&self) -> Ticket {
         let announce = |old: u32| if old & ASLEEP == 0 { old.wrapping_add(Self::ONE_SLEEP) | ASLEEP } else { old };
         let (Ok(old) | Err(old)) = self.0.fetch_update(Relaxed, Relaxed, |old| Some(announce(old)));
         fence(SeqCst);
-        if fenced == Fenced::BySleeper {
-            thread::fence_processes();
-        }
         Ticket(announce(old))
+    }
+
+    /// As `prepare_to_sleep`, where notifiers may leave out their fence. Also says whether `membarrier` has stood in for
+    /// it. If not, a notification that is under way may be lost, so the first sleep on this ticket must be short.
+    pub fn prepare_to_sleep_unfenced(&self) -> (Ticket, bool) {
+        (self.prepare_to_sleep(), thread::fence_processes())
     }
 
     pub fn sleep(&self, ticket: Ticket, timeout: Option<Duration>) {

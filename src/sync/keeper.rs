@@ -2,17 +2,18 @@
 //!
 //! The kernel marks the keeper's life word when the process dies, and wakes one other keeper.
 
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use crate::os::background::{self, Background};
 use crate::os::memory::Shared;
-use crate::os::thread::Background;
 use crate::os::{futex, robust};
 use crate::{Error, Result};
 
-pub const THREAD_NAME: &str = "pshm-keeper";
+pub const THREAD_NAME: &CStr = c"pshm-keeper";
 
 /// The kernel's wake-up is lost if it goes to a keeper that is being stopped, so all look anyway.
 const SLOWEST_SCAN: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ pub trait Duty: Send + 'static {
 
 pub struct Seen {
     pub new_deaths: bool,
-    /// A dead member still has its lock.
+    /// A dead member still has its lock, or there is another reason to look again soon.
     pub lingering: bool,
 }
 
@@ -54,21 +55,30 @@ impl KeeperThread {
         mut duty: impl Duty,
     ) -> Result<Option<Self>> {
         let leave = Arc::new(AtomicBool::new(false));
-        let (tell, told) = mpsc::channel();
-        let (asked, own_bell) = (leave.clone(), bell.clone());
+        let arrival = Arc::new(OnceLock::new());
+        let (asked, own_bell, told) = (leave.clone(), bell.clone(), arrival.clone());
         let thread = Background::spawn(THREAD_NAME, move || {
+            let told = Telling(told);
             let registered = robust::with_death_notice(&life, &own_bell, |id| {
-                let arrived = duty.arrive(id);
-                _ = tell.send(Ok(arrived));
-                if arrived {
+                if duty.arrive(id) {
+                    told.0.get_or_init(|| Ok(true));
                     keep_watch(&mut duty, &own_bell, place, &asked);
                     duty.leave();
                 }
             });
-            _ = tell.send(registered.map(|()| false));
+            told.0.get_or_init(|| registered.map(|()| false));
         })?;
-        let arrived = told.recv().map_err(|_| Error::Misuse("the keeper thread ended early"))??;
+        let arrived = arrival.wait().clone()?;
         Ok(arrived.then(|| Self { thread, leave, bell, place }))
+    }
+}
+
+/// Whether the keeper has arrived. Its starter hears something even after a panic.
+struct Telling(Arc<OnceLock<Result<bool>>>);
+
+impl Drop for Telling {
+    fn drop(&mut self) {
+        self.0.get_or_init(|| Err(Error::Misuse("the keeper thread ended early")));
     }
 }
 
@@ -84,13 +94,17 @@ impl Drop for KeeperThread {
 }
 
 fn keep_watch(duty: &mut impl Duty, bell: &AtomicU32, place: usize, leave: &AtomicBool) {
-    let (mut pause, mut lingered) = (SLOWEST_SCAN, Duration::ZERO);
+    let (mut pause, mut lingered, mut looked_at) = (SLOWEST_SCAN, Duration::ZERO, Instant::now());
     loop {
         // Read first, so that a last scan covers a wake-up that the kernel spent on this keeper.
         let leaving = leave.load(Acquire);
         let Seen { new_deaths, lingering } = duty.scan();
         if leaving {
             return;
+        }
+        if looked_at.elapsed() >= SLOWEST_SCAN / 2 {
+            looked_at = Instant::now();
+            background::exit_if_only_ours_are_left();
         }
         // A lock that is never let go must not keep the keeper busy.
         lingered = if lingering && !new_deaths { lingered + pause } else { Duration::ZERO };

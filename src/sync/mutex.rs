@@ -44,7 +44,6 @@ impl RawMutex {
     }
 
     /// The holder's token, or 0.
-    #[allow(dead_code, reason = "only the command asks")]
     pub fn holder(&self) -> u64 {
         self.holder.load(Relaxed)
     }

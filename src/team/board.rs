@@ -10,7 +10,7 @@ use crate::os::atomic::{AtomicU32, fence};
 use crate::os::futex;
 use crate::os::memory::Shared;
 use crate::segment::layout::{Member, Progress, SLOTS, Slot, TeamHeader};
-use crate::sync::event::{Fenced, Ticket};
+use crate::sync::event::Ticket;
 
 /// Whose next step a sleeping rank needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,7 +131,7 @@ impl Board {
         self.header.sleepers.fetch_add(1, Relaxed);
         // Either fence pairs with the one in `announce`.
         if awaited == Awaited::Everyone && futex::can_wait_on_both() {
-            return (Expecting(self), Some(self.header.completed.prepare_to_sleep(Fenced::ByBoth)));
+            return (Expecting(self), Some(self.header.completed.prepare_to_sleep()));
         }
         self.awaited[self.rank].store(awaited.code(), Relaxed);
         fence(SeqCst);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::board::{Awaited, Board};
 use super::call::{self, Call};
 use super::chunks::{self, Chunks};
+use crate::error::list_ranks;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::cpu::{pause, prefetch_for_writing};
 use crate::os::thread::current_cpu;
@@ -291,6 +292,30 @@ impl<'a> TeamGuard<'a> {
         self.team.board.finish(self.state.number);
         if may_be_awaited {
             self.team.board.announce(None);
+        }
+    }
+
+    /// Gives the error of a wait its true cause, or its details.
+    #[cold]
+    pub fn explain(&self, error: Error) -> Error {
+        let (board, State { number, call, .. }) = (&self.team.board, &*self.state);
+        match (error, (board.header.quitter.load(Acquire) as usize).checked_sub(1)) {
+            // A mismatch promises that ranks can agree again.
+            (Error::Mismatch(_), Some(rank)) => Error::Abandoned { rank },
+            (Error::TimedOut, _) => {
+                let is_awaited = |&rank: &usize| match self.awaited {
+                    Awaited::Everyone => !board.has_posted(rank, *number),
+                    Awaited::Rank(awaited) => rank == awaited,
+                };
+                let ranks = list_ranks(&Vec::from_iter((0..self.size()).filter(is_awaited)));
+                match board.progress[board.rank].read.finished.load(Relaxed) < *number {
+                    true => Error::timed_out(format_args!("{call} waited for {ranks}")),
+                    false => {
+                        Error::timed_out(format_args!("a broadcast or an exchange waited for {ranks} to catch up"))
+                    }
+                }
+            }
+            (error, _) => error,
         }
     }
 

@@ -24,27 +24,29 @@ pub fn wait<T>(
 ) -> Result<T> {
     let (team, awaited, mut expecting) = (guard.team(), Cell::new(guard.awaited()), None);
     let in_team = InTeam { serve, board: team.board(), completion: Cell::new(None) };
-    Wait::new(deadline, WaitNote::new(Reason::Collective, &[])).until(
-        &in_team,
-        || team.why_stuck(awaited.get().0, awaited.get().1),
-        #[inline(always)]
-        |wait| loop {
-            let result = step(guard)?;
-            awaited.set(guard.awaited());
-            if !matches!(result, Step::Stalled) || !wait.is_drowsy() {
-                expecting = None;
-                return Ok(result);
-            }
-            if matches!(expecting, Some((expected, _)) if expected == awaited.get().1) {
-                return Ok(result);
-            }
-            // The step after asking for a wake-up is the last look before the sleep.
-            drop(expecting.take());
-            let (request, completion) = team.board().expect(awaited.get().1);
-            expecting = Some((awaited.get().1, request));
-            in_team.completion.set(completion);
-        },
-    )
+    Wait::new(deadline, WaitNote::new(Reason::Collective, &[]))
+        .until(
+            &in_team,
+            || team.why_stuck(awaited.get().0, awaited.get().1),
+            #[inline(always)]
+            |wait| loop {
+                let result = step(guard)?;
+                awaited.set(guard.awaited());
+                if !matches!(result, Step::Stalled) || !wait.is_drowsy() {
+                    expecting = None;
+                    return Ok(result);
+                }
+                if matches!(expecting, Some((expected, _)) if expected == awaited.get().1) {
+                    return Ok(result);
+                }
+                // The step after asking for a wake-up is the last look before the sleep.
+                drop(expecting.take());
+                let (request, completion) = team.board().expect(awaited.get().1);
+                expecting = Some((awaited.get().1, request));
+                in_team.completion.set(completion);
+            },
+        )
+        .map_err(|error| guard.explain(error))
 }
 
 /// Serves as usual, and sleeps where the team's last poster finds it.

@@ -1,21 +1,15 @@
 //! Atomic operations on a window's words.
 //!
 //! In Rust, atomics of different sizes that race on the same bytes are undefined behaviour, so safe
-//! code must not get `&AtomicU32` and `&AtomicU64`. As with a window's copies, each operation is
-//! called through a pointer that the compiler cannot see through: what races is machine code.
-#![allow(unsafe_code)]
+//! code must not get `&AtomicU32` and `&AtomicU64`. Each operation is inline
+//! assembly instead: what races is machine code.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-#[inline(always)]
-fn opaquely<W, A, R>(word: &W, operands: A, operation: fn(&W, A) -> R) -> R {
-    // SAFETY: it reads a local variable.
-    unsafe { (&raw const operation).read_volatile()(word, operands) }
-}
+use super::atomic_code::{of_32, of_64, update};
 
 macro_rules! atomic {
-    ($name:ident, $word:ty, $value:ty) => {
+    ($name:ident, $word:ty, $value:ty, $code:ident) => {
         #[doc = concat!("A `", stringify!($value), "` in [`SharedBytes`](crate::SharedBytes).")]
         ///
         /// Every operation is sequentially consistent. A put, or an atomic of the other size, may race with
@@ -27,7 +21,7 @@ macro_rules! atomic {
             /// Reads the value.
             #[inline]
             pub fn load(self) -> $value {
-                opaquely(self.0, (), |word, ()| word.load(SeqCst))
+                $code::load(self.0)
             }
 
             /// Writes `value`.
@@ -39,18 +33,34 @@ macro_rules! atomic {
             /// Writes `new` if it finds `expected`. Returns what it found, as `Ok` if it wrote.
             #[inline]
             pub fn compare_exchange(self, expected: $value, new: $value) -> Result<$value, $value> {
-                opaquely(self.0, (expected, new), |word, (old, new)| word.compare_exchange(old, new, SeqCst, SeqCst))
+                let found = $code::compare_and_swap(self.0, expected, new);
+                if found == expected { Ok(found) } else { Err(found) }
             }
 
-            atomic!(@update $value:
-                swap "Writes `value`",
-                fetch_add "Adds `value`, wrapping around",
-                fetch_sub "Subtracts `value`, wrapping around",
-                fetch_and "Keeps only the bits of `value`",
-                fetch_or "Sets the bits of `value`",
-                fetch_xor "Flips the bits of `value`",
-                fetch_min "Lowers it to at most `value`",
-                fetch_max "Raises it to at least `value`"
+            /// Writes `value`, and returns the old value.
+            #[inline]
+            pub fn swap(self, value: $value) -> $value {
+                $code::swap(self.0, value)
+            }
+
+            /// Adds `value`, wrapping around, and returns the old value.
+            #[inline]
+            pub fn fetch_add(self, value: $value) -> $value {
+                $code::fetch_add(self.0, value)
+            }
+
+            /// Subtracts `value`, wrapping around, and returns the old value.
+            #[inline]
+            pub fn fetch_sub(self, value: $value) -> $value {
+                self.fetch_add(value.wrapping_neg())
+            }
+
+            atomic!(@update $value, $code:
+                fetch_and std::ops::BitAnd::bitand, "Keeps only the bits of `value`",
+                fetch_or std::ops::BitOr::bitor, "Sets the bits of `value`",
+                fetch_xor std::ops::BitXor::bitxor, "Flips the bits of `value`",
+                fetch_min Ord::min, "Lowers it to at most `value`",
+                fetch_max Ord::max, "Raises it to at least `value`"
             );
         }
 
@@ -60,14 +70,14 @@ macro_rules! atomic {
             }
         }
     };
-    (@update $value:ty: $($operation:ident $what:literal),*) => {$(
+    (@update $value:ty, $code:ident: $($operation:ident $combine:path, $what:literal),*) => {$(
         #[doc = concat!($what, ", and returns the old value.")]
         #[inline]
         pub fn $operation(self, value: $value) -> $value {
-            opaquely(self.0, value, |word, value| word.$operation(value, SeqCst))
+            update(self.load(), |old| $code::compare_and_swap(self.0, old, $combine(old, value)))
         }
     )*};
 }
 
-atomic!(Atomic32, AtomicU32, u32);
-atomic!(Atomic64, AtomicU64, u64);
+atomic!(Atomic32, AtomicU32, u32, of_32);
+atomic!(Atomic64, AtomicU64, u64, of_64);

@@ -1,6 +1,7 @@
 //! Windows: memory that a rank opens to all its peers.
 
 mod atomic;
+mod atomic_code;
 mod bytes;
 mod table;
 
@@ -11,6 +12,7 @@ pub use atomic::{Atomic32, Atomic64};
 pub use bytes::SharedBytes;
 pub use table::Windows;
 
+use crate::os::mapping::OnLoan;
 use crate::os::memory::{Region, Shared};
 use crate::segment::Segment;
 use crate::segment::extent::Pages;
@@ -24,12 +26,13 @@ pub struct Window {
     bytes: SharedBytes,
     pages: Pages,
     owners: Shared<[Member]>,
+    _on_loan: OnLoan,
 }
 
 impl Window {
     fn new(segment: &Segment, owners: Range<usize>, (region, pages): (Region, Pages)) -> Self {
-        let bytes = SharedBytes::new(region, segment.origin);
-        Self { bytes, pages, owners: segment.members.map(|all| &all[owners]) }
+        let (_on_loan, bytes) = (region.lend(), SharedBytes::new(region, segment.origin));
+        Self { bytes, pages, _on_loan, owners: segment.members.map(|all| &all[owners]) }
     }
 
     /// The kind of pages that it got.

@@ -31,7 +31,7 @@ impl Windows {
         if extent.offset.load(Relaxed) != 0 {
             return Err(Error::Misuse("this rank already has a window; a rank creates one, once"));
         }
-        let memory = segment.add_window(extent, len, commit)?;
+        let memory = segment.without_spares_if_need_be(rank, || segment.add_window(extent, len, commit))?;
         Ok(self.mapped[rank].get_or_init(|| Window::new(segment, rank..rank + 1, memory)))
     }
 

@@ -22,6 +22,7 @@ mod job;
 pub mod kills;
 mod payload;
 mod process;
+pub mod seccomp;
 
 use std::io::Write;
 use std::process::Command;

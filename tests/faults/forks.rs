@@ -57,6 +57,7 @@ fn a_child_that_uses_and_drops_its_handles_harms_nothing() {
             fill("parent", &mut buffer);
             if is_child() {
                 fill("child", &mut buffer);
+                check("held", len, &held);
                 buffer.commit();
                 drop(held);
                 drop(endpoint);
@@ -141,5 +142,87 @@ fn a_child_drops_a_message_whose_queue_another_thread_was_reading() {
             }
             stop.store(true, Relaxed);
         });
+    });
+}
+
+#[test]
+fn what_was_lent_stays_shared_in_children_and_grandchildren() {
+    Job::new(1).run(|endpoint| {
+        endpoint.send(0, &payload("kept", MAX_PAYLOAD)).unwrap();
+        let kept = endpoint.recv().unwrap().keep();
+        let count = endpoint.create_window(8).unwrap().atomic64(0).unwrap();
+        let mut buffer = endpoint.create_buffer(4096).unwrap();
+        fill("parent", &mut buffer);
+        if is_child() {
+            is_child().then(|| check("parent", 4096, &buffer)).inspect(|()| fill("grandchild", &mut buffer));
+            check("kept", MAX_PAYLOAD, &kept);
+            count.fetch_add(1);
+            drop((kept, buffer));
+            std::process::exit(0);
+        }
+        assert_eq!(count.load(), 2);
+        check("grandchild", 4096, &buffer);
+        (0..300).for_each(|_| work(endpoint));
+        check("kept", MAX_PAYLOAD, &kept);
+    });
+}
+
+#[test]
+fn a_child_keeps_no_buffer_that_was_dropped_and_takes_no_message() {
+    Job::new(1).run(|endpoint| {
+        work(endpoint);
+        (0..3).for_each(|_| drop(endpoint.create_buffer(4096).unwrap()));
+        if is_child() {
+            assert_holds_nothing();
+            std::process::exit(0);
+        }
+        endpoint.send(0, b"unread").unwrap();
+        if is_child() {
+            assert_fails!(endpoint.recv(), Error::Forked);
+            assert_fails!(endpoint.waiter().step(None), Error::Forked);
+            std::process::exit(0);
+        }
+        assert_eq!(&*endpoint.recv().unwrap(), b"unread");
+    });
+}
+
+#[test]
+fn a_child_joins_and_opens_for_itself_whatever_other_threads_were_doing() {
+    let program = Job::new(1).env("PSHM_JOB", "").program(|| {
+        let (stop, path) = (AtomicBool::new(false), std::env::var("STORE").unwrap());
+        let come_and_go = || drop((pshm::Endpoint::join().unwrap(), pshm::Store::open(&path).unwrap()));
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..).take_while(|_| !stop.load(Relaxed)).for_each(|_: u64| come_and_go()));
+            }
+            for _ in 0..500 {
+                if is_child() {
+                    nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+                    come_and_go();
+                    std::process::exit(0);
+                }
+            }
+            stop.store(true, Relaxed);
+        });
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let store = pshm::Store::create(folder.path().join("store"), 4096).unwrap();
+    program.rank(0).env("STORE", store.path()).spawn().expect_exit(0);
+}
+
+#[test]
+fn a_child_that_returns_from_a_batch_leaves_the_rest_to_its_parent() {
+    Job::new(1).run(|endpoint| {
+        (0..3).for_each(|number| endpoint.send(0, &[number]).unwrap());
+        let (mut is_the_child, mut seen) = (false, Vec::new());
+        let count = endpoint.recv_each(0, 3, Deadline::NOW, |message| {
+            is_the_child |= seen.is_empty() && is_child();
+            seen.push(message[0]);
+            Ok(())
+        });
+        if is_the_child {
+            std::process::exit((seen != [0]).into());
+        }
+        assert_eq!((count, seen), (Ok(3), vec![0, 1, 2]));
     });
 }

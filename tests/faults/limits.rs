@@ -166,3 +166,18 @@ fn offsets_past_4_gib_are_exact() {
     ranks[0].tell("go on");
     Process::expect_success(ranks);
 }
+
+#[test]
+fn the_kernels_cache_of_names_counts_as_free_in_a_cgroup() {
+    let program = Job::new(1).program(|| {
+        let folder = hear();
+        (0..400_000).for_each(|number| _ = fs::metadata(format!("{folder}/{number}")));
+        Endpoint::join().unwrap().create_window(80 << 20).unwrap();
+    });
+    let Some(group) = Cgroup::new(128 << 20) else { return skip("no memory cgroup can be made") };
+    // A file system in memory does not remember missing names.
+    let (folder, mut rank) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), program.rank(0).spawn());
+    fs::write(group.0.join("cgroup.procs"), rank.pid().to_string()).unwrap();
+    rank.tell(folder.path().display());
+    rank.expect_exit(0);
+}

@@ -4,14 +4,17 @@
 mod common;
 
 mod containers;
+mod costs;
 mod damage;
 mod deaths;
+mod descriptors;
 mod forks;
 mod kills;
 mod leftovers;
 mod limits;
 mod machines;
 mod owners;
+mod sandboxes;
 mod signals;
 mod sleeping;
 mod starting;

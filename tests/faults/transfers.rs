@@ -1,5 +1,4 @@
 //! Long messages whose ends are stopped, killed or kept apart.
-#![allow(unsafe_code)]
 
 use std::thread;
 use std::time::Duration;
@@ -7,6 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::SIGCONT;
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD, Way};
 
+use crate::common::seccomp::deny;
 use crate::common::{Job, Process, Program, check, hear, payload, say, skip};
 use crate::{assert_fails, await_that, can_run, capacity, halt, join, start};
 
@@ -142,7 +142,7 @@ fn a_seccomp_filter_makes_direct_reads_fall_back() {
         let way = endpoint.way_from(1 - endpoint.rank(), SHORTER).unwrap();
         say(format!("{way:?}"));
         exchange_long(&endpoint, way);
-        deny_direct_reads();
+        deny(libc::SYS_process_vm_readv, libc::EPERM);
         exchange_long(&endpoint, Way::Chunks);
     });
     let mut ranks = program.spawn_all();
@@ -159,18 +159,4 @@ fn pid_namespaces_make_direct_reads_fall_back() {
     if can_run(&apart) {
         Process::expect_success([0, 1].map(|rank| program.rank(rank).prefix(apart).spawn()));
     }
-}
-
-fn deny_direct_reads() {
-    let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_process_vm_readv as u32, 1),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    nix::sys::prctl::set_no_new_privs().unwrap();
-    // SAFETY: the filter and its steps outlive the call.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) }, 0);
 }

@@ -110,3 +110,70 @@ fn a_group_gets_in_whatever_the_umask() {
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
+
+#[test]
+fn another_user_of_the_group_restarts_a_killed_job_in_a_sticky_folder() {
+    let member = program(|| {
+        let endpoint = Endpoint::builder().group(TEAM).join().unwrap();
+        work(&endpoint);
+        halt("worked");
+    });
+    let Some((folder, path)) = common_folder() else { return };
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)).unwrap();
+    for (users, is_killed) in [([ALICE, ALICE], true), ([BOB, ALICE], true), ([ALICE, BOB], false)] {
+        let mut host = spawn(&member, 0, users[0], &path);
+        host.await_arrival();
+        let mut ranks = [host, spawn(&member, 1, users[1], &path)];
+        ranks.iter_mut().for_each(|rank| rank.expect_line("worked"));
+        for mut rank in ranks {
+            if is_killed {
+                rank.kill();
+            } else {
+                rank.tell("leave");
+                rank.expect_exit(0);
+            }
+        }
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn users_whom_their_namespaces_both_call_65534_are_told_apart() {
+    let program = Job::new(2).program(|| {
+        // A process with threads cannot enter a user namespace, but its child can.
+        switch_user();
+        if !crate::common::is_child() {
+            return;
+        }
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWUSER).unwrap();
+        assert_eq!(geteuid().as_raw(), 65534);
+        let store = pshm::Store::open_or_create(variable::<String>("STORE").unwrap(), 4096).map(drop);
+        say(format!("{:?}", store.map_err(|error| matches!(error, Error::Denied { .. }))));
+        say(format!(
+            "{:?}",
+            Endpoint::join().map(|job| work(&job)).map_err(|error| matches!(error, Error::Denied { .. }))
+        ));
+    });
+    let Some((folder, path)) = common_folder() else { return };
+    if !crate::can_run(&["setpriv", "--reuid=61001", "unshare", "--user"]) {
+        return;
+    }
+    let store = folder.path().join("store");
+    for name in [Job::new(2).name(), path] {
+        let launch = |rank, user: u32| {
+            program.rank(rank).env("TEST_USER", user.to_string()).env("PSHM_JOB", &name).env("STORE", &store).spawn()
+        };
+        let mut host = launch(0, ALICE);
+        host.expect_line("Ok(())");
+        fs::set_permissions(&store, fs::Permissions::from_mode(0o666)).unwrap();
+        let is_listening = || fs::read("/proc/net/unix").is_ok_and(|all| String::from_utf8_lossy(&all).contains(&name));
+        host.await_that("it listens", is_listening);
+        for (user, outcome) in [(BOB, "Err(true)"), (ALICE, "Ok(())")] {
+            let mut guest = launch(1, user);
+            (0..2).for_each(|_| guest.expect_line(outcome));
+            guest.expect_exit(0);
+        }
+        host.expect_exit(0);
+    }
+}

@@ -99,3 +99,18 @@ fn a_bad_variable_is_named() {
         assert!(error.starts_with(change.split_once('=').unwrap().0), "{change}: {error}");
     }
 }
+
+#[test]
+fn workers_that_are_all_told_local_rank_0_join() {
+    let program = reporter();
+    let virtual_ranks = format!("{TORCHRUN} LOCAL_RANK=0 CUDA_VISIBLE_DEVICES=#");
+    for change in ["", "TORCHELASTIC_ERROR_FILE= RANK=1# GROUP_RANK=5 GROUP_WORLD_SIZE=6 WORLD_SIZE=12"] {
+        start_pair(&program, &format!("{virtual_ranks} {change}"));
+    }
+}
+
+#[test]
+fn a_join_that_times_out_names_the_launcher_and_the_way_out() {
+    let error = start(&reporter(), &format!("{SRUN} PSHM_JOIN_TIMEOUT=10ms"), 0).line();
+    assert!(error.contains("srun's variables") && error.contains("PSHM_SIZE=1"), "{error}");
+}

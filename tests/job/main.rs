@@ -9,6 +9,7 @@ mod buffers;
 mod collectives;
 mod damage;
 mod departures;
+mod errors;
 mod event_loops;
 mod events;
 mod flush;

@@ -31,7 +31,8 @@ fn job_with(variables: &[(&str, &str)]) -> Job {
 
 #[test]
 fn variables_set_the_queues_under_either_name() {
-    let cases: [(&[_], _); 4] = [
+    let cases: [(&[_], _); 5] = [
+        (&[("GASNET_PSHM_NETWORK_DEPTH", "64")], [64, 8 << 20]),
         (&[(DEPTH, "2k"), (MEMORY, "2097152")], [2048, 2 << 20]),
         (&[(GASNET_DEPTH, "32"), (GASNET_MEMORY, "3")], [32, 3 << 20]),
         (&[(GASNET_DEPTH, "32"), (GASNET_MEMORY, "1536KB")], [32, 1536 << 10]),
@@ -83,4 +84,18 @@ fn a_job_of_several_needs_a_name() {
     Job::new(2).env("PSHM_JOB", "").run_unjoined(|| {
         assert_fails!(Endpoint::join(), Error::Setting { name: "PSHM_JOB", .. });
     });
+}
+
+#[test]
+fn a_limit_can_be_unlimited_but_not_negative() {
+    let limits = ["PSHM_PENDING_LIMIT", "PSHM_RECEIVE_LIMIT", "PSHM_DIRECT_THRESHOLD"];
+    job_with(&limits.map(|name| (name, " Unlimited"))).run(|endpoint| {
+        let pshm::Limits { pending_limit, receive_limit, direct_threshold, .. } = endpoint.limits();
+        assert_eq!([pending_limit, receive_limit, direct_threshold], [usize::MAX; 3]);
+    });
+    for variable in limits {
+        job_with(&[(variable, "-1")]).run_unjoined(|| {
+            assert_fails!(Endpoint::join(), Error::Setting { name, expected, .. } if name == variable && expected.contains("unlimited"));
+        });
+    }
 }

@@ -2,7 +2,6 @@
 
 use crate::os::memory::{Region, Shared};
 use crate::segment::layout::Member;
-use crate::sync::event::Fenced;
 use crate::team::board::{Awaited, Board};
 use crate::{check, new_doorbell, os, thread};
 
@@ -41,7 +40,7 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
 /// The steps of `team::waiting::wait`.
 fn wait(board: &Board, awaited: Awaited, mut is_done: impl FnMut() -> bool) {
     while !is_done() {
-        let ticket = board.members[board.rank].doorbell.bell.prepare_to_sleep(Fenced::ByBoth);
+        let ticket = board.members[board.rank].doorbell.bell.prepare_to_sleep();
         let (_expecting, completion) = board.expect(awaited);
         if !is_done() {
             board.sleep(ticket, completion, None);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::os::memory::{Region, Shared};
 use crate::os::thread::{enable_remote_fences, leave_out_membarrier};
 use crate::sync::biased::Lock;
-use crate::sync::event::{Bell, Fenced};
+use crate::sync::event::Bell;
 use crate::{Thread, check, thread};
 
 /// A count is read plainly under the lock, so that holders that are not ordered fail the model.
@@ -30,7 +30,7 @@ impl Counter {
         while !self.try_add() {
             match ticket.take() {
                 Some(ticket) => self.bell.sleep(ticket, None),
-                None => ticket = Some(self.bell.prepare_to_sleep(Fenced::ByBoth)),
+                None => ticket = Some(self.bell.prepare_to_sleep()),
             }
         }
     }

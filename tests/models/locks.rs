@@ -15,7 +15,8 @@ const VICTIM: u64 = 9;
 /// The steps of `Membership::wait_fenced`, without its spinning.
 fn wait(event: &Event, fenced: Fenced, mut attempt: impl FnMut() -> bool) {
     while !attempt() {
-        let ticket = event.prepare_to_sleep(fenced);
+        let ticket =
+            if fenced == Fenced::ByBoth { event.prepare_to_sleep() } else { event.prepare_to_sleep_unfenced().0 };
         if attempt() {
             return;
         }

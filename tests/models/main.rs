@@ -30,7 +30,6 @@ shipped! {
 use std::time::{Duration, Instant};
 
 use segment::layout::Doorbell;
-use sync::event::Fenced;
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
@@ -79,7 +78,7 @@ fn sleep_until(doorbell: &Doorbell, mut is_done: impl FnMut(bool) -> bool) {
     while !is_done(ticket.is_some()) {
         match ticket.take() {
             Some(ticket) => doorbell.bell.sleep(ticket, None),
-            None => ticket = Some(doorbell.bell.prepare_to_sleep(Fenced::ByBoth)),
+            None => ticket = Some(doorbell.bell.prepare_to_sleep()),
         }
     }
 }

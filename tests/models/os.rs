@@ -146,13 +146,16 @@ pub mod thread {
     }
 
     pub fn fence_threads() {
-        if IS_MEMBARRIER_LEFT_OUT.get() { super::atomic::fence(Ordering::SeqCst) } else { fence_processes() }
+        if IS_MEMBARRIER_LEFT_OUT.get() { super::atomic::fence(Ordering::SeqCst) } else { _ = fence_processes() }
     }
 
-    pub fn fence_processes() {
+    pub const DRAIN_TIME: std::time::Duration = std::time::Duration::ZERO;
+
+    pub fn fence_processes() -> bool {
         for core in CORES.with_borrow(Rc::clone).iter() {
             core.fetch_add(1, AcqRel);
         }
+        true
     }
 }
 

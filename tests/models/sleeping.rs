@@ -7,7 +7,6 @@ use crate::os::thread::enable_remote_fences;
 use crate::segment::doorbell::Lane;
 use crate::segment::fences::{Fences, RungIn};
 use crate::segment::layout::{Doorbell, Kind};
-use crate::sync::event::Fenced;
 use crate::{Thread, check, new_doorbell, sleep_until, thread};
 
 /// A doorbell, and a count of records for each sender. The counts are relaxed, to lend it no ordering.
@@ -92,7 +91,7 @@ fn an_old_ticket_is_void() {
         let rank = Rank::watching(&[0]);
         let sends_then_prepares = thread(&rank, |rank| {
             rank.sender(0, 1)();
-            rank.doorbell.bell.prepare_to_sleep(Fenced::ByBoth);
+            rank.doorbell.bell.prepare_to_sleep();
         });
         vec![sends_then_prepares, thread(&rank, |rank| rank.receive(1))]
     });

@@ -38,7 +38,7 @@ fn a_childs_handles_fail_and_harm_nothing() {
             own.queue("queue", 1).unwrap().send(5u8).unwrap();
             std::process::exit(0);
         }
-        assert_eq!((*guard, object.get(), queue.recv()), (0, Ok(1), Ok(5)));
+        assert_eq!((*std::hint::black_box(&*guard), object.get(), queue.recv()), (9, Ok(1), Ok(5)));
         assert_locked(&counter(&Store::open(path()).unwrap()));
     });
 }
@@ -61,4 +61,21 @@ fn a_holders_death_is_seen_while_its_child_lives() {
     parent.tell("end");
     parent.expect_line("still here");
     parent.output();
+}
+
+#[test]
+fn children_count_in_their_parents_block_and_release_nothing_of_its() {
+    with_new_store(|store| {
+        let (block, mutex) = (store.allocate(8, 8).unwrap(), counter(&store));
+        let (count, guard) = (block.atomic64(0).unwrap(), mutex.lock().unwrap());
+        for _ in 0..4 {
+            if is_child() {
+                (0..1000).for_each(|_| _ = count.fetch_add(1));
+                drop(guard);
+                std::process::exit(0);
+            }
+        }
+        assert_eq!(count.load(), 4000);
+        assert_locked(&mutex);
+    });
 }

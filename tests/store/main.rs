@@ -8,6 +8,7 @@ mod blocks;
 mod condvar;
 mod containers;
 mod copies;
+mod costs;
 mod forks;
 mod holders;
 mod mutex;

@@ -80,7 +80,7 @@ inline bool in_time(int code) {
     return true;
 }
 
-// The process that took a pointer into shared memory. A forked child has private zeros at that address.
+// The process that took a pointer into shared memory. In a forked child, only the parent keeps that memory in use.
 class origin {
 public:
     void check() const {

@@ -51,11 +51,14 @@ fn check_none_is_open() {
 
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_barrier_notify(id: c_int, flags: c_int) {
+    let _library = pshm::checker::enter_library();
     let (endpoint, number) = (endpoint(), NUMBER.load(Relaxed) + 1);
     check_none_is_open();
     NUMBER.store(number, Relaxed);
     IS_OPEN.store(true, Relaxed);
     if flags & MISMATCH != 0 {
+        // A forked child shares these words.
+        endpoint.status(0).unwrap_or_else(|error| give_up(error));
         forced(number).store(number);
     }
     endpoint.barrier_notify(name(id, flags)).unwrap_or_else(|error| give_up(error));
@@ -82,11 +85,13 @@ fn finish(id: c_int, flags: c_int, deadline: Deadline) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_barrier_wait(id: c_int, flags: c_int) -> c_int {
+    let _library = pshm::checker::enter_library();
     finish(id, flags, Deadline::NEVER)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_barrier_try(id: c_int, flags: c_int) -> c_int {
+    let _library = pshm::checker::enter_library();
     let outcome = finish(id, flags, Deadline::NOW);
     if outcome == NOT_READY {
         wait::pshm_gasnet_poll();
@@ -113,6 +118,7 @@ unsafe extern "C" fn pshm_gasnet_broadcast(
     len: usize,
     flags: c_int,
 ) {
+    let _library = pshm::checker::enter_library();
     let (endpoint, root) = (endpoint(), root as usize);
     check_none_is_open();
     if len != 0 && (destination.is_null() || (endpoint.rank() == root && source.is_null())) {

@@ -115,6 +115,7 @@ fn run<const CATEGORY: u16>(function: Function, mut token: Token<'_>) {
         (message.payload().as_ptr(), message.payload().len())
     };
     let token = (&raw mut token).cast::<c_void>();
+    let _program = pshm::checker::enter_program();
     // SAFETY: the specification has the client send a handler only what its prototype takes.
     unsafe {
         if CATEGORY == SHORT {

@@ -123,6 +123,7 @@ fn failed(error: Error) -> c_int {
 #[inline(always)]
 unsafe fn request<B: Body>(to: u32, index: u8, body: B, args: *const u32, count: usize) -> c_int {
     let Some(endpoint) = attached() else { return refuse_unattached() };
+    let _library = pshm::checker::enter_library();
     // SAFETY: by the caller's promise.
     let outcome = unsafe { send(endpoint.request(to as usize, B::CATEGORY | u16::from(index)), to, body, args, count) };
     REQUESTS.set(REQUESTS.get().wrapping_add(1));
@@ -140,6 +141,7 @@ unsafe fn reply<B: Body>(token: Option<&mut Token<'_>>, index: u8, body: B, args
         return refuse(BAD_ARG, "only a request's handler may reply, with its token, and only once");
     };
     let to = request.source() as u32;
+    let _library = pshm::checker::enter_library();
     // SAFETY: by the caller's promise.
     unsafe { send(request.reply(B::CATEGORY | u16::from(index)), to, body, args, count) }
 }

@@ -22,10 +22,6 @@ impl Blocked {
         }
     }
 
-    pub fn all() -> Self {
-        Self::these(&(1..=libc::SIGRTMAX()).collect::<Vec<_>>())
-    }
-
     /// Sleeps until one of them arrives, or the time is over.
     pub fn take(&self, timeout: Duration) -> Option<libc::siginfo_t> {
         let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };

@@ -43,12 +43,14 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut builder = Endpoint::builder().common_len(wait::COMMON_LEN + collectives::COMMON_LEN);
     let mut place = std::env::var_os("PSHM_JOB");
+    let nodes = setting("GASNET_PSHM_NODES", "a number from 1 to 1024", |text| {
+        usize::try_from(parse_integer(text, 0)?).ok().filter(|nodes| (1..=MAX_RANKS).contains(nodes))
+    });
+    let asked = nodes.as_ref().ok().copied().flatten();
     if pshm::was_started_as_rank() {
         check_one_machine()?;
     } else {
-        let nodes = setting("GASNET_PSHM_NODES", "a number from 1 to 1024", |text| {
-            usize::try_from(parse_integer(text, 0)?).ok().filter(|nodes| (1..=MAX_RANKS).contains(nodes))
-        })?;
+        let nodes = nodes?;
         builder = match nodes {
             None | Some(1) => builder.size(1).rank(0),
             Some(nodes) => builder.job(job_name(random())).size(nodes).rank(supervisor::fork(nodes, grace)?),
@@ -57,6 +59,12 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     }
     crate::logging::init();
     let endpoint = builder.join()?;
+    if let Some(asked) = asked.filter(|&asked| asked != endpoint.size() && endpoint.rank() == 0) {
+        say(format_args!(
+            "GASNET_PSHM_NODES is {asked}, but a launcher has started {}, and that stands; start the program without one, or unset the variable",
+            endpoint.size()
+        ));
+    }
     NODE.store(endpoint.rank() as u32, Relaxed);
     NODES.store(endpoint.size() as u32, Relaxed);
 
@@ -70,13 +78,17 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
 
 /// Otherwise each machine's ranks would run as a job of their own, and say nothing.
 fn check_one_machine() -> Result<(), String> {
-    const COUNTS: [(&str, &str); 3] = [
-        ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
-        ("MPI_LOCALNRANKS", "PMI_SIZE"),
-        ("SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_NUM_TASKS"),
+    /// The mark of each launcher, from the innermost, and two of its variables that are equal on one machine.
+    const SIGNS: [[&str; 3]; 5] = [
+        ["TORCHELASTIC_RUN_ID", "LOCAL_WORLD_SIZE", "WORLD_SIZE"],
+        ["OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"],
+        ["MPI_LOCALNRANKS", "MPI_LOCALNRANKS", "PMI_SIZE"],
+        // With `-pmi-port` no rank is told the size, but on some machine the two ranks differ.
+        ["MPI_LOCALNRANKS", "MPI_LOCALRANKID", "PMI_ID"],
+        ["SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_NUM_TASKS"],
     ];
     let read = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    match COUNTS.into_iter().find_map(|(here, all)| read(here).zip(read(all))) {
+    match SIGNS.into_iter().find_map(|[mark, here, all]| read(mark).and(read(here).zip(read(all)))) {
         Some((here, all)) if here != all && read("PSHM_RANK").is_none() => {
             Err("the launcher has spread the nodes over several machines; start them all on one".into())
         }

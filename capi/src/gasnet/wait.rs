@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::mem::{MaybeUninit, needs_drop};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pshm::{Endpoint, MAX_RANKS, Waiter, Window};
 
@@ -14,6 +14,8 @@ use super::state::attached;
 
 /// A plain store, by a thread or through a peer's mapping, wakes nobody. So sleeps are bounded.
 const FIRST_SLEEP: Duration = Duration::from_micros(100);
+/// After a sleep that a message ended. A timer before the kernel's next tick doubles the cost of a sleep.
+const FIRST_SLEEP_WHEN_WOKEN: Duration = Duration::from_millis(5);
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 
 /// As in `gasnet_core.h`.
@@ -26,6 +28,9 @@ pub const COMMON_LEN: usize = MAX_RANKS * size_of::<AtomicU32>();
 
 /// Whether a poll that finds nothing gives up the processor.
 static IS_POLITE: AtomicBool = AtomicBool::new(false);
+
+/// Whether the last sleep ended before its time.
+static WAS_WOKEN: AtomicBool = AtomicBool::new(false);
 
 pub fn prepare(endpoint: &Endpoint) {
     IS_POLITE.fetch_or(endpoint.is_crowded(), Relaxed);
@@ -40,6 +45,7 @@ pub fn dozing(endpoint: &Endpoint, node: usize) -> pshm::Result<&AtomicU32> {
 
 #[inline(never)]
 pub fn poll(endpoint: &Endpoint) -> usize {
+    let _library = pshm::checker::enter_library();
     endpoint.poll().unwrap_or_else(|error| give_up(error))
 }
 
@@ -71,22 +77,35 @@ const _: () = assert!(size_of::<Wait>() <= WAIT_STORAGE && align_of::<Wait>() <=
 
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_wait_begin(wait: &mut MaybeUninit<Wait>) {
-    wait.write(Wait { waiter: endpoint().waiter(), next_sleep: FIRST_SLEEP / 2 });
+    wait.write(Wait { waiter: endpoint().waiter(), next_sleep: Duration::ZERO });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_wait_step(wait: &mut Wait) {
-    wait.waiter.step(Some(wait.next_sleep)).unwrap_or_else(|error| give_up(error));
+    let _library = pshm::checker::enter_library();
+    if wait.waiter.is_drowsy() {
+        sleep(wait);
+    } else {
+        wait.waiter.step(None).unwrap_or_else(|error| give_up(error));
+    }
     if wait.waiter.is_drowsy() {
         doze(wait);
     }
+}
+
+#[cold]
+fn sleep(wait: &mut Wait) {
+    let start = Instant::now();
+    wait.waiter.step(Some(wait.next_sleep)).unwrap_or_else(|error| give_up(error));
+    WAS_WOKEN.store(start.elapsed() < wait.next_sleep, Relaxed);
 }
 
 /// The macro tests its condition once more after this. A put has no fence, so one that lands just now
 /// may be seen only after the sleep.
 #[cold]
 fn doze(wait: &mut Wait) {
-    wait.next_sleep = (wait.next_sleep * 2).min(LONGEST_SLEEP);
+    let first = if WAS_WOKEN.load(Relaxed) { FIRST_SLEEP_WHEN_WOKEN } else { FIRST_SLEEP };
+    wait.next_sleep = if wait.next_sleep.is_zero() { first } else { (wait.next_sleep * 2).min(LONGEST_SLEEP) };
     dozing(endpoint(), endpoint().rank()).unwrap_or_else(|error| give_up(error)).store(1, Relaxed);
     fence(SeqCst);
 }
@@ -95,7 +114,10 @@ fn doze(wait: &mut Wait) {
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_wake(node: u32) {
     let wake = |endpoint: &Endpoint| {
-        dozing(endpoint, node as usize)?.store(0, SeqCst);
+        // A forked child cannot wake the node, and so must leave that to others.
+        if endpoint.status(node as usize) != Err(pshm::Error::Forked) {
+            dozing(endpoint, node as usize)?.store(0, SeqCst);
+        }
         endpoint.window(node as usize).map(Window::wake)
     };
     wake(endpoint()).unwrap_or_else(|error| give_up(error));

@@ -4,10 +4,10 @@ use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use pshm::Deadline;
+use pshm::{Deadline, checker};
 
 use super::error::{Failure, Result};
 use super::numbers::PSHM_OK;
@@ -20,16 +20,33 @@ pub const PSHM_FOREVER: i64 = -1;
 /// Runs the body of an exported function, and turns its failure or panic into an error number.
 #[inline(always)]
 pub(crate) fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
-    static PREPARED: Once = Once::new();
+    let _library = checker::enter_library();
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        PREPARED.call_once(|| {
-            // Standard error belongs to the program. The hook is this library's own.
-            std::panic::set_hook(Box::new(|panic| tracing::error!(%panic)));
-            crate::logging::init();
-        });
+        if !IS_PREPARED.load(Relaxed) {
+            prepare();
+        }
         body().map_or_else(Failure::record, |()| PSHM_OK)
     }));
     outcome.unwrap_or_else(|panic| Failure::Panic(panic).record())
+}
+
+static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+
+/// Other threads do not wait for it: in a forked child, they would wait for ever.
+#[cold]
+fn prepare() {
+    if !IS_PREPARED.swap(true, Relaxed) {
+        // Standard error belongs to the program. The hook is this library's own.
+        std::panic::set_hook(Box::new(|panic| tracing::error!(%panic)));
+        crate::logging::init();
+    }
+}
+
+/// Calls a function of the program's.
+#[inline(always)]
+pub(crate) fn call_back<T>(function: impl FnOnce() -> T) -> T {
+    let _program = checker::enter_program();
+    function()
 }
 
 /// The body of a function that frees a handle, which may be NULL.

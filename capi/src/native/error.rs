@@ -2,9 +2,11 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 
-use pshm::Error;
+use once_cell::race::OnceBox;
+use pshm::{Error, checker};
 
 use super::numbers::*;
 
@@ -37,11 +39,39 @@ struct Last {
     message: Option<CString>,
 }
 
-thread_local!(static LAST: RefCell<Option<Last>> = const { RefCell::new(None) });
+thread_local! {
+    /// It has no destructor of Rust's, which would run before the program's exit handlers.
+    static LAST: ManuallyDrop<RefCell<Option<Last>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
 
-/// `None` before the first failure, and in a destructor that runs after the thread's own.
+/// `None` before the first failure.
 fn with_last<T>(read: impl FnOnce(&mut Last) -> Option<T>) -> Option<T> {
-    LAST.try_with(|last| last.borrow_mut().as_mut().and_then(read)).ok()?
+    let _library = checker::enter_library();
+    LAST.with(|last| last.borrow_mut().as_mut().and_then(read))
+}
+
+/// Has the calling thread's last failure freed when the thread ends. `exit` does not count as that.
+fn free_at_thread_exit() {
+    extern "C" fn free(_: *mut c_void) {
+        let _library = checker::enter_library();
+        LAST.with(|last| last.take());
+    }
+    /// A plug-in that contains this library may be unloaded before the thread ends.
+    extern "C" fn delete_key() {
+        // SAFETY: the key is ours.
+        KEY.get().copied().flatten().inspect(|&key| _ = unsafe { libc::pthread_key_delete(key) });
+    }
+    #[unsafe(link_section = ".fini_array")]
+    static AT_UNLOADING: extern "C" fn() = delete_key;
+    static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
+    // This keeps the linker from dropping it.
+    std::hint::black_box(&AT_UNLOADING);
+    let mut new = 0;
+    // SAFETY: the pointers are valid, and the value only has to differ from null. Without a key, the failure leaks.
+    unsafe {
+        let key = KEY.get_or_init(|| Box::new((libc::pthread_key_create(&mut new, Some(free)) == 0).then_some(new)));
+        key.inspect(|&key| _ = libc::pthread_setspecific(key, std::ptr::dangling()));
+    }
 }
 
 impl Failure {
@@ -50,7 +80,9 @@ impl Failure {
     pub(super) fn record(self) -> c_int {
         let number = self.number();
         let errno = if let Self::Pshm(Error::Os { errno, .. }) = self { Some(errno) } else { None };
-        _ = LAST.try_with(|last| last.replace(Some(Last { failure: self, message: None })));
+        if LAST.with(|last| last.replace(Some(Last { failure: self, message: None }))).is_none() {
+            free_at_thread_exit();
+        }
         if let Some(errno) = errno {
             // SAFETY: the location is this thread's, and always valid.
             unsafe { *libc::__errno_location() = errno };

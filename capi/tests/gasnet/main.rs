@@ -49,7 +49,25 @@ fn active_messages_carry_every_number_of_arguments() {
     let mut cramped = installed.ranks(4, &program);
     // The launcher's number of nodes wins.
     cramped.env("GASNET_PSHM_NODES", "3").env("GASNET_PSHMNET_QUEUE_DEPTH", "4");
-    expect_passes(cramped, 4);
+    expect_mention(&expect_passes(cramped, 4), "GASNET_PSHM_NODES is 3, but a launcher has started 4");
+}
+
+#[test]
+fn a_shell_of_srun_is_no_launcher_and_a_launch_on_two_machines_is_refused() {
+    let installed = Installed::new();
+    let program = installed.compile("tests/gasnet/messages.c");
+    let with = |variables: &str| {
+        let mut command = forked(2, &program);
+        command.envs(variables.split(' ').map(|pair| pair.split_once('=').unwrap()));
+        command
+    };
+    expect_passes(with("SLURM_STEP_ID=0 SLURM_STEP_TASKS_PER_NODE=1 SLURM_STEP_NUM_TASKS=1 SLURM_LOCALID=0"), 2);
+    for launch in [
+        "TORCHELASTIC_RUN_ID=none LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 WORLD_SIZE=2",
+        "MPI_LOCALNRANKS=1 MPI_LOCALRANKID=0 PMI_ID=1",
+    ] {
+        expect_mention(&output_of(with(launch), 1), "several machines");
+    }
 }
 
 #[test]

@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::Trouble;
-use crate::Result;
 use crate::os::Context;
-use crate::os::file::Identity;
+use crate::os::file::{Identity, MemoryFile};
 use crate::os::look::ReadOnly;
 use crate::os::processes::{self, OpenFile, Pid};
 use crate::os::rendezvous::SOCKET_NAME;
@@ -21,6 +20,7 @@ use crate::segment::{LABEL_PREFIX, label_of};
 use crate::store::format::USERS_BYTE;
 use crate::store::{FOLDER, PREFIX, path_of};
 use crate::sync::keeper::THREAD_NAME;
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sort {
@@ -149,6 +149,11 @@ impl Census {
 
 impl Sighting {
     pub(super) fn open(&self) -> Result<ReadOnly, Trouble> {
+        if MemoryFile::reopen(self.identity).is_some() {
+            return Err(
+                Error::Misuse("a rank cannot look at its own job; run `pshm inspect` as another process").into()
+            );
+        }
         let mut trouble = Trouble::Gone;
         let is_it = |status: &Metadata| identity(status) == self.identity;
         // A descriptor's number may have been used again, for something that it is not harmless to open.

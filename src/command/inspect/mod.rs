@@ -1,6 +1,6 @@
 //! Looking at jobs and stores from outside, for `pshm ls` and `pshm inspect`.
 //!
-//! Nothing here joins, locks, maps or writes. A member of a job must not call it; see `os::look`.
+//! Nothing here joins, locks, maps or writes. A rank is refused a look at its own job; see `os::look`.
 
 mod census;
 mod collectives;

@@ -2,18 +2,22 @@
 
 use std::any::Any;
 use std::fs::{self, File};
-use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::fstat;
+use nix::sys::uio::{pread, pwrite};
+use nix::unistd::ftruncate;
 
 use super::backend::{Gpu, MIXED, Memory, RawHandle, Wait};
 use crate::os::Context;
+use crate::os::descriptor::{Descriptor, InChild};
+use crate::os::fork::PerProcess;
 use crate::os::limits::{check_file_size, check_memory};
-use crate::os::mutex::Mutex;
 use crate::{Error, Result};
 
 /// About what PCIe 3.0 x8 carries.
@@ -23,7 +27,7 @@ const LARGEST_BUFFER: usize = 4 << 30;
 const STAGE: usize = 256 << 10;
 
 /// Pinning locks no page here, but is refused where CUDA would refuse it.
-static PINNED: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+static PINNED: PerProcess<Vec<Range<usize>>> = PerProcess::new();
 
 pub struct Simulated {
     pub ordinal: usize,
@@ -35,19 +39,23 @@ impl Gpu for Simulated {
             return Err(Error::NoMemory { needed: len as u64, free: LARGEST_BUFFER as u64, limit: "a simulated GPU" });
         }
         check_file_size(len).and(check_memory(len))?;
-        let file = File::from(memfd_create("pshm-simulated-gpu", MFdFlags::MFD_CLOEXEC).to("make a simulated buffer")?);
-        file.set_len(len as u64).to("size a simulated buffer")?;
+        let file = Descriptor::new(InChild::Kept, || memfd_create("pshm-simulated-gpu", MFdFlags::MFD_CLOEXEC));
+        let file = file.to("make a simulated buffer")?;
+        ftruncate(file.get()?, len as libc::off_t).to("size a simulated buffer")?;
         Ok(Box::new(Allocation(file)))
     }
 
     fn import(&self, handle: &RawHandle, len: usize) -> Result<Box<dyn Memory>> {
         let [process, descriptor, device, inode, ..]: [u64; 8] = bytemuck::cast(*handle);
-        let path = format!("/proc/{process}/fd/{descriptor}");
         // The descriptor may have been reused, before or while it is opened.
         let is_lent = |found: fs::Metadata| (found.dev(), found.ino(), found.len()) == (device, inode, len as u64);
-        if fs::metadata(&path).is_ok_and(is_lent) {
-            let file = File::options().read(true).write(true).open(path).to("import a simulated buffer")?;
-            if file.metadata().is_ok_and(is_lent) {
+        // A main thread that has ended shows no descriptors.
+        let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+        let mut paths = threads.map(|thread| thread.path().join(format!("fd/{descriptor}")));
+        if let Some(path) = paths.find(|path| fs::metadata(path).is_ok_and(is_lent)) {
+            let open = || File::options().read(true).write(true).open(path).map(File::into);
+            let file = Descriptor::new(InChild::Kept, open).to("import a simulated buffer")?;
+            if fstat(file.get()?).is_ok_and(|found| (found.st_dev, found.st_ino) == (device, inode)) {
                 return Ok(Box::new(Allocation(file)));
             }
         }
@@ -79,15 +87,38 @@ impl Gpu for Simulated {
     }
 }
 
-struct Allocation(File);
+struct Allocation(Descriptor);
+
+impl Allocation {
+    /// Repeats `step`, which is given how far it has got, until `len` bytes have passed.
+    fn pass_all(&self, len: usize, mut step: impl FnMut(BorrowedFd<'_>, usize) -> nix::Result<usize>) -> Result<()> {
+        let (file, mut done) = (self.0.get()?, 0);
+        while done < len {
+            done += match step(file, done) {
+                Err(Errno::EINTR) => 0,
+                Ok(0) => Err(Errno::EIO).to("copy on a simulated GPU")?,
+                result => result.to("copy on a simulated GPU")?,
+            };
+        }
+        Ok(())
+    }
+
+    fn put(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.pass_all(bytes.len(), |file, done| pwrite(file, &bytes[done..], (offset + done) as libc::off_t))
+    }
+
+    fn get(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.pass_all(bytes.len(), |file, done| pread(file, &mut bytes[done..], (offset + done) as libc::off_t))
+    }
+}
 
 impl Memory for Allocation {
     fn write(&self, offset: usize, bytes: &[u8], wait: Wait) -> Result<()> {
-        transfer(bytes.len(), wait, || self.0.write_all_at(bytes, offset as u64))
+        transfer(bytes.len(), wait, || self.put(offset, bytes))
     }
 
     fn read(&self, offset: usize, bytes: &mut [u8], wait: Wait) -> Result<()> {
-        transfer(bytes.len(), wait, || self.0.read_exact_at(bytes, offset as u64))
+        transfer(bytes.len(), wait, || self.get(offset, bytes))
     }
 
     fn copy_from(&self, source: &dyn Memory, range: Range<usize>, wait: Wait) -> Result<()> {
@@ -96,8 +127,8 @@ impl Memory for Allocation {
         transfer(range.len(), wait, || {
             range.clone().step_by(STAGE).try_for_each(|offset| {
                 let stage = &mut stage[..STAGE.min(range.end - offset)];
-                source.0.read_exact_at(stage, offset as u64)?;
-                self.0.write_all_at(stage, offset as u64)
+                source.get(offset, stage)?;
+                self.put(offset, stage)
             })
         })
     }
@@ -107,15 +138,15 @@ impl Memory for Allocation {
     }
 
     fn export(&self) -> Result<RawHandle> {
-        let file = self.0.metadata().to("export a simulated buffer")?;
-        Ok(bytemuck::cast([std::process::id().into(), self.0.as_raw_fd() as u64, file.dev(), file.ino(), 0, 0, 0, 0]))
+        let (number, file) = (self.0.get()?.as_raw_fd(), fstat(self.0.get()?).to("export a simulated buffer")?);
+        Ok(bytemuck::cast([std::process::id().into(), number as u64, file.st_dev, file.st_ino, 0, 0, 0, 0]))
     }
 }
 
 /// Copies, no faster than the simulated bus.
-fn transfer(len: usize, wait: Wait, copy: impl FnOnce() -> io::Result<()>) -> Result<()> {
+fn transfer(len: usize, wait: Wait, copy: impl FnOnce() -> Result<()>) -> Result<()> {
     let start = Instant::now();
-    copy().to("copy on a simulated GPU")?;
+    copy()?;
     pass(start, Duration::from_nanos((len / BYTES_PER_NANOSECOND) as u64), wait);
     Ok(())
 }

@@ -11,14 +11,14 @@ mod watcher;
 
 use std::error::Error;
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
 use std::time::Duration;
 
 use libc::{SIG_DFL, SIG_IGN, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use pshm::Endpoint;
+use pshm::{Background, Endpoint};
 
-use super::signals::{self, Blocked};
+use super::signals;
 use node::{become_node, this_node, this_thread};
 
 pub use node::{CAUSE_UNKNOWN, COMMON_LEN, await_end};
@@ -28,6 +28,8 @@ unsafe extern "C" {
     /// As `atexit`, with the status.
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
+
+static WATCHER: OnceLock<Background> = OnceLock::new();
 
 /// Is dropped as the main thread begins `exit`. That is before the handlers that were registered after
 /// `gasnet_init`, which in turn run before `on_program_exit`.
@@ -57,8 +59,7 @@ pub fn watch(control: &'static Endpoint, grace: Duration) -> Result<(), Box<dyn 
     if this_thread() as u32 == node.pid {
         EXIT_NOTICE.with(|_| {});
     }
-    let _blocked = Blocked::all();
-    thread::Builder::new().name("pshm-gasnet".into()).spawn(|| watcher::run(node))?;
+    _ = WATCHER.set(Background::spawn(c"pshm-gasnet", || watcher::run(node))?);
     Ok(())
 }
 

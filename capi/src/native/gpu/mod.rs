@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use pshm::gpu::{Lease, Partition, RequestState};
 
 use self::options::pshm_partition_options;
-use super::boundary::{boundary, create, deadline, given, release, text};
+use super::boundary::{boundary, call_back, create, deadline, given, release, text};
 use super::error::Failure;
 use super::store::{c_text, pshm_store};
 
@@ -134,7 +134,7 @@ pub unsafe extern "C" fn pshm_partition_requests(
             let label = c_text(&status.label);
             let request = pshm_gpu_request { label: label.as_ptr(), pid: status.pid, state, gpu, token };
             // SAFETY: the caller's promise.
-            if !unsafe { visit(&request, context) } {
+            if !call_back(|| unsafe { visit(&request, context) }) {
                 break;
             }
         }

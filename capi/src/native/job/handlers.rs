@@ -8,7 +8,7 @@ use std::ptr;
 use pshm::{ActiveMessage, Error, Outgoing, Request};
 
 use super::endpoint::{endpoint_of, pshm_endpoint, status_number};
-use crate::native::boundary::{boundary, given, report};
+use crate::native::boundary::{boundary, call_back, given, report};
 use crate::native::error::{Failure, Result, returned_by_handler};
 use crate::native::numbers::PSHM_OK;
 
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn pshm_on_request(
             UNANSWERED.with(|unanswered| {
                 unanswered.set(message);
                 // SAFETY: the message is valid until it returns.
-                let returned = unsafe { handler(message, context.get()) };
+                let returned = call_back(|| unsafe { handler(message, context.get()) });
                 unanswered.set(ptr::null());
                 outcome(returned)
             })
@@ -169,7 +169,7 @@ pub unsafe extern "C" fn pshm_on_reply(
         let id = endpoint_of(endpoint)?.handlers().on_reply(wanted_id(id)?, move |reply| {
             let message = describe(&reply)?;
             // SAFETY: the message is valid until it returns.
-            outcome(unsafe { handler(&message, context.get()) })
+            outcome(call_back(|| unsafe { handler(&message, context.get()) }))
         })?;
         report(assigned, id.into());
         Ok(())
@@ -185,8 +185,10 @@ pub unsafe extern "C" fn pshm_on_departure(
 ) -> c_int {
     boundary(|| {
         let (handler, context) = (given(handler, "handler")?, Context(context));
-        // SAFETY: the header asks for a valid function.
-        let tell = move |rank, status| outcome(unsafe { handler(rank as c_int, status_number(status), context.get()) });
+        let tell = move |rank, status| {
+            // SAFETY: the header asks for a valid function.
+            outcome(call_back(|| unsafe { handler(rank as c_int, status_number(status), context.get()) }))
+        };
         Ok(endpoint_of(endpoint)?.handlers().on_departure(tell)?)
     })
 }

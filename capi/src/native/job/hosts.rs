@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use super::endpoint::pshm_endpoint;
 use super::options::{builder_from, pshm_job_options};
-use crate::native::boundary::{boundary, create, given};
+use crate::native::boundary::{boundary, call_back, create, given};
 use crate::native::error::{Failure, PSHM_NO_RANK};
 
 /// Puts every global rank's `len` bytes in `all`, in the order of their ranks, and returns 0.
@@ -30,7 +30,9 @@ pub unsafe extern "C" fn pshm_join_through(
         let gather = |mine: &[u8]| {
             let mut all = vec![0u8; mine.len() * global_size as usize];
             // SAFETY: `all` has room for as many ranks as the caller said there are.
-            match unsafe { all_gather(mine.as_ptr().cast(), all.as_mut_ptr().cast(), mine.len(), context) } {
+            match call_back(|| unsafe {
+                all_gather(mine.as_ptr().cast(), all.as_mut_ptr().cast(), mine.len(), context)
+            }) {
                 0 => Ok(all),
                 number => Err(format!("it returned {number}")),
             }

@@ -8,7 +8,7 @@ use pshm::Peers;
 
 use super::endpoint::{endpoint_of, pshm_endpoint};
 use super::ranks::{one_or_any, rank_list};
-use crate::native::boundary::{boundary, deadline, given, report};
+use crate::native::boundary::{boundary, call_back, deadline, given, report};
 use crate::native::error::Result;
 
 /// Says whether a wait is over. It must not throw or `longjmp`.
@@ -38,7 +38,7 @@ unsafe fn wait(
     handle.waits.fetch_add(1, Relaxed);
     let _counted = Counted(&handle.waits);
     // SAFETY: the caller's promise.
-    Ok(handle.shared.wait_on_by(on, deadline(timeout)?, || unsafe { is_done(context) })?)
+    Ok(handle.shared.wait_on_by(on, deadline(timeout)?, || call_back(|| unsafe { is_done(context) }))?)
 }
 
 /// Runs the handlers of some messages that have arrived, and never waits. `handled` counts them, and may be NULL.

@@ -8,7 +8,7 @@ use pshm::store::{Condvar, Opaque};
 use super::mutex::pshm_mutex;
 use super::naming::Opening;
 use super::pshm_store;
-use crate::native::boundary::{boundary, create, deadline, given, release};
+use crate::native::boundary::{boundary, call_back, create, deadline, given, release};
 
 /// Lets a mutex's holder wait until its value has changed.
 pub struct pshm_condvar(Condvar);
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn pshm_condvar_wait(
         let mut has_waited = false;
         let test = |_: &mut Opaque| match is_done {
             // SAFETY: the caller's promise.
-            Some(is_done) => unsafe { is_done(mutex.data(), context) },
+            Some(is_done) => call_back(|| unsafe { is_done(mutex.data(), context) }),
             None => std::mem::replace(&mut has_waited, true),
         };
         mutex.keep(condvar.0.wait_until_by(mutex.take()?, deadline, test), owner_died)

@@ -14,11 +14,11 @@ use pshm::Store;
 use pshm::store::{Kind, Options};
 
 use self::naming::How;
-use super::boundary::{boundary, create, deadline, given, os_text, release, report, text};
+use super::boundary::{boundary, call_back, create, deadline, given, os_text, release, report, text};
 use super::error::Failure;
 
 /// An open store. It and all handles that come from it may be shared by threads, and freed in any order.
-/// A forked child can use none of them, nor pointers from them: open the store again in the child.
+/// A forked child shares the memory behind pointers from them, but can make no call with them: open the store again.
 pub struct pshm_store(pub(super) Store);
 
 /// A store's group and lifetime. Where a call takes it, NULL means private, and lasting until it is removed.
@@ -163,7 +163,7 @@ pub extern "C" fn pshm_store_size(store: Option<&pshm_store>) -> usize {
     store.map_or(0, |store| store.0.size())
 }
 
-/// The bytes that are free, in all. Each object takes about 300 besides its data.
+/// The bytes that unnamed blocks could still hold, with one in each gap. Each further object takes about 300 of them.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_store_available(
     store: Option<&pshm_store>,
@@ -171,7 +171,7 @@ pub extern "C" fn pshm_store_available(
     bytes: Option<&mut MaybeUninit<usize>>,
 ) -> c_int {
     boundary(|| {
-        given(bytes, "bytes")?.write(given(store, "store")?.0.free_bytes_by(deadline(timeout)?)?);
+        given(bytes, "bytes")?.write(given(store, "store")?.0.available_by(deadline(timeout)?)?);
         Ok(())
     })
 }
@@ -196,7 +196,7 @@ pub unsafe extern "C" fn pshm_store_list(
                 bytes: object.bytes,
             };
             // SAFETY: the caller's promise.
-            if !unsafe { visit(&listing, context) } {
+            if !call_back(|| unsafe { visit(&listing, context) }) {
                 break;
             }
         }

@@ -111,7 +111,7 @@ pub extern "C" fn pshm_mutex_free(mutex: Option<Box<pshm_mutex>>) {
 pub extern "C" fn pshm_mutex_data(mutex: Option<&pshm_mutex>, data: Option<&mut MaybeUninit<*mut c_void>>) -> c_int {
     boundary(|| {
         let handle = given(mutex, "mutex")?;
-        // It fails in a forked child, which has private zeros at that address.
+        // Like any call, it fails in a forked child.
         handle.mutex.owner_died()?;
         given(data, "data")?.write(handle.data());
         Ok(())

@@ -7,7 +7,7 @@ use pshm::store::{Named, OfType};
 use pshm::{Deadline, Error, Store};
 
 use super::pshm_store;
-use crate::native::boundary::{deadline, given, text};
+use crate::native::boundary::{call_back, deadline, given, text};
 use crate::native::error::{Failure, Result};
 
 /// How to open a store or an object: create it, or fail with PSHM_ERR_EXISTS.
@@ -45,7 +45,7 @@ pub(super) unsafe fn initialize(
     value: &mut [u8],
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let is_set = initializer.is_none_or(|set| unsafe { set(value.as_mut_ptr().cast(), index, context) });
+    let is_set = initializer.is_none_or(|set| call_back(|| unsafe { set(value.as_mut_ptr().cast(), index, context) }));
     is_set.then_some(()).ok_or(Failure::Argument { name: "the initial value", expected: "initialize to return true" })
 }
 

@@ -1,0 +1,153 @@
+//! Shared mappings, and what a forked child finds in their place.
+//!
+//! One with bytes on loan to the program stays. Any other becomes private zeros, so that the child keeps no memory alive.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use libc::{MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, PROT_READ, PROT_WRITE};
+use nix::errno::Errno;
+
+use super::descriptor::{Descriptor, Number};
+use super::fork::{Key, Origin, Resource, resources};
+use super::limits;
+use super::mutex::Mutex;
+use crate::Result;
+
+pub struct Mapping(Arc<Range>);
+
+struct Range {
+    address: usize,
+    len: usize,
+    origin: Origin,
+    loans: AtomicUsize,
+    /// The addresses of pairs of counts. While two differ, bytes may be on loan. It changes only under the forks' lock.
+    tallies: Mutex<Vec<[usize; 2]>>,
+    view: OnceLock<View>,
+}
+
+/// For a mapping of a whole file of which a child may read the end, and change nothing.
+struct View {
+    start: usize,
+    file: Arc<Number>,
+    is_in_place: AtomicBool,
+}
+
+/// While it exists, a forked child keeps the mapping.
+pub struct OnLoan(Arc<Mapping>);
+
+impl Mapping {
+    pub(super) fn new(file: BorrowedFd<'_>, offset: usize, len: usize) -> Result<Self> {
+        let mut resources = resources();
+        // After `mlockall`, a mapping that can be read would get all its pages at once. This way they are locked on use.
+        // SAFETY: the kernel chooses an unused address.
+        let start = unsafe {
+            libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, libc::MAP_SHARED, file.as_raw_fd(), offset as libc::off_t)
+        };
+        if start == MAP_FAILED {
+            return Err(limits::blame_for_mapping(Errno::last()));
+        }
+        let (address, (loans, tallies, view)) = (start.expose_provenance(), Default::default());
+        let range = Arc::new(Range { address, len, origin: Origin::here(), loans, tallies, view });
+        resources.insert(Key::Mapping(address), range.clone());
+        drop(resources);
+        let mapping = Self(range);
+        // SAFETY: the range has just been mapped. A core dump would allocate every page of a sparse file.
+        let opened = unsafe {
+            libc::madvise(start, len, libc::MADV_DONTDUMP);
+            libc::mprotect(start, len, PROT_READ | PROT_WRITE)
+        };
+        Errno::result(opened).map(|_| mapping).map_err(limits::blame_for_mapping)
+    }
+
+    pub(super) fn start(&self) -> NonNull<u8> {
+        NonNull::new(ptr::with_exposed_provenance_mut(self.0.address)).expect("mmap never returns null")
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len
+    }
+
+    pub(super) fn lend(self: &Arc<Self>) -> OnLoan {
+        self.0.loans.fetch_add(1, Relaxed);
+        OnLoan(self.clone())
+    }
+
+    /// In a child, the threads that are missing never drop their views. So this lets the memory go without them.
+    pub(super) fn let_go_if_inherited(&self) {
+        if !self.0.origin.is_here() {
+            self.0.replace(0, self.0.len, None);
+        }
+    }
+
+    /// Both words lie in this mapping, and have memory behind them.
+    pub(super) fn lend_while_unequal(&self, counts: [&AtomicU64; 2]) {
+        let _no_fork = resources();
+        self.0.tallies.lock().push(counts.map(|count| count.as_ptr().expose_provenance()));
+    }
+
+    /// Limits what a child keeps to a private view of the file from `start` on, which is a multiple of the page size.
+    pub(super) fn lend_only_a_view(&self, start: usize, file: &Descriptor) {
+        assert!(start < self.0.len);
+        let _no_fork = resources();
+        self.0.view.get_or_init(|| View { start, file: file.number(), is_in_place: false.into() });
+    }
+}
+
+impl Range {
+    fn is_on_loan(&self) -> bool {
+        // SAFETY: they are words of this mapping.
+        let read = |address: usize| unsafe { &*ptr::with_exposed_provenance::<AtomicU64>(address) }.load(Relaxed);
+        self.loans.load(Relaxed) != 0 || self.tallies.lock().iter().any(|&[one, other]| read(one) != read(other))
+    }
+
+    /// Puts a private mapping of the file, or else of zeros, over the bytes from `start` to `end`.
+    fn replace(&self, start: usize, end: usize, file: Option<BorrowedFd<'_>>) -> bool {
+        let (flags, file, offset) = file.map_or((libc::MAP_ANONYMOUS, -1, 0), |file| (0, file.as_raw_fd(), start));
+        let (at, flags) = ((self.address + start) as *mut _, flags | MAP_FIXED | MAP_PRIVATE | MAP_NORESERVE);
+        // SAFETY: the range is ours, and stays mapped.
+        unsafe {
+            let map = |access| libc::mmap(at, end - start, access, flags, file, offset as libc::off_t) != MAP_FAILED;
+            // Strict overcommit may refuse that much writable memory.
+            let is_replaced = map(PROT_READ | PROT_WRITE) || map(PROT_READ);
+            libc::madvise(at, end - start, libc::MADV_DONTDUMP);
+            is_replaced
+        }
+    }
+}
+
+impl Resource for Range {
+    fn pass_to_child(&self) {
+        let zeros_end = match self.view.get() {
+            _ if !self.is_on_loan() => self.len,
+            None => return,
+            Some(view) if view.is_in_place.swap(true, Relaxed) => return,
+            Some(view) if view.file.get().is_some_and(|file| self.replace(view.start, self.len, Some(file))) => {
+                view.start
+            }
+            Some(_) => self.len,
+        };
+        self.replace(0, zeros_end, None);
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let mut resources = resources();
+        resources.remove(&Key::Mapping(self.0.address));
+        // SAFETY: every view of it has gone.
+        unsafe { libc::munmap(self.start().as_ptr().cast(), self.0.len) };
+    }
+}
+
+impl Drop for OnLoan {
+    fn drop(&mut self) {
+        let range = &self.0.0;
+        if range.loans.fetch_sub(1, Relaxed) == 1 && range.view.get().is_none() {
+            self.0.let_go_if_inherited();
+        }
+    }
+}
