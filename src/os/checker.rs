@@ -27,16 +27,22 @@ pub struct Stretch {
     has_switched: bool,
 }
 
+/// False once a stretch has found no sanitizer. The hottest calls then leave stretches out.
+#[inline(always)]
+pub fn may_be_present() -> bool {
+    MAY_BE_PRESENT.load(Relaxed)
+}
+
 /// Starts a stretch of pshm's code.
 #[inline(always)]
 pub fn enter_library() -> Stretch {
-    Stretch { has_switched: MAY_BE_PRESENT.load(Relaxed) && switch_to(true) }
+    Stretch { has_switched: may_be_present() && switch_to(true) }
 }
 
 /// Starts a stretch of the program's code, such as a handler.
 #[inline(always)]
 pub fn enter_program() -> Stretch {
-    Stretch { has_switched: MAY_BE_PRESENT.load(Relaxed) && switch_to(false) }
+    Stretch { has_switched: may_be_present() && switch_to(false) }
 }
 
 impl Drop for Stretch {

@@ -24,9 +24,15 @@ struct Range {
     len: usize,
     origin: Origin,
     loans: AtomicUsize,
-    /// The addresses of pairs of counts. While two differ, bytes may be on loan. It changes only under the forks' lock.
-    tallies: Mutex<Vec<[usize; 2]>>,
+    /// It changes only under the forks' lock.
+    queues: Mutex<Vec<Queue>>,
     view: OnceLock<View>,
+}
+
+/// Addresses in the mapping. Bytes may be on loan while the word of `words` at the offset in `head` is not zero.
+pub(super) struct Queue {
+    pub head: usize,
+    pub words: std::ops::Range<usize>,
 }
 
 /// For a mapping of a whole file of which a child may read the end, and change nothing.
@@ -50,8 +56,8 @@ impl Mapping {
         if start == MAP_FAILED {
             return Err(limits::blame_for_mapping(Errno::last()));
         }
-        let (address, (loans, tallies, view)) = (start.expose_provenance(), Default::default());
-        let range = Arc::new(Range { address, len, origin: Origin::here(), loans, tallies, view });
+        let (address, (loans, queues, view)) = (start.expose_provenance(), Default::default());
+        let range = Arc::new(Range { address, len, origin: Origin::here(), loans, queues, view });
         resources.insert(Key::Mapping(address), range.clone());
         drop(resources);
         let mapping = Self(range);
@@ -83,10 +89,11 @@ impl Mapping {
         }
     }
 
-    /// Both words lie in this mapping, and have memory behind them.
-    pub(super) fn lend_while_unequal(&self, counts: [&AtomicU64; 2]) {
+    /// # Safety
+    /// Its addresses lie in this mapping, and are multiples of 8.
+    pub(super) unsafe fn lend_while_not_empty(&self, queue: Queue) {
         let _no_fork = resources();
-        self.0.tallies.lock().push(counts.map(|count| count.as_ptr().expose_provenance()));
+        self.0.queues.lock().push(queue);
     }
 
     /// Limits what a child keeps to a private view of the file from `start` on, which is a multiple of the page size.
@@ -101,7 +108,11 @@ impl Range {
     fn is_on_loan(&self) -> bool {
         // SAFETY: they are words of this mapping.
         let read = |address: usize| unsafe { &*ptr::with_exposed_provenance::<AtomicU64>(address) }.load(Relaxed);
-        self.loans.load(Relaxed) != 0 || self.tallies.lock().iter().any(|&[one, other]| read(one) != read(other))
+        let has_any = |Queue { head, words }: &Queue| {
+            let first = words.start.saturating_add(read(*head) as usize & !7);
+            words.contains(&first) && read(first) != 0
+        };
+        self.loans.load(Relaxed) != 0 || self.queues.lock().iter().any(has_any)
     }
 
     /// Puts a private mapping of the file, or else of zeros, over the bytes from `start` to `end`.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::copy::racy_copy;
 use super::descriptor::Descriptor;
-use super::mapping::{Mapping, OnLoan};
+use super::mapping::{Mapping, OnLoan, Queue};
 
 /// A type that can be laid over shared memory.
 ///
@@ -46,11 +46,6 @@ impl<T: ?Sized> Shared<T> {
     /// Narrows the view to a part of it.
     pub fn map<U: ?Sized>(&self, part: impl FnOnce(&T) -> &U) -> Shared<U> {
         Shared { pointer: part(self).into(), mapping: self.mapping.clone() }
-    }
-
-    /// As `Region::lend`, for as long as these two of its counts differ.
-    pub fn lend_while_unequal(&self, counts: impl FnOnce(&T) -> [&AtomicU64; 2]) {
-        self.mapping.lend_while_unequal(counts(self));
     }
 }
 
@@ -109,6 +104,14 @@ impl Region {
     /// Says that the program has pointers into the mapping, so that a forked child keeps it.
     pub fn lend(&self) -> OnLoan {
         self.mapping.lend()
+    }
+
+    /// As `lend`, for as long as this region has a word that is not zero at the offset in `head`.
+    pub fn lend_while_not_empty(&self, head: &Shared<AtomicU64>) {
+        assert!(Arc::ptr_eq(&self.mapping, &head.mapping) && self.len.is_multiple_of(8));
+        let (head, start) = (head.as_ptr().expose_provenance(), self.start.as_ptr().expose_provenance());
+        // SAFETY: both are aligned views of this mapping.
+        unsafe { self.mapping.lend_while_not_empty(Queue { head, words: start..start + self.len }) };
     }
 
     /// For the mapping of a whole `file`. A child then finds zeros before `start`, and its writes stay its own.

@@ -94,7 +94,7 @@ impl<State: Default> Inbox<State> {
             .prefault();
         let (control, records) = port.ring(source, seat.rank(), kind);
         // Counting the messages that the program holds would slow each receive, so unread ones count too.
-        control.lend_while_unequal(|control| [&control.sender.messages, &control.receiver.messages]);
+        records.lend_while_not_empty(&control.map(|control| &control.receiver.released));
         Self {
             done: 0.into(),
             locked: seat.new_lock((Consumer::new(control, records.clone()), State::default())),
@@ -257,10 +257,10 @@ impl<'a, State> Reader<'a, State> {
         is_wanted: impl Fn(&State, u16) -> bool,
         mut handle: impl FnMut(&Parcel<'_>, &mut State) -> Result<(), Boxed>,
     ) -> Result<usize, Boxed> {
-        let (inbox, batch) = (self.inbox, Unfinished(self));
+        let (inbox, origin, batch) = (self.inbox, self.inbox.origin, Unfinished(self));
         let (consumer, state) = &mut *batch.0.locked;
         // A child that `handle` has forked leaves the rest to its parent.
-        while most != 0 && inbox.origin.is_here() {
+        while most != 0 && origin.is_here() {
             let Some((record, label)) = consumer.peek_short() else {
                 // The room of long messages comes back sooner.
                 match consumer.has_record().then(|| read_long(inbox, consumer, state, &is_wanted, &mut handle)) {

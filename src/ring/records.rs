@@ -213,7 +213,7 @@ impl Producer {
         (record.end < self.limit).then_some(record)
     }
 
-    /// Clears the stale word after a record, and counts the record. That comes first, so that the stores to the line that the consumer polls
+    /// Clears the stale word after a record. It comes first, so that the stores to the line that the consumer polls
     /// come back to back.
     ///
     /// # Safety
@@ -222,7 +222,6 @@ impl Producer {
     pub unsafe fn clear_after(&mut self, record: Record) {
         // SAFETY: the end is a multiple of 16 below `limit`, which is inside the ring.
         unsafe { self.records.word_unchecked(record.end) }.store(0, Relaxed);
-        self.control.sender.messages.store(self.sent + 1, Relaxed);
     }
 
     /// Shows a record to the consumer. Returns the count so far.
@@ -236,6 +235,7 @@ impl Producer {
         unsafe { self.records.word_unchecked(record.start) }.store(record.header(label), Release);
         let sent = self.sent + 1;
         (self.next, self.sent) = (record.end, sent);
+        self.control.sender.messages.store(sent, Relaxed);
         sent
     }
 }

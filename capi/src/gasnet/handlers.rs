@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pshm::{ActiveMessage, Handlers, Request};
+use pshm::{ActiveMessage, Handlers, Request, checker};
 
 use super::failure::{BAD_ARG, OK, refuse};
 use super::state::{NODE, SEGMENTS};
@@ -72,6 +72,14 @@ pub fn register(handlers: &Handlers, table: &[Entry]) -> pshm::Result<()> {
 
 fn register_as<const CATEGORY: u16>(handlers: &Handlers, index: u8, function: Function) -> pshm::Result<()> {
     let id = CATEGORY | u16::from(index);
+    if checker::may_be_present() {
+        let run = move |token: Token<'_>| {
+            let _program = checker::enter_program();
+            run::<CATEGORY>(function, token);
+        };
+        handlers.on_request(id, move |request| run(Token { message: *request, request: Some(request) }))?;
+        return handlers.on_reply(id, move |message| run(Token { message, request: None })).map(drop);
+    }
     handlers.on_request(id, move |request| {
         run::<CATEGORY>(function, Token { message: *request, request: Some(request) })
     })?;
@@ -115,7 +123,6 @@ fn run<const CATEGORY: u16>(function: Function, mut token: Token<'_>) {
         (message.payload().as_ptr(), message.payload().len())
     };
     let token = (&raw mut token).cast::<c_void>();
-    let _program = pshm::checker::enter_program();
     // SAFETY: the specification has the client send a handler only what its prototype takes.
     unsafe {
         if CATEGORY == SHORT {

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::slice::from_raw_parts;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pshm::{Error, Outgoing};
+use pshm::{Error, Outgoing, checker};
 
 use super::attach::outside;
 use super::failure::{BAD_ARG, OK, refuse, refuse_unattached};
@@ -123,14 +123,20 @@ fn failed(error: Error) -> c_int {
 #[inline(always)]
 unsafe fn request<B: Body>(to: u32, index: u8, body: B, args: *const u32, count: usize) -> c_int {
     let Some(endpoint) = attached() else { return refuse_unattached() };
-    let _library = pshm::checker::enter_library();
-    // SAFETY: by the caller's promise.
-    let outcome = unsafe { send(endpoint.request(to as usize, B::CATEGORY | u16::from(index)), to, body, args, count) };
-    REQUESTS.set(REQUESTS.get().wrapping_add(1));
-    if REQUESTS.get().is_multiple_of(REQUESTS_PER_POLL) {
-        wait::poll(endpoint);
+    let message = move || endpoint.request(to as usize, B::CATEGORY | u16::from(index));
+    let polls = REQUESTS.replace(REQUESTS.get().wrapping_add(1)).wrapping_add(1).is_multiple_of(REQUESTS_PER_POLL);
+    if polls || checker::may_be_present() {
+        return apart(move || {
+            // SAFETY: by the caller's promise.
+            let outcome = unsafe { send(message(), to, body, args, count) };
+            if polls {
+                wait::poll(endpoint);
+            }
+            outcome
+        });
     }
-    outcome
+    // SAFETY: by the caller's promise.
+    unsafe { send(message(), to, body, args, count) }
 }
 
 /// # Safety
@@ -141,9 +147,16 @@ unsafe fn reply<B: Body>(token: Option<&mut Token<'_>>, index: u8, body: B, args
         return refuse(BAD_ARG, "only a request's handler may reply, with its token, and only once");
     };
     let to = request.source() as u32;
-    let _library = pshm::checker::enter_library();
     // SAFETY: by the caller's promise.
     unsafe { send(request.reply(B::CATEGORY | u16::from(index)), to, body, args, count) }
+}
+
+/// For the rare sends that have more to do around them. Out of line, they cost the others no registers.
+#[cold]
+#[inline(never)]
+fn apart(call: impl FnOnce() -> c_int) -> c_int {
+    let _library = checker::enter_library();
+    call()
 }
 
 macro_rules! export {
@@ -158,6 +171,10 @@ macro_rules! export {
         unsafe extern "C" fn $reply(
             token: Option<&mut Token<'_>>, index: u8, $($name: $type,)* args: *const u32, count: usize,
         ) -> c_int {
+            if checker::may_be_present() {
+                // SAFETY: as below.
+                return apart(move || unsafe { reply(token, index, $body, args, count) });
+            }
             // SAFETY: the header keeps the module's promises.
             unsafe { reply(token, index, $body, args, count) }
         }

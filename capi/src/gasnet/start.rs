@@ -32,6 +32,7 @@ unsafe extern "C" fn pshm_gasnet_init(configuration: *const c_char) -> c_int {
 }
 
 fn start() -> Result<(), Box<dyn std::error::Error>> {
+    let _library = pshm::checker::enter_library();
     let grace = setting("GASNET_EXITTIMEOUT", "seconds, from 0.01 to 1000000", |text| {
         let seconds = parse_fraction(text.trim_end_matches(['s', 'S']))?;
         (0.01..=1e6).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
