@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixListener;
 use std::sync::{LazyLock, Mutex, mpsc};
@@ -105,7 +105,7 @@ struct Host {
 static HOST: LazyLock<Mutex<Host>> = LazyLock::new(|| {
     let place = Venue::named(job_name().as_bytes(), None).unwrap();
     let Ok(Visit::Host(socket)) = place.visit(&mut { Deadline::NOW }) else { panic!("the name is taken") };
-    let listener = UnixListener::from(socket.as_fd().try_clone_to_owned().unwrap());
+    let listener = UnixListener::from(socket.get().unwrap().try_clone_to_owned().unwrap());
     listener.set_nonblocking(false).unwrap();
     let ((offers, offered), (finished, done)) = (mpsc::channel(), mpsc::channel());
     std::thread::spawn(move || {
