@@ -1,4 +1,5 @@
-//! What deaths, idleness and many ranks cost: `cargo bench --bench faults [-- death|token|idle|crowd|poll]`.
+//! What deaths, idleness, many ranks and new buffers cost:
+//! `cargo bench --bench faults [-- death|token|idle|crowd|poll|buffer]`.
 //!
 //! The program starts itself as the ranks. Each prints its figures, and then waits for its input to close.
 
@@ -21,8 +22,8 @@ fn main() -> pshm::Result<()> {
         return be_a_rank(&role);
     }
     let chosen: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let benchmarks: [(&str, fn()); 5] =
-        [("death", death), ("token", token), ("idle", idle), ("crowd", crowd), ("poll", poll)];
+    let benchmarks: [(&str, fn()); 6] =
+        [("death", death), ("token", token), ("idle", idle), ("crowd", crowd), ("poll", poll), ("buffer", buffer)];
     for (name, benchmark) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             benchmark();
@@ -82,6 +83,13 @@ fn poll() {
     }
 }
 
+fn buffer() {
+    for _ in 0..3 {
+        let [shared, plain] = ["shared", "plain"].map(|role| Job::start(2, role).figures(0)[0] * 1e6);
+        println!("6 MiB are written, sent and read: {shared:.0} µs in a new shared buffer, {plain:.0} µs by `send`");
+    }
+}
+
 fn be_a_rank(role: &str) -> pshm::Result<()> {
     let endpoint = Endpoint::builder().on_request(0, |request| request.reply(0).send()).on_reply(0, |_| ()).join()?;
     let is_first = endpoint.rank() == 0;
@@ -98,6 +106,7 @@ fn be_a_rank(role: &str) -> pshm::Result<()> {
         "token" => inherit_a_token(&endpoint)?,
         "idle" | "trickle" => share_of_a_core(&endpoint, role == "trickle" && is_first)?,
         "poll" => empty_poll(&endpoint)?,
+        "shared" | "plain" => pass_frames(&endpoint, role == "shared")?,
         _ => (usage::page_table_bytes().unwrap_or(0) + usage::segment_bytes().filter(|_| is_first).unwrap_or(0)) as f64,
     };
     println!("{figure}");
@@ -145,6 +154,28 @@ fn empty_poll(endpoint: &Endpoint) -> pshm::Result<f64> {
         best = best.min(start.elapsed().as_secs_f64() / f64::from(POLLS));
     }
     endpoint.barrier().map(|()| best)
+}
+
+fn pass_frames(endpoint: &Endpoint, is_shared: bool) -> pshm::Result<f64> {
+    const LEN: usize = 6 << 20;
+    let (mut private, mut times) = (vec![0; LEN], Vec::new());
+    for frame in 1..=u8::MAX {
+        let start = Instant::now();
+        if endpoint.rank() == 1 {
+            assert_eq!(endpoint.recv()?.iter().fold(0, |odd, byte| odd | (byte ^ frame)), 0);
+        } else if is_shared {
+            let mut buffer = endpoint.create_buffer(LEN)?;
+            buffer.fill(frame);
+            endpoint.send_buffer(1, buffer)?;
+        } else {
+            private.fill(frame);
+            endpoint.send(1, &private)?;
+        }
+        endpoint.barrier()?;
+        times.push(start.elapsed());
+    }
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64())
 }
 
 fn seconds(clock: ClockId) -> f64 {
