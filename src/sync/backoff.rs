@@ -21,12 +21,17 @@ const SHUN_GROWTH: u32 = 4;
 const LONGEST_SHUN: Duration = Duration::from_secs(2);
 /// A thread whose spins fail beside busy neighbours tries one in this many waits.
 const WAITS_PER_TRIAL: u32 = 16;
+/// After a switch of processes, reading the clock misses in the TLB on several pages, which makes a crowded barrier a
+/// fifth slower. So after this many quick yields in a row, only one wait in `WAITS_PER_TRIAL` times its first.
+const TRUSTED_YIELDS: u64 = 64;
 
 thread_local! {
     /// When the last slow yield ended, and for how long yields are shunned from then.
     static SHUNNED: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
     /// The waits that are to go without spinning.
     static SPINLESS_WAITS: Cell<u32> = const { Cell::new(0) };
+    /// The first yields of waits since the last slow yield.
+    static QUICK_YIELDS: Cell<u64> = const { Cell::new(0) };
 }
 
 /// How far a wait has gone towards sleeping since it last had work.
@@ -61,7 +66,18 @@ impl Backoff {
     }
 
     /// Yields, unless it is time to sleep. `companions` are the others that are known to wait on this processor.
+    #[inline(always)]
     pub fn try_yield(&mut self, companions: u32) -> bool {
+        if self.yields != 0 || companions == 0 || !may_go_untimed(QUICK_YIELDS.get()) {
+            return self.try_timed_yield(companions);
+        }
+        QUICK_YIELDS.set(QUICK_YIELDS.get() + 1);
+        self.yields = 1;
+        std::thread::yield_now();
+        true
+    }
+
+    fn try_timed_yield(&mut self, companions: u32) -> bool {
         if self.yields == u32::MAX || (self.yields >= LEAST_YIELDS && self.yielded_nanos >= YIELD_NANOS) {
             return false;
         }
@@ -78,9 +94,11 @@ impl Backoff {
         std::thread::yield_now();
         let took = start.elapsed();
         if took < SLOW_YIELD + companions * COMPANION_TURN {
+            QUICK_YIELDS.set(QUICK_YIELDS.get() + u64::from(self.yields == 0));
             (self.yields, self.yielded_nanos) = (self.yields + 1, self.yielded_nanos + took.as_nanos() as u32);
         } else {
             SHUNNED.set(Some((start + took, time_to_shun(shunned, start, took))));
+            QUICK_YIELDS.set(0);
             self.yields = u32::MAX;
         }
         true
@@ -91,6 +109,11 @@ impl Backoff {
 #[inline(always)]
 pub fn spinning_pays() -> bool {
     SPINLESS_WAITS.get() == 0
+}
+
+#[inline(always)]
+fn may_go_untimed(quick_yields: u64) -> bool {
+    quick_yields >= TRUSTED_YIELDS && !quick_yields.is_multiple_of(WAITS_PER_TRIAL.into())
 }
 
 /// For a slow yield that began at `start`. It is one of a row if it came soon after the `last` shunning was over.
@@ -112,6 +135,12 @@ mod tests {
         let after = |time, gap| time_to_shun(Some((start, millis(time))), start + millis(time + gap), millis(3));
         assert_eq!([after(12, 1), after(48, 1), after(1000, 1)], [millis(48), millis(192), LONGEST_SHUN]);
         assert_eq!(after(1000, 50), millis(12));
+    }
+
+    #[test]
+    fn all_yields_are_timed_until_many_were_quick_and_then_some() {
+        let timed = Vec::from_iter((0..100).filter(|&quick_yields| !may_go_untimed(quick_yields)));
+        assert_eq!(timed, Vec::from_iter((0..=64).chain([80, 96])));
     }
 
     #[test]
