@@ -67,6 +67,8 @@ fn a_paged_payload_is_kept_in_place_and_outlives_the_endpoint() {
             let (address, kept) = (message.as_ptr(), message.keep());
             assert_eq!(kept.as_ptr() == address, len == MAX_PAYLOAD);
             KEPT.lock().unwrap().push(kept);
+            // Else `recv` could handle the next request before it returns this round's message.
+            endpoint.barrier().unwrap();
         }
         endpoint.flush(peer).unwrap();
         endpoint.barrier().unwrap();
