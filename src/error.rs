@@ -25,7 +25,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs, reason = "the messages show what each field means")]
 pub enum Error {
     /// A rank's process ended, or called `exec`, without leaving the job.
-    #[error("rank {rank} died; carry on without it or restart the job")]
+    #[error("rank {rank} died; carry on without it, replace it or restart the job")]
     Died { rank: usize },
     /// A rank dropped its endpoint.
     #[error("rank {rank} has left the job; see why it did, and have it stay for as long as others need it")]
@@ -38,12 +38,15 @@ pub enum Error {
     #[error("the call would have to wait; try again later or allow it time, and in a job poll meanwhile")]
     WouldBlock,
     /// Some ranks had not joined when the first deadline passed.
-    #[error("joining timed out: {} never arrived; start every rank, or raise PSHM_JOIN_TIMEOUT{}", list_ranks(.missing), blame_launcher(.launcher))]
+    #[error("joining timed out: {} {}, or raise PSHM_JOIN_TIMEOUT{}", list_ranks(.missing), absence(*.is_again), blame_launcher(.launcher))]
     #[non_exhaustive]
     JoinTimedOut {
         missing: Vec<usize>,
         #[doc(hidden)]
         launcher: Option<&'static str>,
+        /// The job has run before.
+        #[doc(hidden)]
+        is_again: bool,
     },
     /// A living member already has this rank.
     #[error("process {ours} cannot join as rank {rank}, which process {theirs} has; choose another rank or job name")]
@@ -70,7 +73,7 @@ pub enum Error {
     #[non_exhaustive]
     Denied { owner: u32 },
     /// No rank has this number.
-    #[error("there is no rank {rank} in a job of {size}; ranks count from 0")]
+    #[error("there is no rank {rank} in a job or team of {size}; ranks count from 0")]
     #[non_exhaustive]
     NoSuchRank { rank: usize, size: usize },
     /// A count or a length is past its limit.
@@ -114,9 +117,15 @@ pub enum Error {
     /// Ranks disagree about a collective. After a barrier or an exchange has said so, they agree again.
     #[error("ranks disagree about a collective: {0}; every rank must make the same calls in the same order")]
     Mismatch(Box<str>),
-    /// A rank gave up half way through a broadcast or an exchange, which ends the job's collectives.
-    #[error("rank {rank} gave up on a broadcast or exchange; only messages work from here on")]
+    /// A rank gave up half way through a collective, or dropped the team. That ends the team's collectives.
+    #[error("rank {rank} gave up on a collective, or dropped the team; shrink the team to get a new one")]
     Abandoned { rank: usize },
+    /// A rank has revoked the team, or begun to shrink it.
+    #[error("rank {rank} revoked the team; shrink it to go on")]
+    Revoked { rank: usize },
+    /// The operation was cancelled, and has done nothing.
+    #[error("the operation was cancelled; start it again if it is still needed")]
+    Cancelled,
     /// A store or an object already has this name.
     #[error("{name:?} exists already; open or find it, or remove it first")]
     Exists { name: Box<str> },
@@ -216,6 +225,13 @@ impl Boxed {
     #[cold]
     pub fn unbox(self) -> Error {
         *self.0
+    }
+}
+
+fn absence(is_again: bool) -> &'static str {
+    match is_again {
+        false => "never arrived; start every rank",
+        true => "did not join again; have the survivors of the earlier job call rejoin and start the others",
     }
 }
 

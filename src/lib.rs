@@ -53,6 +53,7 @@ mod error;
 pub mod fuzzing;
 pub mod gpu;
 mod job;
+mod operation;
 mod os;
 mod pages;
 mod plain;
@@ -72,6 +73,8 @@ pub use am::table::MAX_HANDLERS;
 pub use bytemuck;
 pub use deadline::Deadline;
 pub use error::{Error, Result};
+/// For `f16` and `bf16`, which reductions take.
+pub use half;
 pub use job::Endpoint;
 pub use job::buffers::Unsent;
 pub use job::builder::Builder;
@@ -80,20 +83,27 @@ pub use job::handlers::{Handlers, Outcome};
 pub use job::incoming::{ActiveMessage, Request};
 pub use job::kept::Kept;
 pub use job::launcher::was_started_as_rank;
+pub use job::operation::{AnyOperation, Operation};
 pub use job::outgoing::Outgoing;
 pub use job::plain::Reserved;
 pub use job::progress::Progress;
 pub use job::queries::{Counters, Limits, Way};
 pub use job::receive::Message;
+pub use job::rejoin::is_restart;
+pub use job::team::Team;
+pub use job::team::messages::Receipt;
 pub use job::waiter::Waiter;
 #[doc(hidden)]
 pub use os::{background::Background, checker};
 pub use pages::buffer::SharedBuffer;
+pub use plain::pattern::Tags;
 pub use progress::peers::Peers;
 pub use segment::extent::Pages;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
 pub use store::Store;
+pub use team::fold::Fold;
+pub use team::numbers::{Number, Operator};
 pub use window::{Atomic32, Atomic64, SharedBytes, Window};
 
 /// Runs the manual's examples as tests.

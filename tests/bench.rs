@@ -10,7 +10,7 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 16] = [
+const WORKS: [&str; 20] = [
     "pingpong",
     "stream",
     "mixed",
@@ -20,6 +20,10 @@ const WORKS: [&str; 16] = [
     "barrier",
     "broadcast",
     "exchange",
+    "allreduce",
+    "transpose",
+    "teambarrier",
+    "tagged",
     "bulk",
     "handover",
     "put",
@@ -48,7 +52,7 @@ fn rows(command: &mut Command) -> Vec<Value> {
 }
 
 fn assert_row(row: &Value, work: &str, ranks: usize, bytes: usize) {
-    let bytes = if ["barrier", "lock", "queue", "token"].contains(&work) { 0 } else { bytes };
+    let bytes = if ["barrier", "teambarrier", "lock", "queue", "token"].contains(&work) { 0 } else { bytes };
     assert!(row["work"] == work && row["ranks"] == ranks && row["bytes"] == bytes, "{row}");
     let number = |key: &str| row[key].as_f64().unwrap();
     assert!(number("ns_per_op") > 0.0, "{row}");

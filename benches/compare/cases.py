@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 CPUS = sorted(os.sched_getaffinity(0))
 COLLECTIVES = {"barrier", "broadcast", "exchange"}
+TEAMS = {"allreduce", "transpose", "tagged"}
+"""Of the peers, only Open MPI has these."""
 BUSY = {"busy1": 1, "busy2": 2}
 """The cores that the ranks share with one busy loop each."""
 THREADED = {"used", "progress"}
@@ -36,7 +38,7 @@ class Case(NamedTuple):
     def steps(self) -> int:
         """Steps in a round, so that the fastest take some milliseconds and the slowest under a second."""
         usual = {"pingpong": 20_000, "oneline": 5_000, "broadcast": 100_000, "bulk": 100_000, "mixed": 1_000_000}
-        steps = usual.get(self.work, 20_000 if self.work in COLLECTIVES | {"alltoall", "queue"} else 300_000)
+        steps = usual.get(self.work, 20_000 if self.work in COLLECTIVES | TEAMS | {"alltoall", "queue", "teambarrier"} else 300_000)
         # A round beside busy loops or other threads has to last for many time slices.
         if self.condition in BUSY:
             steps = 10_000
@@ -47,7 +49,7 @@ class Case(NamedTuple):
         return max(2 * steps // self.ranks // (1 + self.size // 512), 4 if self.size > 1 << 20 else 40)
 
     def label(self) -> str:
-        name = self.work if self.work == "barrier" else f"{self.work} {show_size(self.size)}"
+        name = self.work if self.work.endswith("barrier") else f"{self.work} {show_size(self.size)}"
         return ", ".join(filter(None, [name, f"{self.ranks} ranks" * (self.ranks != 2), CONDITIONS[self.condition]]))
 
 
@@ -68,6 +70,12 @@ GROUPS = {
         *(Case("barrier", 0, ranks) for ranks in (2, 8, 32)),
         *(Case("alltoall", 64, ranks) for ranks in (8, 32)),
         *(Case(work, size, ranks) for work in ("broadcast", "exchange") for size in (8, 1 << 20) for ranks in (2, 8)),
+    ],
+    "teams": [
+        Case("tagged", 8, 2),
+        *(Case("allreduce", 4 << power, ranks) for ranks in (2, 8) for power in (0, 4, 6, 8, 10, 12, 14, 16, 18, 21, 24)),
+        *(Case("transpose", size, ranks) for ranks in (2, 8) for size in (8, 64, *(256 << 2 * n for n in range(7)))),
+        *(Case(work, 0, ranks) for ranks in (2, 8) for work in ("barrier", "teambarrier")),
     ],
     "threaded": [Case(work, 8, 2, condition) for condition in ("used", "progress") for work in ("pingpong", "stream")],
     "busy": [

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cases import BUSY, COLLECTIVES, THREADED, Case
+from cases import BUSY, COLLECTIVES, TEAMS, THREADED, Case
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -116,7 +116,8 @@ def pshm_bench(name: str, folder: Path) -> Contestant:
     if name == "plain":
         return Contestant(name, MESSAGES, command, frozenset(["", *BUSY]))
     conditions = THREADED if name in ALONE else {"", *BUSY, *THREADED}
-    return Contestant(name, MESSAGES | COLLECTIVES | {"bulk", "threads", "queue"}, command, frozenset(conditions))
+    works = MESSAGES | COLLECTIVES | TEAMS | {"bulk", "threads", "queue", "teambarrier"}
+    return Contestant(name, works, command, frozenset(conditions))
 
 
 def over_gasnet(name: str, folder: Path, prefix: str | None) -> Contestant | None:
@@ -150,7 +151,7 @@ def open_mpi(folder: Path) -> Contestant | None:
         options += f" --mca mpi_yield_when_idle {int(case.is_crowded())} -n {case.ranks}"
         return [*alone, mpirun, *options.split(), *program(case)]
 
-    return Contestant("openmpi", PAIRS | COLLECTIVES | {"alltoall", "bulk"}, command)
+    return Contestant("openmpi", PAIRS | COLLECTIVES | TEAMS | {"alltoall", "bulk"}, command)
 
 
 def iceoryx2() -> Contestant:

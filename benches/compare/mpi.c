@@ -18,6 +18,32 @@ static void take(int from, size_t bytes, int tag) {
   read_part(0, bytes, 0);
 }
 
+/* Checks every sum of the step before, and writes this one's values, in one pass. */
+static int renew_summands(float *values, int count, int step, int me, int ranks) {
+  int is_wrong = 0;
+  for (int i = 0; i < count; i++) {
+    is_wrong |= values[i] != (float)(ranks * ((i + step - 1) & 1023) + ranks * (ranks - 1) / 2);
+    values[i] = (float)(((i + step) & 1023) + me);
+  }
+  return !is_wrong;
+}
+
+/* Each receive is posted before the send that leads to it. */
+static void tagged(int me, size_t bytes, long count) {
+  MPI_Request receive, send;
+  for (long i = 0; i < count; i++) {
+    MPI_Irecv(inbox, bytes, MPI_BYTE, 1 - me, 7, MPI_COMM_WORLD, &receive);
+    for (int turn = 0; turn < 2; turn++)
+      if (turn == me) {
+        MPI_Isend(data, bytes, MPI_BYTE, 1 - me, 7, MPI_COMM_WORLD, &send);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+      } else {
+        MPI_Wait(&receive, MPI_STATUS_IGNORE);
+        read_part(0, bytes, 0);
+      }
+  }
+}
+
 int main(int argc, char **argv) {
   int me, ranks;
   MPI_Init(&argc, &argv);
@@ -27,11 +53,12 @@ int main(int argc, char **argv) {
   size_t bytes = atol(argv[2]);
   long count = atol(argv[3]);
   pin(me, ranks);
-  data = ones_of(bytes);
+  data = ones_of(bytes * (strcmp(work, "transpose") ? 1 : ranks));
   produce(data, bytes, 0);
   inbox = ones_of(bytes * ranks);
   double ns[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) {
+    if (!strcmp(work, "allreduce")) renew_summands((float *)data, bytes / 4, 0, me, ranks);
     MPI_Barrier(MPI_COMM_WORLD);
     double start = now();
     if (!strcmp(work, "stream")) {
@@ -73,11 +100,24 @@ int main(int argc, char **argv) {
         MPI_Allgather(data, bytes, MPI_BYTE, inbox, bytes, MPI_BYTE, MPI_COMM_WORLD);
         for (int from = 0; from < ranks; from++) read_part(from, bytes, i + from);
       }
+    } else if (!strcmp(work, "allreduce")) {
+      for (long i = 0; i < count; i++) {
+        MPI_Allreduce(MPI_IN_PLACE, data, bytes / 4, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        require(renew_summands((float *)data, bytes / 4, i % 1024 + 1, me, ranks), "a sum");
+      }
+    } else if (!strcmp(work, "transpose")) {
+      for (long i = 0; i < count; i++) {
+        for (int to = 0; to < ranks; to++) produce(data + to * bytes / 8, bytes, i + to * ranks + me);
+        MPI_Alltoall(data, bytes, MPI_BYTE, inbox, bytes, MPI_BYTE, MPI_COMM_WORLD);
+        for (int from = 0; from < ranks; from++) read_part(from, bytes, i + me * ranks + from);
+      }
+    } else if (!strcmp(work, "tagged")) {
+      tagged(me, bytes, count);
     } else {
       for (long i = 0; i < count; i++) MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Barrier(MPI_COMM_WORLD);
-    ns[round] = (now() - start) * 1e9 / count / (strcmp(work, "pingpong") ? 1 : 2);
+    ns[round] = (now() - start) * 1e9 / count / (strcmp(work, "pingpong") && strcmp(work, "tagged") ? 1 : 2);
   }
   require(sum == expected, "bytes lost");
   if (me == 0) report(work, bytes, ns);

@@ -99,10 +99,10 @@ impl Part {
             Self::Member { rank } => {
                 vec![Span { offset: geometry.members.offset + usize::from(rank) % ranks * MEMBER, len: MEMBER }]
             }
-            Self::Team => vec![geometry.team],
-            Self::Awaited => vec![Span { len: geometry.awaited.len.next_multiple_of(8), ..geometry.awaited }],
-            Self::Progress => vec![geometry.progress],
-            Self::Slots => vec![geometry.slots],
+            Self::Team => vec![geometry.world_entry, geometry.world.header],
+            Self::Awaited => vec![Span { len: geometry.world.awaited.len.next_multiple_of(8), ..geometry.world.awaited }],
+            Self::Progress => vec![geometry.world.progress],
+            Self::Slots => vec![geometry.world.slots],
             Self::RingControls => rings.map(|ring| Span { len: CONTROL, ..ring }).collect(),
             Self::Records => {
                 rings.map(|ring| Span { offset: ring.offset + CONTROL, len: ring.len - CONTROL }).collect()

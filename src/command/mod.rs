@@ -5,3 +5,4 @@ pub mod machine;
 pub mod settings;
 
 pub use crate::job::units::{parse_bytes, parse_count, parse_duration};
+pub use crate::os::cpu::with_widest_vectors;

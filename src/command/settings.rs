@@ -36,13 +36,14 @@ pub enum Value {
 type Pick = fn(Settings) -> Value;
 
 /// All but the job, the rank and the size. Of two variables, the first wins.
-const TUNABLE: [(&str, &[&str], Pick); 7] = [
+const TUNABLE: [(&str, &[&str], Pick); 8] = [
     ("queue_depth", &["PSHM_QUEUE_DEPTH", "GASNET_PSHM_NETWORK_DEPTH", "GASNET_PSHMNET_QUEUE_DEPTH"], |all| {
         Value::Count(all.shape.queue_depth)
     }),
     ("queue_memory", &["PSHM_QUEUE_MEMORY", "GASNET_PSHMNET_QUEUE_MEMORY"], |all| Value::Bytes(all.shape.queue_memory)),
     ("pending_limit", &["PSHM_PENDING_LIMIT"], |all| Value::Count(all.tuning.pending_limit)),
     ("receive_limit", &["PSHM_RECEIVE_LIMIT"], |all| Value::Bytes(all.tuning.receive_limit)),
+    ("unmatched_limit", &["PSHM_UNMATCHED_LIMIT"], |all| Value::Bytes(all.tuning.unmatched_limit)),
     ("direct_threshold", &["PSHM_DIRECT_THRESHOLD"], |all| Value::Bytes(all.tuning.direct_threshold)),
     ("huge_pages", &["PSHM_HUGE_PAGES"], |all| Value::Switch(all.shape.huge_pages)),
     ("join_timeout", &["PSHM_JOIN_TIMEOUT"], |all| Value::Time(all.join_timeout)),

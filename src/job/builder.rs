@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::Endpoint;
 use super::handlers::{Handlers, Outcome};
 use super::incoming::{ActiveMessage, Request};
-use super::launcher::Launcher;
-use super::settings::{Choices, Settings};
-use crate::segment::join::Membership;
+use super::rejoin::{is_restart, join};
+use super::settings::Choices;
 use crate::{Error, Result, os};
 
 /// Configures an [`Endpoint`]. What is not set here comes from the environment.
@@ -84,6 +83,13 @@ impl Builder {
         self
     }
 
+    /// The most private memory for each sender's messages that have arrived before their receives. Default:
+    /// `PSHM_UNMATCHED_LIMIT`, or 64 MiB; in a job of over 16 ranks, each one's share of 1 GiB.
+    pub fn unmatched_limit(mut self, bytes: usize) -> Self {
+        self.choices.unmatched_limit = Some(bytes);
+        self
+    }
+
     /// From this length on, this rank reads long messages from their sender's memory, where the kernel
     /// allows it. Default: `PSHM_DIRECT_THRESHOLD`, or never.
     pub fn direct_threshold(mut self, bytes: usize) -> Self {
@@ -145,18 +151,7 @@ impl Builder {
     /// Joins the job, and returns when all its ranks have.
     pub fn join(self) -> Result<Endpoint> {
         self.error.map_or(Ok(()), Err)?;
-        let Settings { job, rank, shape, tuning, join_timeout, group, launcher } =
-            self.choices.resolve(os::page_size(), |name| std::env::var_os(name))?;
-        tracing::debug!(?job, rank, ?shape, "joining");
-        let membership = Membership::join(job.as_deref(), group, rank, shape, join_timeout.into())
-            .map_err(|error| match error {
-                Error::JoinTimedOut { missing, .. } => {
-                    Error::JoinTimedOut { missing, launcher: launcher.map(Launcher::label) }
-                }
-                error => error,
-            })
-            .inspect_err(|error| tracing::debug!(?job, rank, %error, "joining failed"))?;
-        tracing::info!(?job, rank, size = shape.ranks, "joined");
-        Ok(Endpoint::new(membership, self.handlers, tuning))
+        let settings = self.choices.resolve(os::page_size(), |name| std::env::var_os(name))?;
+        Ok(Endpoint::new(join(&settings, is_restart())?, self.handlers, settings))
     }
 }

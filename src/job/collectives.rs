@@ -4,14 +4,18 @@ use bytemuck::Pod;
 
 use super::Endpoint;
 use super::serve::DeferErrors;
-use crate::progress::in_handler;
+use crate::progress::wait::Serve;
+use crate::progress::{Step, in_handler};
 use crate::team::barrier::{self, Barrier};
 use crate::team::broadcast::Broadcast;
 use crate::team::exchange::Exchange;
 use crate::team::guard::{Arrivals, TeamGuard};
-use crate::team::waiting::{refuse, wait, wait_to_the_end};
+use crate::team::member::TeamMember;
+use crate::team::waiting::{wait, wait_to_the_end};
 use crate::{Deadline, Error, Result};
 
+/// These are the [world's](Self::world) collectives. [`Team`](crate::Team) has the rest.
+///
 /// Every rank must call the same collectives in the same order, from one thread at a time. They run
 /// handlers while they wait. Ranks that disagree get [`Mismatch`](Error::Mismatch), by the
 /// next barrier at the latest, and never wrong data. If a handler fails during a broadcast or an
@@ -30,18 +34,18 @@ impl Endpoint {
     /// barrier stays open, and calling again goes on waiting for it.
     pub fn barrier_by(&self, deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
-        let mut team = self.enter_team(deadline)?;
+        let mut team = self.enter_team(&self.world, deadline)?;
         if !team.is_in_barrier() {
             barrier::notify(&mut team, None)?;
         }
-        self.await_barrier(&mut team, deadline)?;
+        self.await_barrier(&mut team, self, deadline)?;
         Ok(())
     }
 
     /// Arrives at a barrier without waiting. Ranks that give an `id` must give the same.
     #[inline]
     pub fn barrier_notify(&self, id: impl Into<Option<u32>>) -> Result<()> {
-        barrier::notify(&mut self.enter_team(Deadline::NOW)?, id.into())
+        barrier::notify(&mut self.enter_team(&self.world, Deadline::NOW)?, id.into())
     }
 
     /// Waits for the barrier that [`barrier_notify`](Self::barrier_notify) opened, and returns its id.
@@ -53,7 +57,7 @@ impl Endpoint {
     /// As [`barrier_wait`](Self::barrier_wait), with a deadline. It can be called again after that.
     pub fn barrier_wait_by(&self, deadline: impl Into<Deadline>) -> Result<Option<u32>> {
         let deadline = deadline.into();
-        let id = self.await_barrier(&mut self.enter_team(deadline)?, deadline)?;
+        let id = self.await_barrier(&mut self.enter_team(&self.world, deadline)?, self, deadline)?;
         Ok(id)
     }
 
@@ -64,7 +68,7 @@ impl Endpoint {
     }
 
     /// As [`broadcast`](Self::broadcast), with a deadline. It cannot be resumed: after a time-out,
-    /// the job's collectives fail with [`Abandoned`](Error::Abandoned).
+    /// the job's collectives fail with [`Abandoned`](Error::Abandoned). One that is [started](crate::Team::start_broadcast) can.
     #[inline]
     pub fn broadcast_by<T: Pod>(&self, root: usize, data: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
         self.broadcast_bytes(root, bytes_mut(data), deadline.into())
@@ -91,22 +95,52 @@ impl Endpoint {
     /// [broadcast's](Self::broadcast_by).
     #[inline]
     pub fn exchange_into_by<T: Pod>(&self, mine: &[T], all: &mut [T], deadline: impl Into<Deadline>) -> Result<()> {
-        self.exchange_bytes(bytemuck::try_cast_slice(mine).unwrap_or_default(), bytes_mut(all), deadline.into())
+        self.exchange_bytes(&self.world, bytes(mine), bytes_mut(all), deadline.into())
     }
 
     #[inline(always)]
-    fn enter_team(&self, deadline: Deadline) -> Result<TeamGuard<'_>> {
+    fn enter_team<'t>(&self, team: &'t TeamMember, deadline: Deadline) -> Result<TeamGuard<'t>> {
         self.seat().segment().origin.check()?;
         in_handler::check_may_wait(deadline)?;
-        self.team.enter()
+        if team.backlog().has_any() {
+            self.await_backlog(team, deadline)?;
+        }
+        team.enter()
+    }
+
+    /// Collectives that have been started come first.
+    #[cold]
+    fn await_backlog(&self, team: &TeamMember, deadline: Deadline) -> Result<()> {
+        self.await_ending(
+            &DeferErrors(self),
+            deadline,
+            || team.wait_note(),
+            || (!team.backlog().has_any()).then_some(()),
+        )
+    }
+
+    /// For a call that may wait.
+    #[inline(always)]
+    pub(super) fn arrivals(&self) -> Arrivals {
+        Arrivals::new(self.port.is_crowded())
+    }
+
+    /// As `barrier_by`, but a handler's error does not end it.
+    pub(super) fn pass_barrier(&self, team: &TeamMember, deadline: Deadline) -> Result<()> {
+        let mut team = self.enter_team(team, deadline)?;
+        if !team.is_in_barrier() {
+            barrier::notify(&mut team, None)?;
+        }
+        self.await_barrier(&mut team, &DeferErrors(self), deadline)?;
+        Ok(())
     }
 
     #[inline(always)]
-    fn await_barrier(&self, team: &mut TeamGuard<'_>, deadline: Deadline) -> Result<Option<u32>> {
+    fn await_barrier(&self, team: &mut TeamGuard<'_>, serve: &impl Serve, deadline: Deadline) -> Result<Option<u32>> {
         let mut barrier = Barrier::new(team, Arrivals::new(self.port.is_crowded() && !deadline.is_now()))?;
         wait(
             team,
-            self,
+            serve,
             deadline,
             #[inline(always)]
             |team| barrier.step(team),
@@ -115,28 +149,56 @@ impl Endpoint {
     }
 
     fn broadcast_bytes(&self, root: usize, data: &mut [u8], deadline: Deadline) -> Result<()> {
-        let (team, serve, mut broadcast) = (&mut self.enter_team(deadline)?, &DeferErrors(self), Broadcast::new(root));
-        let result = match self.seat().check_rank(root) {
-            Ok(()) => wait_to_the_end(team, serve, deadline, |team| broadcast.step(team, data)),
-            Err(error) => refuse(team, serve, deadline, error),
-        };
-        result.inspect_err(Error::trace)
+        let mut broadcast = Broadcast::new(root);
+        let step = |team: &mut TeamGuard<'_>| broadcast.step(team, data);
+        self.run_collective(&self.world, deadline, self.seat().check_rank(root).map(|()| step))
     }
 
-    fn exchange_bytes(&self, mine: &[u8], all: &mut [u8], deadline: Deadline) -> Result<()> {
-        let (team, serve) = (&mut self.enter_team(deadline)?, &DeferErrors(self));
-        let result = if mine.len().checked_mul(self.size()) == Some(all.len()) {
-            let mut exchange = Exchange::new(Arrivals::new(self.port.is_crowded()));
-            wait_to_the_end(team, serve, deadline, |team| exchange.step(team, mine, all))
-        } else {
-            let error = Error::Misuse("the result of an exchange needs room for exactly one part from each rank");
-            refuse(team, serve, deadline, error)
-        };
-        result.inspect_err(Error::trace)
+    pub(super) fn exchange_bytes(
+        &self,
+        team: &TeamMember,
+        mine: &[u8],
+        all: &mut [u8],
+        deadline: Deadline,
+    ) -> Result<()> {
+        let fits = mine.len().checked_mul(team.shared().board().size()) == Some(all.len());
+        let mut exchange = Exchange::new(self.arrivals());
+        let step = |team: &mut TeamGuard<'_>| exchange.step(team, mine, all);
+        self.run_collective(team, deadline, if fits { Ok(step) } else { Err(UNEQUAL_EXCHANGE) })
+    }
+
+    /// `step` is an error for a call with bad arguments.
+    #[inline(always)]
+    pub(super) fn run_collective(
+        &self,
+        team: &TeamMember,
+        deadline: Deadline,
+        step: Result<impl FnMut(&mut TeamGuard<'_>) -> Result<Step<()>>>,
+    ) -> Result<()> {
+        let team = &mut self.enter_team(team, deadline)?;
+        match step {
+            Ok(step) => wait_to_the_end(team, &DeferErrors(self), deadline, step),
+            Err(error) => self.refuse(team, deadline).and(Err(error)),
+        }
+        .inspect_err(Error::trace)
+    }
+
+    #[cold]
+    fn refuse(&self, team: &mut TeamGuard<'_>, deadline: Deadline) -> Result<()> {
+        wait_to_the_end(team, &DeferErrors(self), deadline, |team| Ok(team.post_refusal()))
     }
 }
 
+pub(super) const UNEQUAL_EXCHANGE: Error =
+    Error::Misuse("the result of an exchange needs room for exactly one part from each rank");
+
 /// The cast can fail only for values of no size, which have no bytes.
-fn bytes_mut<T: Pod>(values: &mut [T]) -> &mut [u8] {
+#[inline(always)]
+pub(super) fn bytes<T: Pod>(values: &[T]) -> &[u8] {
+    bytemuck::try_cast_slice(values).unwrap_or_default()
+}
+
+#[inline(always)]
+pub(super) fn bytes_mut<T: Pod>(values: &mut [T]) -> &mut [u8] {
     bytemuck::try_cast_slice_mut(values).unwrap_or_default()
 }

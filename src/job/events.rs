@@ -13,13 +13,18 @@ impl Endpoint {
     /// have already arrived, or a rank has gone.
     pub fn events(self: &Arc<Self>) -> Result<Events> {
         // A ring that was short of room may have got it while nobody watched.
-        let has_any = || self.dispatcher.has_any() || self.mailbox.inboxes().has_any();
+        let has_any = || {
+            self.dispatcher.has_any()
+                || self.mailbox.inboxes().has_any()
+                || self.operations.has_work()
+                || self.mailbox.is_matching()
+        };
         Ok(Events { watcher: Watcher::start(self.seat(), has_any).inspect_err(Error::trace)?, endpoint: self.clone() })
     }
 }
 
-/// A descriptor that becomes readable on a message, on room after a refused send, when a rank goes,
-/// and on [`Endpoint::wake`].
+/// A descriptor that becomes readable on a message, on room after a refused send, when a rank goes, when an
+/// [`Operation`](crate::Operation) can move or has ended, and on [`Endpoint::wake`].
 ///
 /// Each time, call [`clear`](Self::clear) first. Then [`poll`](Endpoint::poll), and receive and repeat
 /// refused sends with [`Deadline::NOW`](crate::Deadline::NOW). Such a round may find nothing to do.
@@ -36,7 +41,8 @@ impl Events {
     /// Starts a round: the descriptor is quiet until there is news. If work is waiting, it becomes
     /// readable anew, so a round need not finish everything, even with edge-triggered `epoll`.
     pub fn clear(&self) -> Result<()> {
-        self.watcher.clear(|| self.endpoint.dispatcher.has_work() || self.endpoint.mailbox.has_work())
+        let Endpoint { dispatcher, mailbox, operations, .. } = &*self.endpoint;
+        self.watcher.clear(|| dispatcher.has_work() || mailbox.has_work() || operations.matcher().has_work())
     }
 }
 

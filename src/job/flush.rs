@@ -1,9 +1,11 @@
 //! Sending without waiting, and waiting for what has been sent.
 
 use super::Endpoint;
+use crate::plain::envelope;
 use crate::progress::peers::Peers;
-use crate::progress::pending::Queued;
 use crate::progress::wait::Wait;
+use crate::ring::draft::Draft;
+use crate::ring::outbox::Outboxes;
 use crate::segment::layout::{KINDS, Kind};
 use crate::segment::waits::{Reason, WaitNote};
 use crate::{Deadline, Error, Result};
@@ -16,7 +18,14 @@ impl Endpoint {
     /// never will be. Like a handler, it must not wait.
     /// A full queue gives [`WouldBlock`](Error::WouldBlock).
     pub fn enqueue(&self, to: usize, payload: &[u8], done: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        let copy = || Queued { len: payload.len(), payload: payload.into(), ..Queued::default() };
+        let copy = || {
+            let payload = payload.to_vec();
+            move |outboxes: &Outboxes| {
+                Ok(Draft::for_queued(outboxes, envelope(to, payload.len()))?
+                    .map(|draft| draft.send(&payload))
+                    .is_some())
+            }
+        };
         self.pending.finish_or_queue(self.send_by(to, payload, Deadline::NOW), (to, Kind::Plain), done, copy)
     }
 

@@ -44,7 +44,7 @@ impl<'a> ActiveMessage<'a> {
 
     /// Keeps its source, arguments and Medium payload for after the handler has returned.
     pub fn keep(&self) -> Kept {
-        Kept { source: self.source(), args: self.args().into(), body: self.parcel.keep(self.payload().len()) }
+        Kept { source: self.source(), tag: 0, args: self.args().into(), body: self.parcel.keep(self.payload().len()) }
     }
 
     /// The endpoint that received it.

@@ -12,13 +12,16 @@ pub mod incoming;
 pub mod kept;
 pub mod launcher;
 mod neighbours;
+pub mod operation;
 pub mod outgoing;
 pub mod plain;
 pub mod progress;
 pub mod queries;
 pub mod receive;
+pub mod rejoin;
 mod serve;
 pub mod settings;
+pub mod team;
 pub mod units;
 pub mod waiter;
 mod windows;
@@ -29,16 +32,21 @@ use std::sync::Arc;
 use builder::Builder;
 use handlers::Handlers;
 use neighbours::Neighbours;
+use once_cell::race::OnceBox;
 use outgoing::Outgoing;
 use serve::HeldError;
-use settings::Tuning;
+use settings::Settings;
 
 use crate::am::departures::Departures;
 use crate::am::dispatch::Dispatcher;
 use crate::error::Boxed;
+use crate::operation::Operations;
+use crate::operation::driver::Driver;
 use crate::pages::buffer::Buffers;
 use crate::plain::long_send::Transfers;
 use crate::plain::mailbox::Mailbox;
+use crate::plain::matcher::Matcher;
+use crate::plain::sends::Sends;
 use crate::progress::attendance::Attendance;
 use crate::progress::in_handler;
 use crate::progress::peers::Peers;
@@ -51,7 +59,7 @@ use crate::segment::join::Membership;
 use crate::segment::life::Status;
 use crate::segment::seat::Seat;
 use crate::segment::waits::{Reason, WaitNote};
-use crate::team::guard::Team;
+use crate::team::member::TeamMember;
 use crate::window::Windows;
 use crate::{Deadline, Error, Result};
 
@@ -60,21 +68,23 @@ use crate::{Deadline, Error, Result};
 /// Each call that can wait takes a [`Deadline`], or has a twin, named `…_by`, that does.
 pub struct Endpoint {
     membership: Membership,
-    tuning: Tuning,
+    settings: Settings,
     port: Arc<Port>,
     outboxes: Arc<Outboxes>,
-    pending: Pending,
+    pending: Arc<Pending>,
     dispatcher: Dispatcher,
     handlers: Handlers,
     held_error: HeldError,
     departures: Departures,
     attendance: Attendance,
-    mailbox: Mailbox,
-    transfers: Transfers,
+    mailbox: Arc<Mailbox>,
+    transfers: Arc<Transfers>,
     buffers: Arc<Buffers>,
     neighbours: Neighbours,
-    team: Team,
-    windows: Windows,
+    world: Arc<TeamMember>,
+    windows: Arc<Windows>,
+    operations: Arc<Operations>,
+    driver: OnceBox<Driver>,
 }
 
 static_assertions::assert_impl_all!(Endpoint: Send, Sync);
@@ -90,23 +100,29 @@ impl Endpoint {
         Self::builder().join()
     }
 
-    fn new(membership: Membership, handlers: Handlers, tuning: Tuning) -> Self {
-        let seat = membership.seat();
+    fn new(membership: Membership, handlers: Handlers, settings: Settings) -> Self {
+        let (seat, tuning) = (membership.seat(), settings.tuning);
         let (port, buffers) = (Arc::new(Port::new(seat)), Arc::new(Buffers::new(seat)));
         let outboxes = Arc::new(Outboxes::new(&port));
+        let (pending, transfers) =
+            (Arc::new(Pending::new(&outboxes, tuning.pending_limit)), Arc::new(Transfers::new(&outboxes)));
+        let mailbox = Arc::new(Mailbox::new(&port, &buffers, tuning.receive_limit, tuning.direct_threshold));
+        let matcher = Matcher::new(&mailbox, &outboxes, tuning.unmatched_limit);
         Self {
-            pending: Pending::new(&outboxes, tuning.pending_limit),
+            operations: Operations::new(&port, &pending, matcher, Sends::new(seat, &transfers)).into(),
+            driver: OnceBox::new(),
             dispatcher: Dispatcher::new(&port),
             held_error: HeldError::default(),
             departures: Departures::new(seat),
             attendance: Attendance::default(),
-            mailbox: Mailbox::new(&port, &buffers, tuning.receive_limit, tuning.direct_threshold),
-            transfers: Transfers::new(&outboxes),
             neighbours: Neighbours::whole(seat.size()),
-            team: Team::new(seat),
-            windows: Windows::new(seat),
+            world: TeamMember::world(seat).into(),
+            windows: Windows::new(seat).into(),
             membership,
-            tuning,
+            settings,
+            pending,
+            mailbox,
+            transfers,
             port,
             outboxes,
             handlers,
@@ -212,19 +228,31 @@ impl Endpoint {
     /// Finds room for a message, running handlers while there is none.
     #[inline]
     fn draft<'a>(&'a self, envelope: Envelope<'a>, deadline: Deadline, serve: &impl Serve) -> Result<Draft<'a>> {
+        self.draft_unless(envelope, deadline, serve, || None)
+    }
+
+    #[inline]
+    fn draft_unless<'a>(
+        &'a self,
+        envelope: Envelope<'a>,
+        deadline: Deadline,
+        serve: &impl Serve,
+        why_stuck: impl Fn() -> Option<Error>,
+    ) -> Result<Draft<'a>> {
         in_handler::check_may_wait(deadline)?;
         let mut admission = Admission::new(&self.outboxes, envelope)?;
-        Wait::new(deadline, WaitNote::new(Reason::Room, &[envelope.to])).until(
-            serve,
-            || None,
-            |_| Ok(admission.step()?.into()),
-        )
+        Wait::new(deadline, WaitNote::new(Reason::Room, &[envelope.to]))
+            .until(serve, why_stuck, |_| Ok(admission.step()?.into()))
     }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if !self.seat().is_inherited() {
+        drop(std::mem::take(&mut self.driver));
+        if self.seat().is_inherited() {
+            // A thread that is not here may have been half way through changing them.
+            std::mem::forget(self.operations.has_work().then(|| self.operations.clone()));
+        } else {
             self.pending.complete_sent(usize::MAX);
             (0..self.size()).take_while(|_| self.pending.has_any()).for_each(|rank| _ = self.pending.purge(rank));
             tracing::info!(rank = self.rank(), "leaving");

@@ -8,8 +8,8 @@ use crate::am::reply::ReplyRoom;
 use crate::am::table::MAX_HANDLERS;
 use crate::os::copy::copy_bytes;
 use crate::progress::in_handler::may_wait;
-use crate::progress::pending::Queued;
 use crate::ring::draft::{Draft, Envelope};
+use crate::ring::outbox::Outboxes;
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::{Deadline, Error, Result};
 
@@ -104,7 +104,16 @@ impl<'a> Outgoing<'a> {
         let copy = || {
             let payload = if parts.is_empty() { payload.to_vec() } else { parts.concat() };
             let (flags, len) = window_offset.map_or((0, payload.len()), |_| (LONG, RANGE_LEN));
-            Queued { tag: handler | flags, args: args.into(), len, payload, window_offset }
+            let (args, windows) = (args.to_vec(), endpoint.windows.clone());
+            move |outboxes: &Outboxes| {
+                let envelope = Envelope { to, kind: Kind::Request, tag: handler | flags, args: &args, len };
+                let Some(draft) = Draft::for_queued(outboxes, envelope)? else { return Ok(false) };
+                match window_offset {
+                    Some(offset) => long::land(draft, windows.get(outboxes.port().seat(), to)?, offset, &payload)?,
+                    None => draft.send(&payload),
+                }
+                Ok(true)
+            }
         };
         endpoint.pending.finish_or_queue(self.send_by(Deadline::NOW), (to, Kind::Request), done, copy)
     }

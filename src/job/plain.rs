@@ -6,11 +6,11 @@ use std::ops::{Deref, DerefMut};
 use super::Endpoint;
 use super::serve::DeferErrors;
 use crate::os::copy::copy_bytes;
-use crate::plain::envelope;
 use crate::plain::long_send::LongSend;
+use crate::plain::{Address, envelope};
 use crate::progress::in_handler::{check_may_wait, may_wait};
-use crate::progress::wait::Wait;
-use crate::ring::draft::{Draft, Envelope};
+use crate::progress::wait::{Serve, Wait};
+use crate::ring::draft::{Admission, Draft, Envelope};
 use crate::segment::layout::MAX_PAYLOAD;
 use crate::segment::waits::{Reason, WaitNote};
 use crate::{Deadline, Error, Result};
@@ -38,33 +38,62 @@ impl Endpoint {
 
     #[inline(never)]
     fn send_in_general(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
-        if payload.len() <= MAX_PAYLOAD {
-            return self.draft(envelope(to, payload.len()), deadline, self).map(|draft| draft.send(payload));
-        }
-        if deadline.is_now() {
-            return Error::at_most(crate::error::UNWAITING_LENGTH, payload.len(), MAX_PAYLOAD);
+        if payload.len() <= MAX_PAYLOAD || to != self.rank() || deadline.is_now() {
+            return self.send_addressed(to, Address::default(), payload, deadline, self, &|| None);
         }
         check_may_wait(deadline)?;
-        if to != self.rank() {
-            return self.send_long(to, payload, deadline);
-        }
         // The thread that would receive it may be this one.
         let mut buffer = self.buffers.create(payload.len())?;
         copy_bytes(&mut buffer, payload);
         Ok(self.send_buffer_serving(to, buffer, deadline, &DeferErrors(self))?)
     }
 
+    /// Sends a message of any length, waiting as need be. `why_stuck` knows of other causes than the receiver's going.
+    #[inline]
+    pub(super) fn send_addressed(
+        &self,
+        to: usize,
+        address: Address,
+        payload: &[u8],
+        deadline: Deadline,
+        serve: &impl Serve,
+        why_stuck: &dyn Fn() -> Option<Error>,
+    ) -> Result<()> {
+        if payload.len() <= MAX_PAYLOAD {
+            let draft = self.draft_unless(address.envelope(to, payload.len()), deadline, serve, why_stuck);
+            return draft.map(|draft| draft.send(payload));
+        }
+        if deadline.is_now() {
+            return Error::at_most(crate::error::UNWAITING_LENGTH, payload.len(), MAX_PAYLOAD);
+        }
+        check_may_wait(deadline)?;
+        self.send_long(address.offer_envelope(to), payload, deadline, why_stuck)
+    }
+
     #[inline(never)]
-    fn send_long(&self, to: usize, payload: &[u8], deadline: Deadline) -> Result<()> {
+    fn send_long(
+        &self,
+        offer: Envelope<'_>,
+        payload: &[u8],
+        deadline: Deadline,
+        why_stuck: &dyn Fn() -> Option<Error>,
+    ) -> Result<()> {
+        let (to, mut admission) = (offer.to, Some(Admission::new(&self.outboxes, offer)?));
         let mut send = LongSend::new(&self.transfers, to)?;
-        let why_stuck = || self.seat().check_alive(to).err();
+        let why_stuck = || self.seat().check_alive(to).err().or_else(why_stuck);
         let waited =
             Wait::new(deadline, WaitNote::new(Reason::Room, &[to])).until(&DeferErrors(self), why_stuck, |wait| {
-                let step = send.step(payload);
-                if send.is_offered() {
-                    wait.set_note(WaitNote::new(Reason::Receiver, &[to]));
+                if let Some(turn) = &mut admission
+                    && let Some(draft) = turn.step()?
+                {
+                    if send.try_offer(draft, payload)? {
+                        admission = None;
+                        wait.set_note(WaitNote::new(Reason::Receiver, &[to]));
+                    } else {
+                        turn.push_back();
+                    }
                 }
-                step
+                Ok(send.step(payload))
             });
         if send.cancel() { waited } else { Ok(()) }
     }

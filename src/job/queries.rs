@@ -19,6 +19,8 @@ pub struct Limits {
     pub pending_limit: usize,
     /// See [`Builder::receive_limit`](crate::Builder::receive_limit).
     pub receive_limit: usize,
+    /// See [`Builder::unmatched_limit`](crate::Builder::unmatched_limit).
+    pub unmatched_limit: usize,
     /// See [`Builder::direct_threshold`](crate::Builder::direct_threshold).
     pub direct_threshold: usize,
 }
@@ -56,13 +58,14 @@ pub struct Counters {
 impl Endpoint {
     /// The settings in force.
     pub fn limits(&self) -> Limits {
-        let (shape, tuning) = (self.seat().segment().geometry.shape, self.tuning);
+        let (shape, tuning) = (self.seat().segment().geometry.shape, self.settings.tuning);
         Limits {
             queue_depth: shape.queue_depth,
             queue_memory: shape.queue_memory,
             longest_inline: self.port.longest_inline(),
             pending_limit: tuning.pending_limit,
             receive_limit: tuning.receive_limit,
+            unmatched_limit: tuning.unmatched_limit,
             direct_threshold: tuning.direct_threshold,
         }
     }

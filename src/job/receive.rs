@@ -10,6 +10,7 @@ use crate::error::Boxed;
 use crate::pages::body::Body;
 use crate::pages::buffer::SharedBuffer;
 use crate::plain::mailbox::PlainMessage;
+use crate::plain::posted::Destination;
 use crate::plain::receive::{self, InBatch, Receive, ReceiveInto};
 use crate::progress::Step;
 use crate::progress::peers::Peers;
@@ -87,7 +88,7 @@ impl Endpoint {
             return Err(Error::Misuse("recv_each was asked for at most 0 messages; ask for 1 or more"));
         }
         let mut receive = Receive::new(&self.mailbox, &self.outboxes, from);
-        self.await_plain(from, deadline, |looks| {
+        let received = self.await_plain(from, deadline, |looks| {
             let _in_batch = InBatch::enter();
             let lend = |message: ManuallyDrop<PlainMessage<'_>>| {
                 Ok(each(&ManuallyDrop::new(Message(ManuallyDrop::into_inner(message))))?)
@@ -101,6 +102,10 @@ impl Endpoint {
                 },
                 count => Ok(Step::Done(count)),
             }
+        })?;
+        received.or_else(|Matching(deadline)| {
+            let (message, _in_batch) = (self.await_matched(from, deadline)?, InBatch::enter());
+            each(&Message(message)).map(|()| 1)
         })
     }
 
@@ -118,14 +123,31 @@ impl Endpoint {
         let deadline = deadline.into();
         self.check_may_receive(from.into(), deadline)?;
         let mut receive = ReceiveInto::new(&self.mailbox, from, deadline.is_now());
-        self.await_plain(from.into(), deadline, |_| receive.step(buffer))
+        let received = self.await_plain(from.into(), deadline, |_| receive.step(buffer))?;
+        drop(receive);
+        received.or_else(|Matching(deadline)| {
+            let world = self.world();
+            Ok(world.receive_lent(world.pattern_for_any_tag(from.into())?, buffer, self, deadline, || Ok(()))?.len)
+        })
     }
 
     /// Drops a rank's next plain message unread, whatever its length, and says whether there was one.
     pub fn discard(&self, from: usize) -> Result<bool> {
         self.seat().check_rank(from)?;
         InBatch::check_is_outside()?;
-        receive::discard(&self.mailbox, from)
+        match receive::discard(&self.mailbox, from) {
+            Ok(false) | Err(Error::WouldBlock) if self.mailbox.is_matching() => {}
+            discarded => return discarded,
+        }
+        let world = self.world();
+        let discard = world.post(world.pattern_for_any_tag(from.into())?, Destination::Discard, |_, _| Some(()));
+        if discard.test() == Ok(false) {
+            discard.cancel();
+        }
+        match discard.test() {
+            Err(Error::Died { .. } | Error::Left { .. } | Error::Cancelled) => Ok(false),
+            discarded => discarded,
+        }
     }
 
     #[inline(always)]
@@ -137,12 +159,23 @@ impl Endpoint {
     #[inline(never)]
     fn await_message(&self, from: Peers<'_>, deadline: Deadline) -> Result<PlainMessage<'_>> {
         let mut receive = Receive::new(&self.mailbox, &self.outboxes, from);
-        self.await_plain(
+        let received = self.await_plain(
             from,
             deadline,
             #[inline(always)]
             |looks| receive.step(looks),
-        )
+        );
+        received?.or_else(|Matching(deadline)| self.await_matched(from, deadline))
+    }
+
+    #[cold]
+    fn await_matched(&self, from: Peers<'_>, deadline: Deadline) -> Result<PlainMessage<'_>> {
+        let world = self.world();
+        let receive =
+            world.post(world.pattern_for_any_tag(from)?, Destination::Heap, |_, delivery| Kept::delivered(delivery?));
+        let Kept { source, tag, body, .. } = receive.wait_serving(self, deadline)?;
+        let inbox = self.mailbox.inboxes().opened(source).expect("the message came through it");
+        Ok(PlainMessage::owning(inbox, tag, body))
     }
 
     #[inline(always)]
@@ -151,18 +184,27 @@ impl Endpoint {
         from: Peers<'_>,
         deadline: Deadline,
         mut step: impl FnMut(u32) -> Result<Step<T>>,
-    ) -> Result<T> {
+    ) -> Result<Result<T, Matching>> {
         let why_stuck = || from.why_stuck(self.seat(), |rank| self.mailbox.inboxes().is_drained(rank));
         Wait::new(deadline, from.awaited_for(Reason::Message))
             .until(
                 self,
                 why_stuck,
                 #[inline(always)]
-                |wait| step(wait.looks()),
+                |wait| {
+                    Ok(match step(wait.looks())? {
+                        Step::Done(received) => Step::Done(Ok(received)),
+                        _ if self.mailbox.is_matching() => Step::Done(Err(Matching(wait.deadline()))),
+                        unfinished => Step::unfinished(matches!(unfinished, Step::Moved)),
+                    })
+                },
             )
             .inspect_err(Error::trace)
     }
 }
+
+/// The matcher is in charge of the rings, so a receive has to go on there, until this deadline.
+struct Matching(Deadline);
 
 /// A received plain message: bytes aligned to 8.
 ///
@@ -184,9 +226,15 @@ impl Message<'_> {
         self.0.source()
     }
 
+    /// Its tag: 0, unless it was sent through the [world](Endpoint::world) with another.
+    #[inline]
+    pub fn tag(&self) -> u64 {
+        self.0.tag()
+    }
+
     /// Gives its place in the queue back, and keeps its bytes.
     pub fn keep(self) -> Kept {
-        Kept { source: self.source(), args: Box::default(), body: self.0.into_body() }
+        Kept { source: self.source(), tag: self.tag(), args: Box::default(), body: self.0.into_body() }
     }
 
     /// The shared buffer that was sent, or else the message back.

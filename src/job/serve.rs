@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Endpoint;
-use crate::am::long;
 use crate::error::Boxed;
 use crate::os::mutex::Mutex;
 use crate::progress::wait::Serve;
@@ -27,7 +26,10 @@ impl Serve for Endpoint {
             self.mailbox.inboxes().sweep();
         }
         if self.pending.has_any() {
-            handled += self.send_pending();
+            handled += self.pending.advance();
+        }
+        if self.operations.has_work() {
+            handled += usize::from(self.operations.advance(0));
         }
         if self.departures.may_have_news()
             && let Some(handler) = self.handlers.departure()
@@ -40,19 +42,6 @@ impl Serve for Endpoint {
     #[inline(always)]
     fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>> {
         self.dispatcher.quick_poll(&self.outboxes, looks, self)
-    }
-}
-
-impl Endpoint {
-    #[cold]
-    fn send_pending(&self) -> usize {
-        self.pending.advance(|to, message, draft| match message.window_offset {
-            Some(offset) => long::land(draft, self.windows.get(self.seat(), to)?, offset, &message.payload),
-            None => {
-                draft.send(&message.payload);
-                Ok(())
-            }
-        })
     }
 }
 

@@ -26,6 +26,7 @@ pub struct Choices {
     pub queue_memory: Option<usize>,
     pub pending_limit: Option<usize>,
     pub receive_limit: Option<usize>,
+    pub unmatched_limit: Option<usize>,
     pub direct_threshold: Option<usize>,
     pub common_len: usize,
     pub huge_pages: Option<bool>,
@@ -38,10 +39,11 @@ pub struct Choices {
 pub struct Tuning {
     pub pending_limit: usize,
     pub receive_limit: usize,
+    pub unmatched_limit: usize,
     pub direct_threshold: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Settings {
     /// `None` for a job of one that nobody else needs to find.
     pub job: Option<OsString>,
@@ -86,6 +88,7 @@ impl Choices {
                 })?
                 .unwrap_or(1024),
             receive_limit: bytes(self.receive_limit, "PSHM_RECEIVE_LIMIT")?.unwrap_or(1 << 30),
+            unmatched_limit: bytes(self.unmatched_limit, "PSHM_UNMATCHED_LIMIT")?.unwrap_or((1 << 30) / ranks.max(16)),
             direct_threshold: bytes(self.direct_threshold, "PSHM_DIRECT_THRESHOLD")?.unwrap_or(usize::MAX),
         };
         let queue_depth =

@@ -1,4 +1,4 @@
-//! Hints to the processor.
+//! Hints to the processor, and its vectors.
 
 use std::hint::spin_loop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -71,4 +71,20 @@ fn count_pauses_in_1024_nanos() -> u32 {
     // The fastest of three, since an interrupt may fall into one.
     let nanos = (0..3).map(time).min().unwrap_or(0);
     (u128::from(1024 * PAUSES) / nanos.max(1)).clamp(8, 4096) as u32
+}
+
+/// Runs a pass over `len` bytes with the widest vectors that the processor has, if the pass is inlined.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn with_widest_vectors<T>(len: usize, pass: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if len > 64 && is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(pass: impl FnOnce() -> T) -> T {
+            pass()
+        }
+        // SAFETY: the processor has the feature.
+        return unsafe { with_avx2(pass) };
+    }
+    pass()
 }

@@ -7,14 +7,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use once_cell::race::OnceBox;
 
-use super::record::offer_envelope;
 use super::transfer::{BLOCK, Offer, Phase, State};
 use crate::Result;
 use crate::os::memory::Shared;
 use crate::os::mutex::Mutex;
 use crate::pages::pool::Loan;
 use crate::progress::Step;
-use crate::ring::draft::Admission;
+use crate::ring::draft::Draft;
 use crate::ring::outbox::Outboxes;
 use crate::ring::port::Port;
 use crate::segment::layout::{BLOCKS_AHEAD, Kind, TRANSFERS, Transfer};
@@ -64,9 +63,7 @@ pub struct LongSend<'a> {
     port: &'a Port,
     table: &'a Table,
     to: usize,
-    /// Until the offer is in the ring.
-    admission: Option<Admission<'a>>,
-    /// From then on: the entry, and the offer's place in the ring's count.
+    /// Once the offer is in the ring: the entry, and the offer's place in the ring's count.
     offered: Option<(usize, u64)>,
     /// The attempt that `written` counts bytes for.
     attempt: u32,
@@ -80,7 +77,6 @@ pub struct LongSend<'a> {
 impl<'a> LongSend<'a> {
     pub fn new(transfers: &'a Transfers, to: usize) -> Result<Self> {
         Ok(Self {
-            admission: Some(Admission::new(&transfers.outboxes, offer_envelope(to))?),
             port: transfers.outboxes.port(),
             table: transfers.table(to)?,
             to,
@@ -92,40 +88,31 @@ impl<'a> LongSend<'a> {
         })
     }
 
-    pub fn is_offered(&self) -> bool {
-        self.offered.is_some()
-    }
-
     /// Done once the receiver has the whole payload, which is the same in every step.
-    pub fn step(&mut self, payload: &[u8]) -> Result<Step<()>> {
-        if self.offered.is_none() {
-            self.try_offer(payload)?;
-        }
-        let Some((entry, _)) = self.offered else { return Ok(Step::Stalled) };
+    pub fn step(&mut self, payload: &[u8]) -> Step<()> {
+        let Some((entry, _)) = self.offered else { return Step::Stalled };
         let shared = &self.table.entries[entry];
         // Pairs with `Incoming::change`: the receiver has finished with the blocks that it counts as read.
         let state = State(shared.state.load(Acquire));
         if !state.is(Phase::Open) || state.is_direct() {
-            return Ok(state.is(Phase::Done).then_some(()).into());
+            return state.is(Phase::Done).then_some(()).into();
         }
         if state.attempt() != self.attempt {
             self.start_attempt(shared, state);
         }
-        Ok(Step::unfinished(self.write_chunks(shared, state.blocks_read(), payload)))
+        Step::unfinished(self.write_chunks(shared, state.blocks_read(), payload))
     }
 
     /// The entry and the first block are taken in the offer's turn. Taken earlier, they could hold up those ahead of it.
-    fn try_offer(&mut self, payload: &[u8]) -> Result<()> {
-        let Some(admission) = &mut self.admission else { return Ok(()) };
-        let Some(draft) = admission.step()? else { return Ok(()) };
+    /// Returns whether there were both.
+    pub fn try_offer(&mut self, draft: Draft<'_>, payload: &[u8]) -> Result<bool> {
         // Only the holder of a draft takes an entry. Pairs with `drop`.
         let entry = self.table.taken.load(Acquire).trailing_ones() as usize;
         if entry < TRANSFERS {
             self.first_block = self.port.pool(Kind::Plain).allocate(self.to, Kind::Plain, BLOCK)?;
         }
         if self.first_block.is_none() {
-            admission.push_back();
-            return Ok(());
+            return Ok(false);
         }
         self.table.taken.fetch_or(1 << entry, Relaxed);
         let shared = &self.table.entries[entry];
@@ -142,8 +129,7 @@ impl<'a> LongSend<'a> {
             address: payload.as_ptr().expose_provenance(),
         };
         draft.send(bytemuck::bytes_of(&offer.pack()));
-        self.admission = None;
-        Ok(())
+        Ok(true)
     }
 
     fn start_attempt(&mut self, shared: &Transfer, state: State) {
@@ -210,7 +196,9 @@ impl<'a> LongSend<'a> {
 
 impl Drop for LongSend<'_> {
     fn drop(&mut self) {
-        self.cancel();
+        if !self.port.seat().is_inherited() {
+            self.cancel();
+        }
     }
 }
 

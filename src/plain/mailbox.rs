@@ -1,14 +1,15 @@
 //! The plain messages that have come for a rank: choosing a sender, and taking its next message.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::arrival::Unfetched;
 use super::incoming::{Ending, Incoming};
 use super::intake::{Intake, Verdict};
-use super::record::{BUFFER, Indirect, ORDINARY};
+use super::record::{BUFFER, IN_TEAM, Indirect, ORDINARY, Stamp};
 use super::transfer::Offer;
 use crate::error::Boxed;
 use crate::os::peek;
@@ -22,6 +23,7 @@ use crate::ring::pace::NextLines;
 use crate::ring::port::Port;
 use crate::ring::received::Received;
 use crate::segment::layout::Kind;
+use crate::segment::roster::TeamId;
 use crate::segment::seat::Seat;
 use crate::{Error, Result};
 
@@ -41,6 +43,7 @@ pub enum Parked {
 
 pub struct Long {
     incoming: Incoming,
+    stamp: Stamp,
     /// Where it is going, if that is the heap. This lasts from one call to the next.
     heap: Option<Heap>,
     /// When it was last refused a start into the heap.
@@ -54,14 +57,33 @@ impl RingState for Parked {
 /// A sender's next message.
 pub enum Next<'a> {
     Nothing,
-    /// Another thread is reading from that sender, and will wake the rank as it stops.
+    /// Another thread is reading from that sender, or the matcher is in charge. A wake-up follows.
     Busy,
     Whole(PlainMessage<'a>),
     Long(Claim<'a>),
 }
 
+/// A message for the matcher.
+pub enum Pulled<'a> {
+    Whole(PlainMessage<'a>),
+    Long(Box<Unfetched>),
+}
+
+/// What is first in a ring.
+enum Head<'a> {
+    Nothing,
+    /// A thread has a `Claim` on it.
+    Claimed,
+    Refused(Stamp, usize),
+    Whole(Stamp, PlainMessage<'a>),
+    /// It is `Parked::Waiting`.
+    Long,
+}
+
 pub struct Mailbox {
     inboxes: Inboxes<Parked>,
+    /// The matcher has receives or messages. All must then go through it, or they could overtake those.
+    is_matching: AtomicBool,
     /// The sender that was served last.
     last_source: AtomicUsize,
     seat: Arc<Seat>,
@@ -76,6 +98,7 @@ impl Mailbox {
         let (seat, buffers) = (port.seat().clone(), buffers.clone());
         Self {
             inboxes: Inboxes::new(port),
+            is_matching: false.into(),
             last_source: 0.into(),
             seat,
             buffers,
@@ -91,6 +114,17 @@ impl Mailbox {
 
     pub fn receive_limit(&self) -> usize {
         self.receive_limit
+    }
+
+    /// Under a ring's lock, it is true if the matcher has any message from that ring.
+    #[inline(always)]
+    pub fn is_matching(&self) -> bool {
+        self.is_matching.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set_matching(&self, is_matching: bool) {
+        self.is_matching.store(is_matching, Relaxed);
     }
 
     /// How many messages from a rank have been dealt with. One that is parked has only left its ring.
@@ -144,7 +178,7 @@ impl Mailbox {
 
     #[inline(always)]
     fn take_ordinary<'a>(&self, mut reader: Reader<'a, Parked>) -> Option<PlainMessage<'a>> {
-        matches!(reader.state(), Parked::Nothing).then_some(())?;
+        (matches!(reader.state(), Parked::Nothing) && !self.is_matching()).then_some(())?;
         let message = Received::take_if(&mut reader, |parcel| parcel.tag() == ORDINARY).ok()??;
         self.mark_served(reader.inbox());
         Some(message)
@@ -159,11 +193,10 @@ impl Mailbox {
         mut each: impl FnMut(std::mem::ManuallyDrop<PlainMessage<'_>>) -> Result<(), Boxed>,
     ) -> Result<usize, Boxed> {
         let Some(mut reader) = inbox.try_read() else { return Ok(0) };
-        if !matches!(reader.state(), Parked::Nothing) {
+        if !matches!(reader.state(), Parked::Nothing) || self.is_matching() {
             return Ok(0);
         }
-        let count =
-            reader.lend_batch(most, |_, tag| tag == ORDINARY, |parcel| each(Received::in_batch(inbox, parcel.payload)));
+        let count = reader.lend_batch(most, |_, tag| tag == ORDINARY, |parcel| each(Received::in_batch(inbox, parcel)));
         if !matches!(count, Ok(0)) {
             self.mark_served(inbox);
         }
@@ -174,46 +207,92 @@ impl Mailbox {
     pub fn take<'a>(&'a self, inbox: &'a Inbox<Parked>, room: usize) -> Result<Next<'a>> {
         self.seat.segment().origin.check()?;
         let Some(mut reader) = inbox.read_unless_lending() else { return Ok(Next::Busy) };
-        let check = |len: usize| {
-            if len <= room { Ok(()) } else { Err(Error::TooLong { rank: inbox.source(), len, limit: room }) }
-        };
+        let is_wanted = |stamp: Stamp, len: usize| !self.is_matching() && stamp.team == TeamId::WORLD && len <= room;
+        Ok(match self.head(&mut reader, is_wanted)? {
+            Head::Nothing => Next::Nothing,
+            Head::Claimed => Next::Busy,
+            Head::Refused(stamp, len) if stamp.team == TeamId::WORLD && len > room && !self.is_matching() => {
+                return Err(Error::TooLong { rank: inbox.source(), len, limit: room });
+            }
+            Head::Refused(..) => {
+                self.set_matching(true);
+                self.seat.doorbell().wake();
+                Next::Busy
+            }
+            Head::Whole(_, message) => Next::Whole(message),
+            Head::Long => {
+                let claimed = std::mem::replace(reader.state(), Parked::Claimed { is_wanted: false });
+                let Parked::Waiting(long) = claimed else { unreachable!("as `Head::Long` says") };
+                Next::Long(Claim { mailbox: self, inbox, long: Some(long), has_moved: false })
+            }
+        })
+    }
+
+    /// As `take`, for the matcher. After `None`, a wake-up follows once there is another message.
+    #[inline(always)]
+    pub fn pull<'a>(
+        &self,
+        inbox: &'a Inbox<Parked>,
+        is_wanted: impl Fn(Stamp) -> bool,
+    ) -> Result<Option<(Stamp, Pulled<'a>)>> {
+        let Some(mut reader) = inbox.read_unless_lending() else { return Ok(None) };
+        Ok(match self.head(&mut reader, |stamp, _| is_wanted(stamp))? {
+            Head::Nothing | Head::Claimed | Head::Refused(..) => None,
+            Head::Whole(stamp, message) => Some((stamp, Pulled::Whole(message))),
+            Head::Long => {
+                let Parked::Waiting(long) = std::mem::take(reader.state()) else {
+                    unreachable!("as `Head::Long` says")
+                };
+                self.unpark(&mut reader);
+                Some((long.stamp, Pulled::Long(Box::new(Unfetched::new(long.incoming, long.heap)))))
+            }
+        })
+    }
+
+    /// Takes or parks a ring's first message, if `is_wanted` accepts its stamp and its length.
+    #[inline(always)]
+    fn head<'a>(&self, reader: &mut Reader<'a, Parked>, is_wanted: impl Fn(Stamp, usize) -> bool) -> Result<Head<'a>> {
+        let inbox = reader.inbox();
         loop {
             match reader.state() {
                 Parked::Nothing => {}
-                Parked::Waiting(long) if long.incoming.is_withdrawn() => self.unpark(&mut reader),
-                Parked::Waiting(long) => {
-                    check(long.incoming.len())?;
-                    let claimed = std::mem::replace(reader.state(), Parked::Claimed { is_wanted: false });
-                    let Parked::Waiting(long) = claimed else { unreachable!("just matched") };
-                    return Ok(Next::Long(Claim { mailbox: self, inbox, long: Some(long), has_moved: false }));
+                Parked::Waiting(long) if long.incoming.is_withdrawn() => self.unpark(reader),
+                Parked::Waiting(Long { stamp, incoming, .. }) => {
+                    let len = incoming.len();
+                    return Ok(if is_wanted(*stamp, len) { Head::Long } else { Head::Refused(*stamp, len) });
                 }
                 Parked::Claimed { is_wanted } => {
                     *is_wanted = true;
-                    return Ok(Next::Busy);
+                    return Ok(Head::Claimed);
                 }
             }
-            let mut head = None;
-            let message = Received::take_if(&mut reader, |parcel| {
-                let indirect = bytemuck::try_pod_read_unaligned::<Indirect>(parcel.payload).ok();
-                head = Some((parcel.tag(), parcel.payload.len(), indirect));
-                parcel.tag() == ORDINARY && parcel.payload.len() <= room
+            let (mut first, mut indirect) = (None, None);
+            let message = Received::take_if(reader, |parcel| {
+                let (form, stamp) = (parcel.tag() & !IN_TEAM, Stamp::read(parcel.source, parcel.args()));
+                first = Some((form, stamp, parcel.payload.len()));
+                if form != ORDINARY {
+                    indirect = bytemuck::try_pod_read_unaligned::<Indirect>(parcel.payload).ok();
+                }
+                form == ORDINARY && is_wanted(stamp, parcel.payload.len())
             })?;
-            match (message, head) {
-                (Some(message), _) => return Ok(Next::Whole(message)),
-                (None, None) => return Ok(Next::Nothing),
-                (None, Some((ORDINARY, len, _))) => check(len)?,
-                (None, Some((_, _, None))) => return Err(Error::Damaged("a message names no payload")),
-                (None, Some((BUFFER, _, Some(deed @ [.., len])))) => {
-                    check(len as usize)?;
+            let Some((form, stamp, len)) = first else { return Ok(Head::Nothing) };
+            match (message, form, indirect) {
+                (Some(message), ..) => return Ok(Head::Whole(stamp, message)),
+                (None, ORDINARY, _) => return Ok(Head::Refused(stamp, len)),
+                (None, _, None) => return Err(Error::Damaged("a message names no payload")),
+                (None, BUFFER, Some([.., len])) if !is_wanted(stamp, len as usize) => {
+                    return Ok(Head::Refused(stamp, len as usize));
+                }
+                (None, BUFFER, Some(deed)) => {
                     let buffer = self.buffers.claim(deed)?;
                     reader.skip()?;
                     if let Some(buffer) = buffer {
-                        return Ok(Next::Whole(Received::owning(inbox, Body::Buffer(buffer))));
+                        return Ok(Head::Whole(stamp, Received::owning(inbox, stamp.tag, Body::Buffer(buffer))));
                     }
                 }
-                (None, Some((_, _, Some(offer)))) => {
+                (None, _, Some(offer)) => {
                     let incoming = Incoming::new(&self.seat, inbox.source(), Offer::unpack(offer))?;
-                    *reader.state() = Parked::Waiting(Long { incoming, heap: None, refused_at: None });
+                    *reader.state() = Parked::Waiting(Long { incoming, stamp, heap: None, refused_at: None });
                     reader.set_parked(true);
                     reader.skip()?;
                 }
@@ -326,7 +405,7 @@ impl<'a> Claim<'a> {
         if matches!(step, Step::Moved) {
             self.mailbox.intake.note_progress(inbox.source());
         }
-        Ok(step.map(|long| Some(Received::owning(inbox, Body::Heap(long?.heap?)))))
+        Ok(step.map(|long| long.and_then(|long| Some(Received::owning(inbox, long.stamp.tag, Body::Heap(long.heap?))))))
     }
 
     /// Drops the message unread. False if it was withdrawn.

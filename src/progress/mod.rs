@@ -41,3 +41,9 @@ impl<T> From<Option<T>> for Step<T> {
         result.map_or(Self::Stalled, Self::Done)
     }
 }
+
+/// Names an operation that has been started, until its outcome has been taken.
+pub type OperationId = usize;
+
+/// What a started operation owns until it ends.
+pub type Buffers = Box<dyn std::any::Any + Send>;

@@ -61,11 +61,13 @@ impl Peers<'_> {
     #[cold]
     pub(crate) fn why_stuck(self, seat: &Seat, is_drained: impl Fn(usize) -> bool) -> Option<Error> {
         let (mut left, mut any_may_send) = (None, false);
-        for (rank, member) in seat.segment().members.iter().enumerate() {
-            if !self.contains(rank) {
-                continue;
-            }
-            match member.status() {
+        let (span, listed): (_, &[usize]) = match self {
+            Self::All => (0..seat.size(), &[]),
+            Self::One(rank) => (rank..rank + 1, &[]),
+            Self::These(ranks) => (0..0, ranks),
+        };
+        for rank in span.chain(listed.iter().copied()) {
+            match seat.segment().members[rank].status() {
                 _ if rank == seat.rank() => any_may_send |= !is_drained(rank),
                 Some(Status::Alive) | None => any_may_send = true,
                 Some(_) if !is_drained(rank) => any_may_send = true,

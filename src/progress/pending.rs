@@ -6,31 +6,44 @@ use std::sync::{Arc, MutexGuard};
 
 use super::in_handler::{InHandler, in_handler};
 use crate::os::mutex::Mutex;
-use crate::ring::draft::{Draft, Envelope};
 use crate::ring::inbox::BATCH;
 use crate::ring::outbox::{Outbox, Outboxes};
 use crate::segment::layout::Kind;
 use crate::{Error, Result};
 
-type Completion = Box<dyn FnOnce(Result<()>) + Send>;
 type RingId = (usize, Kind);
 
-/// A copy of a message.
-#[derive(Default)]
-pub struct Queued {
-    pub tag: u16,
-    pub args: Box<[u32]>,
-    /// The length in its envelope, which for a Long message is not that of `payload`.
-    pub len: usize,
-    pub payload: Vec<u8>,
-    pub window_offset: Option<usize>,
+/// A message in the queue.
+pub trait Queued: Send {
+    /// Returns whether there was room for it. If not, a wake-up follows when there may be.
+    fn try_send(&mut self, outboxes: &Outboxes) -> Result<bool>;
+    /// It has left the queue. Like a handler, this must not wait.
+    fn finish(self: Box<Self>, result: Result<()>);
 }
+
+type Completion = Box<dyn FnOnce(Result<()>) + Send>;
 
 struct Entry {
     /// Its place in the count of all that have been queued.
     number: u64,
-    message: Queued,
-    done: Completion,
+    message: Box<dyn Queued>,
+}
+
+/// A copy of a message, in the function that sends it, and what is to be told.
+struct Copied<Send, Done>(Send, Done);
+
+impl<S, Done> Queued for Copied<S, Done>
+where
+    S: FnMut(&Outboxes) -> Result<bool> + Send,
+    Done: FnOnce(Result<()>) + Send,
+{
+    fn try_send(&mut self, outboxes: &Outboxes) -> Result<bool> {
+        self.0(outboxes)
+    }
+
+    fn finish(self: Box<Self>, result: Result<()>) {
+        self.1(result);
+    }
 }
 
 pub struct Pending {
@@ -86,13 +99,13 @@ impl Pending {
         queues.lost.get(&to).cloned().map_or(Ok(true), Err)
     }
 
-    /// Acts on the result of a send that did not wait.
-    pub fn finish_or_queue(
+    /// Acts on the result of a send that did not wait. `copy` makes the function that tries again.
+    pub fn finish_or_queue<S: FnMut(&Outboxes) -> Result<bool> + Send + 'static>(
         &self,
         sent: Result<()>,
         ring: RingId,
         done: impl FnOnce(Result<()>) + Send + 'static,
-        copy: impl FnOnce() -> Queued,
+        copy: impl FnOnce() -> S,
     ) -> Result<()> {
         let mut queues = match sent {
             Err(Error::WouldBlock) => self.queues.lock(),
@@ -104,13 +117,23 @@ impl Pending {
         } else if queues.to(ring.0).map(VecDeque::len).sum::<usize>() >= self.limit {
             return sent;
         } else {
-            let entry = Entry { number: queues.count, message: copy(), done: Box::new(done) };
-            queues.by_ring.entry(ring).or_default().push_back(entry);
-            queues.count += 1;
-            self.outbox(ring).inspect(|outbox| outbox.fairness().queue());
+            self.push_locked(&mut queues, ring, Box::new(Copied(copy(), done)));
         }
         self.announce(queues);
         Ok(())
+    }
+
+    /// Queues a message that takes no memory of its own, whatever the limit. Its ring is open.
+    pub fn push(&self, ring: RingId, message: Box<dyn Queued>) {
+        let mut queues = self.queues.lock();
+        self.push_locked(&mut queues, ring, message);
+        self.announce(queues);
+    }
+
+    fn push_locked(&self, queues: &mut Queues, ring: RingId, message: Box<dyn Queued>) {
+        queues.by_ring.entry(ring).or_default().push_back(Entry { number: queues.count, message });
+        queues.count += 1;
+        self.outbox(ring).inspect(|outbox| outbox.fairness().queue());
     }
 
     /// Drops the messages that are queued for a rank, and returns how many.
@@ -122,16 +145,20 @@ impl Pending {
             queue
         });
         self.announce(queues);
-        purged.into_iter().flatten().map(|entry| complete(entry.done, Err(Error::Purged))).count()
+        purged
+            .into_iter()
+            .flatten()
+            .map(|entry| complete(|result| entry.message.finish(result), Err(Error::Purged)))
+            .count()
     }
 
-    /// Gives each ring's queue a turn, and returns how many messages were completed. `send` fills and commits one.
+    /// Gives each ring's queue a turn, and returns how many messages were completed.
     #[cold]
-    pub fn advance(&self, send: impl Fn(usize, &Queued, Draft<'_>) -> Result<()>) -> usize {
+    pub fn advance(&self) -> usize {
         let (mut next, mut completed) = ((0, Kind::Plain), self.complete_sent(BATCH));
         let first_from = |ring: RingId| self.queues.lock().by_ring.range(ring..).next().map(|(&ring, _)| ring);
         while let Some(ring) = first_from(next) {
-            completed += self.complete_each(BATCH, || self.send_first(ring, &send));
+            completed += self.complete_each(BATCH, || self.send_first(ring));
             next = if ring.1 == Kind::Plain { (ring.0, Kind::Request) } else { (ring.0 + 1, Kind::Plain) };
         }
         completed
@@ -147,23 +174,20 @@ impl Pending {
         })
     }
 
-    fn complete_each(&self, most: usize, next: impl FnMut() -> Option<(Completion, Result<()>)>) -> usize {
+    fn complete_each<Done: FnOnce(Result<()>)>(
+        &self,
+        most: usize,
+        next: impl FnMut() -> Option<(Done, Result<()>)>,
+    ) -> usize {
         // A completion may have changed what another thread waits for.
         let each = std::iter::from_fn(next).take(most).map(|(done, result)| complete(done, result));
         each.map(|()| self.outboxes.port().seat().doorbell().wake()).count()
     }
 
-    fn send_first(
-        &self,
-        ring @ (to, kind): RingId,
-        send: impl Fn(usize, &Queued, Draft<'_>) -> Result<()>,
-    ) -> Option<(Completion, Result<()>)> {
+    fn send_first(&self, ring @ (to, _): RingId) -> Option<(impl FnOnce(Result<()>) + use<>, Result<()>)> {
         let mut queues = self.queues.lock();
         let queue = queues.by_ring.get_mut(&ring)?;
-        let message = &queue[0].message;
-        let envelope = Envelope { to, kind, tag: message.tag, args: &message.args, len: message.len };
-        let result =
-            Draft::for_queued(&self.outboxes, envelope).transpose()?.and_then(|draft| send(to, message, draft));
+        let result = queue[0].message.try_send(&self.outboxes).map(|has_sent| has_sent.then_some(())).transpose()?;
         let entry = queue.pop_front()?;
         self.outbox(ring).inspect(|outbox| outbox.fairness().unqueue(1));
         if queue.is_empty() {
@@ -173,7 +197,7 @@ impl Pending {
             queues.lost.insert(to, error.clone());
         }
         self.announce(queues);
-        Some((entry.done, result))
+        Some((|result| entry.message.finish(result), result))
     }
 
     fn outbox(&self, (to, kind): RingId) -> Option<&Outbox> {

@@ -39,6 +39,11 @@ pub trait Serve {
     ///
     /// If no ring has a message, it takes `looks` more at the one that had the last.
     fn quick_poll(&self, looks: u32) -> Option<Result<usize, Boxed>>;
+    /// Whether anything has happened that may keep a wait from ever ending.
+    #[inline(always)]
+    fn is_alarmed(&self) -> bool {
+        self.port().seat().segment().alarms() != 0
+    }
     /// Sleeps on the rank's doorbell.
     fn sleep(&self, ticket: Ticket, timeout: Option<Duration>) {
         self.port().seat().doorbell().bell.sleep(ticket, timeout);
@@ -65,6 +70,12 @@ impl Wait {
     #[inline(always)]
     pub fn set_note(&mut self, note: WaitNote) {
         self.note = note;
+    }
+
+    /// For a wait that goes on from this one.
+    #[inline(always)]
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
     }
 
     /// How many times a step should look at the word that it expects to change.
@@ -134,9 +145,8 @@ impl Wait {
         if let Some(error) = failure {
             return Err(error.clone().after(self.note));
         }
-        let segment = serve.port().seat().segment();
-        segment.origin.check()?;
-        if segment.alarms() != 0 {
+        serve.port().seat().segment().origin.check()?;
+        if serve.is_alarmed() {
             *failure = why_stuck();
         }
         match (&failure, self.deadline.is_now()) {

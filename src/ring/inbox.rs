@@ -218,6 +218,7 @@ pub struct Reader<'a, State> {
 /// A message that has been taken, and must be released.
 pub(super) struct Taken<'a> {
     pub payload: &'a [u8],
+    pub args: &'a [u32],
     pub start: usize,
     pub page: Option<u32>,
 }
@@ -337,7 +338,7 @@ impl<'a, State> Reader<'a, State> {
             unsafe { consumer.take(record) };
             pace::extend_streak(1);
             trace(&parcel);
-            taken = Some(Taken { payload: parcel.payload, start: record.start, page });
+            taken = Some(Taken { payload: parcel.payload, args: parcel.args(), start: record.start, page });
         }
         inbox.done.store(consumer.position(), Release);
         if consumer.release_lap_end() {

@@ -13,6 +13,8 @@ pub struct Received<'a, State> {
     inbox: &'a Inbox<State>,
     /// No reference, which would have to stay valid after the drop has released the bytes.
     payload: NonNull<[u8]>,
+    /// Its first two arguments as one word, or 0.
+    tag: u64,
     start: usize,
     page: Option<u32>,
     /// If the payload lies here, the ring has been released already.
@@ -32,20 +34,28 @@ impl<'a, State> Received<'a, State> {
         is_wanted: impl FnOnce(&Parcel<'_>) -> bool,
     ) -> Result<Option<Self>, Damaged> {
         let (inbox, body) = (reader.inbox(), ManuallyDrop::new(None));
-        let hold = |Taken { payload, start, page }| Self { inbox, payload: payload.into(), start, page, body };
+        let hold = |Taken { payload, args, start, page }| Self {
+            inbox,
+            payload: payload.into(),
+            tag: tag_in(args),
+            start,
+            page,
+            body,
+        };
         Ok(reader.take_if(is_wanted)?.map(hold))
     }
 
-    pub fn owning(inbox: &'a Inbox<State>, body: Body) -> Self {
+    pub fn owning(inbox: &'a Inbox<State>, tag: u64, body: Body) -> Self {
         let body = Box::new(body);
         // The bytes are not in the box itself, so moving it leaves the pointer valid.
-        Self { inbox, payload: body[..].into(), start: 0, page: None, body: ManuallyDrop::new(Some(body)) }
+        Self { inbox, payload: body[..].into(), tag, start: 0, page: None, body: ManuallyDrop::new(Some(body)) }
     }
 
     /// Stands for a message of a batch, which releases it.
     #[inline(always)]
-    pub fn in_batch(inbox: &'a Inbox<State>, payload: &'a [u8]) -> ManuallyDrop<Self> {
-        ManuallyDrop::new(Self { inbox, payload: payload.into(), start: 0, page: None, body: ManuallyDrop::new(None) })
+    pub fn in_batch(inbox: &'a Inbox<State>, parcel: &Parcel<'a>) -> ManuallyDrop<Self> {
+        let (payload, tag) = (parcel.payload.into(), tag_in(parcel.args()));
+        ManuallyDrop::new(Self { inbox, payload, tag, start: 0, page: None, body: ManuallyDrop::new(None) })
     }
 
     #[inline(always)]
@@ -57,6 +67,11 @@ impl<'a, State> Received<'a, State> {
     pub fn payload(&self) -> &[u8] {
         // SAFETY: the bytes stay until `self` is dropped.
         unsafe { self.payload.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn tag(&self) -> u64 {
+        self.tag
     }
 
     pub fn is_buffer(&self) -> bool {
@@ -82,6 +97,11 @@ impl<State> Drop for Received<'_, State> {
     fn drop(&mut self) {
         release(self.inbox, self.start, self.page, self.body.take());
     }
+}
+
+#[inline(always)]
+pub fn tag_in(args: &[u32]) -> u64 {
+    args.first_chunk().map_or(0, |&[low, high]| u64::from(low) | u64::from(high) << 32)
 }
 
 /// Out of line, so that dropping a message is short enough to inline and it can stay in registers.

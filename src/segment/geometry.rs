@@ -1,13 +1,14 @@
 //! Where everything lies in a job's segment.
 //!
 //! ```text
-//! reserved at creation   header | members | team: header, awaited, cpus, progress, slots
-//! reserved on first use  chunks   [rank]
+//! reserved at creation   header | members | team counts | the world's entry, header, awaited, cpus, progress, slots
+//! reserved on first use  the world's chunks [rank]
+//!                        teams    [rank]: the entries of those that it has created
 //!                        buffers  [rank]: who holds each
 //!                        transfers [receiver][sender]: long messages on offer
 //!                        rings    [receiver][kind][sender]: control, records
 //!                        pools    [rank][outward, replies]: marks, pages
-//! mapped separately      the common region, windows, shared buffers
+//! mapped separately      the common region, windows, shared buffers, other teams
 //! ```
 
 use super::layout::*;
@@ -120,6 +121,31 @@ pub struct PoolSpans {
     pub pages: Span,
 }
 
+/// The parts of one team. All but its chunks are reserved before any member uses them.
+#[derive(Debug, Clone, Copy)]
+pub struct TeamSpans {
+    pub header: Span,
+    pub awaited: Span,
+    pub cpus: Span,
+    pub progress: Span,
+    pub slots: Span,
+    pub chunks: Span,
+}
+
+impl TeamSpans {
+    fn new(after: Span, ranks: usize, page_size: usize, working_set: usize) -> Self {
+        let header = after.then(128, size_of::<TeamHeader>());
+        let awaited = header.then(128, ranks * size_of::<u32>());
+        let cpus = awaited.then(128, ranks * size_of::<u32>());
+        let progress = cpus.then(128, ranks * size_of::<Progress>());
+        let slots = progress.then(128, SLOTS * ranks * size_of::<Slot>());
+        // In a large team all ranks' chunks are in use at once, and they share the level 3 cache.
+        let chunks_per_rank = (2 * working_set / ranks).clamp(WORKING_SET_LIMITS.0, working_set) / CHUNK_BYTES;
+        let chunks = slots.then(page_size, ranks * chunks_per_rank * CHUNK_BYTES);
+        Self { header, awaited, cpus, progress, slots, chunks }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Geometry {
     pub shape: Shape,
@@ -127,12 +153,11 @@ pub struct Geometry {
     /// The bytes of records that a ring starts with. A busy one may grow into the rest of its span.
     pub first_lap: usize,
     pub members: Span,
-    pub team: Span,
-    pub awaited: Span,
-    pub cpus: Span,
-    pub progress: Span,
-    pub slots: Span,
-    pub chunks: Span,
+    /// How many entries for teams each rank has ever used.
+    pub team_counts: Span,
+    pub world_entry: Span,
+    pub world: TeamSpans,
+    teams: Span,
     buffers: Span,
     transfers: Span,
     rings: Span,
@@ -149,15 +174,12 @@ impl Geometry {
         let Shape { ranks, page_size, queue_depth, .. } = shape;
         let header = Span { offset: 0, len: size_of::<Header>() };
         let members = header.then(128, ranks * size_of::<Member>());
-        let team = members.then(128, size_of::<TeamHeader>());
-        let awaited = team.then(128, ranks * size_of::<u32>());
-        let cpus = awaited.then(128, ranks * size_of::<u32>());
-        let progress = cpus.then(128, ranks * size_of::<Progress>());
-        let slots = progress.then(128, SLOTS * ranks * size_of::<Slot>());
-        // In a large job all ranks' chunks are in use at once, and they share the level 3 cache.
-        let chunks_per_rank = (2 * working_set / ranks).clamp(WORKING_SET_LIMITS.0, working_set) / CHUNK_BYTES;
-        let chunks = slots.then(page_size, ranks * chunks_per_rank * CHUNK_BYTES);
-        let buffers = chunks.then(page_size, ranks * MAX_BUFFERS * size_of::<BufferEntry>());
+        let team_counts = members.then(128, ranks * size_of::<u32>());
+        let world_entry =
+            team_counts.then(128, size_of::<TeamEntry>() + (ranks * size_of::<u32>()).next_multiple_of(128));
+        let world = TeamSpans::new(world_entry, ranks, page_size, working_set);
+        let teams = world.chunks.then(page_size, ranks * MAX_TEAMS * world_entry.len);
+        let buffers = teams.then(page_size, ranks * MAX_BUFFERS * size_of::<BufferEntry>());
         let transfers = buffers.then(page_size, ranks * ranks * TRANSFERS * size_of::<Transfer>());
         // A small message takes at most a line. The extra lines are lost where the ring wraps.
         let first_lap = ((queue_depth + 3) * 64).next_multiple_of(128);
@@ -172,12 +194,10 @@ impl Geometry {
             working_set,
             first_lap,
             members,
-            team,
-            awaited,
-            cpus,
-            progress,
-            slots,
-            chunks,
+            team_counts,
+            world_entry,
+            world,
+            teams,
             buffers,
             transfers,
             rings,
@@ -187,11 +207,20 @@ impl Geometry {
 
     /// The bytes at the start that every member reads, whatever it does.
     pub fn reserved_len(&self) -> usize {
-        self.chunks.offset
+        self.world.chunks.offset
     }
 
     pub fn len(&self) -> usize {
         self.pools.end()
+    }
+
+    pub fn team_entry(&self, creator: usize, index: usize) -> Span {
+        self.teams.part(creator * MAX_TEAMS + index, self.shape.ranks * MAX_TEAMS)
+    }
+
+    /// Where the parts of any other team than the world lie in its extent.
+    pub fn team_of(&self, ranks: usize) -> TeamSpans {
+        TeamSpans::new(Span { offset: 0, len: 0 }, ranks, self.shape.page_size, self.working_set)
     }
 
     pub fn buffer(&self, creator: usize, index: usize) -> Span {
@@ -252,8 +281,10 @@ mod tests {
             ] {
                 let shape = Shape { ranks, page_size, queue_depth, queue_memory, ..Shape::default() };
                 let geometry = Geometry::new(shape, 5 << 20);
-                let Geometry { members, team, awaited, cpus, progress, slots, chunks, buffers, .. } = geometry;
-                let mut spans = vec![members, team, awaited, cpus, progress, slots, chunks, buffers];
+                let Geometry { members, team_counts, world_entry, world, teams, buffers, .. } = geometry;
+                let TeamSpans { header, awaited, cpus, progress, slots, chunks } = world;
+                let mut spans = vec![members, team_counts, world_entry, header, awaited, cpus, progress, slots, chunks];
+                spans.extend([teams, buffers]);
                 let some = || (0..ranks).filter(move |rank| rank % 100 < 3 || rank + 1 == ranks);
                 for receiver in some() {
                     spans.extend(some().map(|sender| geometry.transfers(sender, receiver)));

@@ -67,6 +67,7 @@ impl Membership {
             let mut obstacle = Error::JoinTimedOut {
                 missing: (0..shape.ranks).filter(|&other| other != rank).collect(),
                 launcher: None,
+                is_again: false,
             };
             match venue.visit(deadline)? {
                 Visit::Host(listener) => {
@@ -79,7 +80,11 @@ impl Membership {
                     let header = file.map(0, size_of::<Header>())?.view::<Header>(0);
                     match Segment::open(file, shape).and_then(|segment| claim(&segment, rank)) {
                         Ok(Some(keeper)) => return Ok(Self { _usher: None, _venue: Some(venue), keeper }),
-                        Ok(None) => {}
+                        Ok(None) => {
+                            if let Error::JoinTimedOut { is_again, .. } = &mut obstacle {
+                                *is_again = header.start.load(Relaxed) == STARTED;
+                            }
+                        }
                         // An earlier job of this name may still be winding down.
                         Err(error @ (Error::Differs { .. } | Error::RankTaken { .. })) if is_ending(&header) => {
                             obstacle = error
@@ -130,7 +135,13 @@ impl Segment {
                 JOINING if is_late => self.decide_start(TIMED_OUT),
                 JOINING => futex::wait(&self.header.start, JOINING, deadline.remaining()),
                 STARTED => return Ok(()),
-                TIMED_OUT => return Err(Error::JoinTimedOut { missing: self.missing().collect(), launcher: None }),
+                TIMED_OUT => {
+                    return Err(Error::JoinTimedOut {
+                        missing: self.missing().collect(),
+                        launcher: None,
+                        is_again: false,
+                    });
+                }
                 lost => {
                     let rank = (lost - LOST) as usize;
                     let error = self.members.get(rank).and_then(|member| member.status()?.error(rank));

@@ -67,6 +67,7 @@ impl Duty for Watch {
         }
         if std::mem::replace(&mut self.alarms, self.segment.alarms()) != self.alarms {
             self.segment.free_lost_buffers(self.rank);
+            self.segment.free_lost_teams(self.rank);
         }
         Seen { new_deaths: std::mem::replace(&mut self.deaths, dead) < dead, lingering }
     }

@@ -9,7 +9,7 @@ use crate::sync::event::{Bell, Event};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshm-job");
 /// Raised with every change to the layout or to a protocol over it.
-pub const VERSION: u64 = 6;
+pub const VERSION: u64 = 7;
 
 /// The most ranks that a job can have.
 pub const MAX_RANKS: usize = 1024;
@@ -45,7 +45,7 @@ pub struct Header {
     pub start: AtomicU32,
     /// Always zero. Keepers sleep here, and the kernel wakes one at each death.
     pub bell: AtomicU32,
-    /// Grows at least once after each death, leaving or abandoned collective.
+    /// Grows at least once after each death, leaving, revocation or abandoned collective.
     pub alarms: AtomicU64,
     /// The processors that any member may run on, a bit each.
     pub cpus: [AtomicU64; 16],
@@ -171,13 +171,32 @@ pub const SLOTS: usize = 64;
 /// Collective data that is too long for a slot passes through its sender's chunks.
 pub const CHUNK_BYTES: usize = 32 << 10;
 
+/// How many of the teams that one rank has created can exist at a time.
+pub const MAX_TEAMS: usize = 1024;
+
+/// What is known of a team without mapping it; see `roster`. A word for each rank of the job follows it.
+#[repr(C, align(128))]
+#[derive(Default)]
+pub struct TeamEntry {
+    pub state: AtomicU64,
+    /// How those who are invited find it.
+    pub key: AtomicU64,
+    pub plot: Plot,
+    /// Nonzero once a member has revoked the team, dropped it or given up a collective.
+    pub is_troubled: AtomicU32,
+    /// One more than the first rank to revoke it, or zero.
+    pub revoker: AtomicU32,
+    /// The id of the team that it has shrunk to, or zero.
+    pub successor: AtomicU64,
+}
+
 /// What the ranks of one team share for their collectives.
 #[repr(C, align(128))]
 #[derive(Default)]
 pub struct TeamHeader {
     /// How many ranks have asked for a wake-up, through `completed` or the team's `awaited` array.
     pub sleepers: AtomicU32,
-    /// One more than a rank that gave up half way, or zero.
+    /// One more than a rank of the job that gave up half way, or zero.
     pub quitter: AtomicU32,
     /// The last post of a collective.
     pub completed: Event,
@@ -193,7 +212,7 @@ pub struct Slot {
     pub len: AtomicU64,
     /// A hash of the calls since the ranks last compared them.
     pub history: AtomicU64,
-    /// The data if it fits, or else the count of the first chunk that holds it.
+    /// The data if it fits, or else the count of the first chunk that holds it, and how many were written before the post.
     pub data: [AtomicU64; 12],
 }
 
@@ -203,7 +222,7 @@ pub struct Slot {
 pub struct ReadProgress {
     /// The last collective of which it will read no more.
     pub finished: AtomicU64,
-    /// The chunks that it has read in the next one.
+    /// How far it has read in the next one: in chunks, or in a reduction's rounds.
     pub chunks: AtomicU64,
 }
 
@@ -213,4 +232,9 @@ pub struct Progress {
     pub read: ReadProgress,
     /// The chunks that it has ever written.
     pub written: AtomicU64,
+    /// The chunks in which it has also put its part of a reduction's result.
+    pub folded: AtomicU64,
+    /// Whether it takes part in shrinking the team, and with which value; see `team::succession`.
+    pub vote: AtomicU64,
+    pub value: AtomicU64,
 }

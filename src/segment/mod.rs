@@ -11,7 +11,9 @@ pub mod layout;
 pub mod life;
 mod overlay;
 mod plots;
+pub mod roster;
 pub mod seat;
+pub mod teams;
 pub mod waits;
 
 use std::sync::Arc;
@@ -58,6 +60,8 @@ struct Own {
     most_claimed: AtomicUsize,
     /// The largest sum of its own buffers in use. It is locked to create one, or to free spare ones.
     most_in_buffers: Mutex<usize>,
+    /// Locked to take an entry for a new team.
+    creating_team: Mutex<()>,
     /// The keeper's scans until it wakes the rank, or 0.
     scans_to_wake_up: AtomicU32,
 }
@@ -121,7 +125,7 @@ impl Segment {
         (self.members.len() as u32).div_ceil(cpus.max(1))
     }
 
-    /// Nonzero once any rank has gone or given up a collective, and different after each further one.
+    /// Nonzero once any rank has gone, revoked a team or given up a collective, and different after each further one.
     #[inline(always)]
     pub fn alarms(&self) -> u64 {
         self.header.alarms.load(Acquire)

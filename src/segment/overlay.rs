@@ -11,6 +11,7 @@ overlay! {
     RingControl: 256 { sender @ 0, receiver @ 128 }
     Transfer: 256 { state @ 0, chunks @ 128 }
     BufferEntry: 32 { holder @ 0, plot @ 8, history @ 24 }
+    TeamEntry: 128 { state @ 0, plot @ 16, successor @ 40 }
     TeamHeader: 128 { sleepers @ 0, quitter @ 4 }
     Slot: 128 { number @ 0, data @ 32 }
     Progress: 256 { read @ 0, written @ 128 }

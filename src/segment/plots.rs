@@ -1,4 +1,4 @@
-//! Finding room in the file for windows and shared buffers, without a lock.
+//! Finding room in the file for windows, shared buffers and teams, without a lock.
 //!
 //! Each has a `Plot`, and those are the only record of what is taken, so a death leaves nothing to repair. A rank marks
 //! the range that it wants in its plot. Past the end of all earlier ones, a compare-and-swap of that end settles the
@@ -97,6 +97,7 @@ impl Segment {
         for (rank, member) in self.members.iter().enumerate() {
             visit(&member.window.plot);
             self.buffer_entries(rank).iter().for_each(|entry| visit(&entry.plot));
+            self.teams_of(rank).for_each(|roster| visit(&roster.entry().plot));
         }
     }
 

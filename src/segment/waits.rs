@@ -19,7 +19,7 @@ pub enum Reason {
     Receiver,
     /// The handling of the messages that it has sent.
     Flush,
-    /// A collective. The team's board says which one, and whom it waits for.
+    /// A collective. The world's board says which one, and whom it waits for.
     Collective,
 }
 
@@ -66,10 +66,10 @@ impl fmt::Display for WaitNote {
             Reason::Room => write!(formatter, "send waited for room, which {ranks} makes by receiving or polling"),
             Reason::Receiver => write!(
                 formatter,
-                "a send of over 64 KiB waited for {ranks} to receive it, so two ranks must not both start with one"
+                "a send of over 64 KiB waited for {ranks} to receive it, so two ranks must not both start with one that waits"
             ),
             Reason::Flush => write!(formatter, "flush waited for {ranks} to deal with its messages"),
-            Reason::Collective => write!(formatter, "a collective waited"),
+            Reason::Collective => write!(formatter, "a collective waited for {ranks}"),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Collectives are numbered. On entering one, a rank posts a slot that says what it is doing; others
 //! read the slots that they need. A barrier is complete when every rank has posted.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -32,6 +33,8 @@ impl Awaited {
 pub struct Board {
     pub rank: usize,
     pub header: Shared<TeamHeader>,
+    /// The rank in the job of each of the team's. Only `members` is indexed by those.
+    pub job_ranks: Arc<[usize]>,
     pub members: Shared<[Member]>,
     pub awaited: Shared<[AtomicU32]>,
     /// The processor on which each rank last waited. Only a hint.
@@ -43,8 +46,17 @@ pub struct Board {
 
 impl Board {
     #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.progress.len()
+    }
+
+    pub fn member(&self, rank: usize) -> &Member {
+        &self.members[self.job_ranks[rank]]
+    }
+
+    #[inline(always)]
     pub fn row(&self, number: u64) -> &[Slot] {
-        let ranks = self.members.len();
+        let ranks = self.size();
         &self.slots[number as usize % SLOTS * ranks..][..ranks]
     }
 
@@ -114,10 +126,10 @@ impl Board {
         if complete {
             self.header.completed.notify_after_fence();
         }
-        for (awaited, member) in self.awaited.iter().zip(self.members.iter()) {
+        for (rank, awaited) in self.awaited.iter().enumerate() {
             let code = awaited.load(Relaxed);
             if code == Awaited::Rank(self.rank).code() || (complete && code == Awaited::Everyone.code()) {
-                member.doorbell.wake_after_fence();
+                self.member(rank).doorbell.wake_after_fence();
             }
         }
     }
@@ -128,19 +140,30 @@ impl Board {
     /// the waker's processor, and a busy neighbour would often get it next, for a whole time slice.
     #[cold]
     pub fn expect(&self, awaited: Awaited) -> (Expecting<'_>, Option<Ticket>) {
-        self.header.sleepers.fetch_add(1, Relaxed);
-        // Either fence pairs with the one in `announce`.
         if awaited == Awaited::Everyone && futex::can_wait_on_both() {
+            self.header.sleepers.fetch_add(1, Relaxed);
+            // Its fence pairs with the one in `announce`.
             return (Expecting(self), Some(self.header.completed.prepare_to_sleep()));
         }
-        self.awaited[self.rank].store(awaited.code(), Relaxed);
-        fence(SeqCst);
+        self.expect_at_doorbell(awaited);
         (Expecting(self), None)
+    }
+
+    /// Asks to be woken through the doorbell alone, until `stop_expecting`. The caller looks once more.
+    pub fn expect_at_doorbell(&self, awaited: Awaited) {
+        self.header.sleepers.fetch_add(1, Relaxed);
+        self.awaited[self.rank].store(awaited.code(), Relaxed);
+        fence(SeqCst); // Pairs with the one in `announce`.
+    }
+
+    pub fn stop_expecting(&self) {
+        self.awaited[self.rank].store(0, Relaxed);
+        self.header.sleepers.fetch_sub(1, Relaxed);
     }
 
     /// Sleeps on the rank's doorbell, for which `ticket` is.
     pub fn sleep(&self, ticket: Ticket, completion: Option<Ticket>, timeout: Option<Duration>) {
-        let bell = &self.members[self.rank].doorbell.bell;
+        let bell = &self.member(self.rank).doorbell.bell;
         match completion {
             Some(completion) => bell.sleep_beside(ticket, &self.header.completed, completion, timeout),
             None => bell.sleep(ticket, timeout),
@@ -152,7 +175,6 @@ pub struct Expecting<'a>(&'a Board);
 
 impl Drop for Expecting<'_> {
     fn drop(&mut self) {
-        self.0.awaited[self.0.rank].store(0, Relaxed);
-        self.0.header.sleepers.fetch_sub(1, Relaxed);
+        self.0.stop_expecting();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::fold::Signature;
 use crate::os::atomic::Ordering::Relaxed;
 use crate::segment::layout::Slot;
 use crate::{Error, Result};
@@ -10,10 +11,33 @@ const BARRIER: u64 = 1;
 const BROADCAST: u64 = 2;
 const EXCHANGE: u64 = 3;
 const REFUSED: u64 = 4;
+const GATHER: u64 = 5;
+const SCATTER: u64 = 6;
+const ALL_TO_ALL: u64 = 7;
+const REDUCE: u64 = 8;
+const ALL_REDUCE: u64 = 9;
+const REDUCE_SCATTER: u64 = 10;
+
+/// Between which ranks the parts of a shuffle go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    ToRoot(usize),
+    FromRoot(usize),
+    AllToAll,
+}
+
+/// Who gets a reduction's result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Root(usize),
+    All,
+    /// Each rank gets one of as many equal slices.
+    Scattered,
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Call {
-    /// One of the constants above, with a broadcast's root in the upper half.
+    /// `| root: 32 | a reduction's signature: 24 | one of the constants above: 8 |`
     operation: u64,
     /// A barrier has its id here instead, plus one.
     len: u64,
@@ -30,6 +54,27 @@ impl Call {
 
     pub fn exchange(len: usize) -> Self {
         Self { operation: EXCHANGE, len: len as u64 }
+    }
+
+    /// Its lengths differ from pair to pair, and are compared there.
+    pub fn shuffle(flow: Flow) -> Self {
+        let (kind, root) = match flow {
+            Flow::ToRoot(root) => (GATHER, root),
+            Flow::FromRoot(root) => (SCATTER, root),
+            Flow::AllToAll => (ALL_TO_ALL, 0),
+        };
+        Self { operation: kind | (root as u64) << 32, len: 0 }
+    }
+
+    /// `count` is in values.
+    #[inline(always)]
+    pub fn reduction(audience: Audience, signature: Signature, count: usize) -> Self {
+        let (kind, root) = match audience {
+            Audience::Root(root) => (REDUCE, root),
+            Audience::All => (ALL_REDUCE, 0),
+            Audience::Scattered => (REDUCE_SCATTER, 0),
+        };
+        Self { operation: kind | u64::from(signature.0) << 8 | (root as u64) << 32, len: count as u64 }
     }
 
     /// Stands for a call with bad arguments, so that its rank does not fall one collective behind.
@@ -55,42 +100,44 @@ impl Call {
 
     /// Whether a rank that makes this call reads every slot, and so sees any disagreement.
     pub fn reads_all(self) -> bool {
-        matches!(self.operation, BARRIER | EXCHANGE)
+        !matches!(self.operation & 0xff, BROADCAST | REFUSED)
     }
 
-    /// Adds the call to a hash. Each step is a bijection, so a single difference always shows.
+    /// Adds the call to a hash.
     pub fn fold_into(self, history: u64) -> u64 {
-        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
         mix(mix(history, self.operation), self.len)
     }
 
-    /// Checks another rank's call against this one.
-    #[inline(always)]
-    pub fn check(self, rank: usize, other: Self, other_rank: usize) -> Result<()> {
-        if self == other { Ok(()) } else { Err(self.mismatch(rank, other, other_rank)) }
-    }
-
     #[cold]
-    fn mismatch(self, rank: usize, other: Self, other_rank: usize) -> Error {
+    pub fn mismatch(self, rank: usize, other: Self, other_rank: usize) -> Error {
         Error::Mismatch(format!("rank {rank} called {self}, but rank {other_rank} {other}").into())
     }
 }
 
+/// One step of a hash. It is a bijection, so a single difference always shows.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+}
+
 /// The call that a complete row of slots agrees on. A barrier without an id agrees with any.
 #[inline(never)]
-pub fn agreed(row: &[Slot]) -> Result<Call> {
-    let (mut agreed, mut agreed_rank) = (Call::read(&row[0]), 0);
-    for (rank, slot) in row.iter().enumerate().skip(1) {
+pub fn agreed(row: &[Slot], job_ranks: &[usize]) -> Result<Call> {
+    let (mut agreed, mut agreed_rank) = (Call::read(&row[0]), job_ranks[0]);
+    for (&rank, slot) in job_ranks.iter().zip(row).skip(1) {
         let call = Call::read(slot);
         let both_barriers = call.operation == BARRIER && agreed.operation == BARRIER;
         if both_barriers && agreed.len == 0 {
             (agreed, agreed_rank) = (call, rank);
-        } else if !(both_barriers && call.len == 0) {
-            agreed.check(agreed_rank, call, rank)?;
+        } else if call != agreed && !(both_barriers && call.len == 0) {
+            return Err(agreed.mismatch(agreed_rank, call, rank));
         }
     }
     match row.iter().position(|slot| slot.history.load(Relaxed) != row[0].history.load(Relaxed)) {
-        Some(rank) => Err(Error::Mismatch(format!("ranks 0 and {rank} differed in an earlier broadcast").into())),
+        Some(rank) => {
+            let (first, other) = (job_ranks[0], job_ranks[rank]);
+            Err(Error::Mismatch(format!("ranks {first} and {other} differed in an earlier broadcast").into()))
+        }
         None => Ok(agreed),
     }
 }
@@ -98,10 +145,17 @@ pub fn agreed(row: &[Slot]) -> Result<Call> {
 impl fmt::Display for Call {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (len, unit) = (self.len, if self.len == 1 { "byte" } else { "bytes" });
-        match (self.operation as u32 as u64, self.id()) {
+        let (root, signature) = (self.operation >> 32, Signature(self.operation as u32 >> 8));
+        match (self.operation & 0xff, self.id()) {
             (BARRIER, None) => write!(formatter, "a barrier"),
             (BARRIER, Some(id)) => write!(formatter, "a barrier with id {id}"),
-            (BROADCAST, _) => write!(formatter, "a broadcast of {len} {unit} from rank {}", self.operation >> 32),
+            (BROADCAST, _) => write!(formatter, "a broadcast of {len} {unit} from rank {root}"),
+            (GATHER, _) => write!(formatter, "a gather to rank {root}"),
+            (SCATTER, _) => write!(formatter, "a scatter from rank {root}"),
+            (ALL_TO_ALL, _) => write!(formatter, "an all-to-all"),
+            (REDUCE, _) => write!(formatter, "a reduction to rank {root} of {len} {signature}"),
+            (ALL_REDUCE, _) => write!(formatter, "an all-reduce of {len} {signature}"),
+            (REDUCE_SCATTER, _) => write!(formatter, "a reduce-scatter of {len} {signature}"),
             (REFUSED, _) => write!(formatter, "one with bad arguments"),
             _ => write!(formatter, "an exchange of {len} {unit}"),
         }

@@ -1,5 +1,6 @@
 //! The way of a collective's data. Short data travels in its sender's slot. The rest streams through the sender's
 //! chunks, each of which it reuses once every rank has read it.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -11,7 +12,7 @@ use crate::segment::Segment;
 use crate::segment::geometry::Span;
 use crate::segment::layout::{CHUNK_BYTES, Slot};
 
-const SLOT_BYTES: usize = 96;
+pub const SLOT_BYTES: usize = 96;
 
 /// How many chunks data of this length takes.
 #[inline(always)]
@@ -24,72 +25,108 @@ pub fn range_of(index: usize, len: usize) -> Range<usize> {
     index * CHUNK_BYTES..len.min((index + 1) * CHUNK_BYTES)
 }
 
-/// Every rank's chunks, and what this rank knows about its own.
+/// Every rank's chunks, and what this rank knows about its own. A chunk is named by its place in its writer's count.
 pub struct Chunks {
     segment: Segment,
     all: Region,
+    /// Where `all` starts in the file.
+    offset: usize,
+    rank: usize,
     own: Box<[Chunk]>,
-    written: u64,
+    taken: u64,
+    /// The first that has been taken since the last post.
+    first_unposted: u64,
 }
 
 #[derive(Clone, Default)]
 struct Chunk {
-    /// The collective that used it last, and how many chunks of that it ends.
+    /// The collective that used it last, and how far every rank has read in that when it is free.
     last_use: (u64, u64),
     /// The bytes that have memory behind them.
     reserved: usize,
 }
 
 impl Chunks {
-    pub fn new(segment: &Segment) -> Self {
-        let own = vec![Chunk::default(); segment.geometry.chunks.len / segment.members.len() / CHUNK_BYTES].into();
-        Self { segment: segment.clone(), all: segment.region(segment.geometry.chunks), own, written: 0 }
+    pub fn new(segment: &Segment, all: Region, offset: usize, board: &Board) -> Self {
+        let own = vec![Chunk::default(); all.len() / board.size() / CHUNK_BYTES].into();
+        Self { segment: segment.clone(), all, offset, rank: board.rank, own, taken: 0, first_unposted: 0 }
     }
 
-    /// Puts short data in a slot, or else the count of the first chunk that will hold it.
-    #[inline(always)]
-    pub fn fill_slot(&self, slot: &Slot, data: &[u8]) {
-        if data.len() > SLOT_BYTES {
-            return slot.data[0].store(self.written, Relaxed);
-        }
-        let (words, rest) = data.as_chunks();
-        let last = (!rest.is_empty()).then(|| std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0)));
-        for (word, bytes) in slot.data.iter().zip(words.iter().copied().chain(last)) {
-            word.store(u64::from_ne_bytes(bytes), Relaxed);
-        }
+    pub fn per_rank(&self) -> usize {
+        self.own.len()
     }
 
-    /// What every rank must have read before `write`: a collective, and how many of its chunks.
-    pub fn next_was_used_for(&self) -> (u64, u64) {
-        self.own[self.written as usize % self.own.len()].last_use
+    /// Says in a slot where its data starts, and how much of it has been written already.
+    pub fn refer_to(&mut self, slot: &Slot) {
+        slot.data[0].store(self.first_unposted, Relaxed);
+        slot.data[1].store(self.taken - self.first_unposted, Relaxed);
+        self.first_unposted = self.taken;
     }
 
-    /// Writes chunk `index` of collective `number`.
-    pub fn write(&mut self, board: &Board, number: u64, index: usize, bytes: &[u8]) -> Result<()> {
-        let (offset, place) = (self.offset_of(board.rank, self.written), self.written as usize % self.own.len());
-        let (chunk, geometry) = (&mut self.own[place], &self.segment.geometry);
-        if chunk.reserved < bytes.len() {
-            self.segment.reserve(Span { offset: geometry.chunks.offset + offset, len: bytes.len() })?;
-            chunk.reserved = bytes.len().next_multiple_of(geometry.shape.page_size);
+    /// What every rank must have read before the next `count` are taken: a collective, and how far.
+    pub fn next_were_used_for(&self, count: usize) -> (u64, u64) {
+        self.own[(self.taken as usize + count - 1) % self.own.len()].last_use
+    }
+
+    /// Takes the next chunk, with memory for `len` bytes, until every rank has read as far as `last_use`.
+    pub fn take(&mut self, len: usize, last_use: (u64, u64)) -> Result<u64> {
+        let (offset, place) = (self.offset_of(self.rank, self.taken), self.taken as usize % self.own.len());
+        let chunk = &mut self.own[place];
+        if chunk.reserved < len {
+            self.segment.reserve(Span { offset: self.offset + offset, len })?;
+            chunk.reserved = len.next_multiple_of(self.segment.geometry.shape.page_size);
         }
-        self.all.write(offset, bytes);
-        chunk.last_use = (number, index as u64 + 1);
-        self.written += 1;
-        // Pairs with `try_read`.
-        board.progress[board.rank].written.store(self.written, Release);
+        chunk.last_use = last_use;
+        self.taken += 1;
+        Ok(self.taken - 1)
+    }
+
+    /// Writes to a part of a chunk of this rank's that no other reads yet.
+    pub fn write(&self, chunk: u64, offset: usize, bytes: &[u8]) {
+        self.all.write(self.offset_of(self.rank, chunk) + offset, bytes);
+    }
+
+    /// Shows all that have been taken, after their collective has been posted.
+    pub fn publish(&mut self, board: &Board) {
+        self.first_unposted = self.taken;
+        // Pairs with `find`.
+        board.progress[board.rank].written.store(self.taken, Release);
         board.announce(None);
-        Ok(())
     }
 
-    /// Copies chunk `index` of the data that `source` has posted in `slot`, if it has been written.
-    pub fn try_read(&self, board: &Board, source: usize, slot: &Slot, index: usize, into: &mut [u8]) -> bool {
-        let count = slot.data[0].load(Relaxed).wrapping_add(index as u64);
-        let is_written = board.progress[source].written.load(Acquire) > count;
-        is_written.then(|| self.all.read(self.offset_of(source, count), into)).is_some()
+    /// Part of a chunk that `find` has given.
+    pub fn bytes(&self, source: usize, chunk: u64, range: Range<usize>) -> &[u8] {
+        assert!(range.end <= CHUNK_BYTES);
+        // SAFETY: its writer leaves it alone until this rank says that it has read it. That takes the `TeamGuard`,
+        // which is borrowed for as long as the bytes.
+        unsafe { self.all.bytes(self.offset_of(source, chunk) + range.start, range.len()) }
     }
 
-    fn offset_of(&self, rank: usize, count: u64) -> usize {
-        (rank * self.own.len() + count as usize % self.own.len()) * CHUNK_BYTES
+    fn offset_of(&self, rank: usize, chunk: u64) -> usize {
+        (rank * self.own.len() + chunk as usize % self.own.len()) * CHUNK_BYTES
+    }
+}
+
+/// Chunk `index` of the data that has been posted in `slot`.
+#[inline]
+pub fn nth(slot: &Slot, index: usize) -> u64 {
+    slot.data[0].load(Relaxed).wrapping_add(index as u64)
+}
+
+/// As `nth`, if `source` has written it.
+#[inline]
+pub fn find(board: &Board, source: usize, slot: &Slot, index: usize) -> Option<u64> {
+    let came_with_post = (index as u64) < slot.data[1].load(Relaxed);
+    Some(nth(slot, index)).filter(|&chunk| came_with_post || board.progress[source].written.load(Acquire) > chunk)
+}
+
+/// For data that takes no chunks.
+#[inline(always)]
+pub fn fill_slot(slot: &Slot, data: &[u8]) {
+    let (words, rest) = data.as_chunks();
+    let last = (!rest.is_empty()).then(|| std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0)));
+    for (word, bytes) in slot.data.iter().zip(words.iter().copied().chain(last)) {
+        word.store(u64::from_ne_bytes(bytes), Relaxed);
     }
 }
 

@@ -10,8 +10,6 @@ use crate::progress::Step;
 pub struct Exchange {
     has_posted: bool,
     arrivals: Arrivals,
-    /// Whether everyone has posted, and the same call.
-    has_met_all: bool,
     chunks_written: usize,
     /// The chunks that have been read from every rank, and from how many ranks the next has.
     chunks_read: usize,
@@ -21,7 +19,7 @@ pub struct Exchange {
 impl Exchange {
     #[inline(always)]
     pub fn new(arrivals: Arrivals) -> Self {
-        Self { has_posted: false, arrivals, has_met_all: false, chunks_written: 0, chunks_read: 0, ranks_read: 0 }
+        Self { has_posted: false, arrivals, chunks_written: 0, chunks_read: 0, ranks_read: 0 }
     }
 
     /// `all` has room for `mine` from every rank. Both are the same in every step.
@@ -37,22 +35,13 @@ impl Exchange {
         if chunks::count_for(mine.len()) != 0 {
             return self.pass_chunks(team, mine, all);
         }
-        if !self.meet_all(team)? {
+        if !team.has_met_all(&mut self.arrivals)? {
             return Ok(Step::Stalled);
         }
         for (source, part) in all.chunks_mut(mine.len().max(1)).enumerate() {
             if source == team.rank() { copy_bytes(part, mine) } else { team.read_slot(source, part) }
         }
         Ok(Step::Done(()))
-    }
-
-    #[inline(always)]
-    fn meet_all(&mut self, team: &mut TeamGuard<'_>) -> Result<bool> {
-        if !self.has_met_all && team.has_everyone_posted(&mut self.arrivals) {
-            team.agreed_call()?;
-            self.has_met_all = true;
-        }
-        Ok(self.has_met_all)
     }
 
     fn pass_chunks(&mut self, team: &mut TeamGuard<'_>, mine: &[u8], all: &mut [u8]) -> Result<Step<()>> {
@@ -66,7 +55,7 @@ impl Exchange {
                 (self.chunks_written, has_moved) = (self.chunks_written + 1, true);
             }
             // Reading only what this rank has written too keeps all ranks from waiting for each other.
-            if !self.meet_all(team)? || self.chunks_written == self.chunks_read {
+            if !team.has_met_all(&mut self.arrivals)? || self.chunks_written == self.chunks_read {
                 return Ok(Step::unfinished(has_moved));
             }
             while self.ranks_read < ranks - 1 {

@@ -2,29 +2,22 @@
 //!
 //! No move waits. One that cannot be made yet returns false, and notes whose step it needs.
 
-use std::sync::Arc;
-
 use super::board::{Awaited, Board};
 use super::call::{self, Call};
 use super::chunks::{self, Chunks};
+use super::shared::SharedTeam;
 use crate::error::list_ranks;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::os::copy::copy_bytes;
 use crate::os::cpu::{pause, prefetch_for_writing};
 use crate::os::thread::current_cpu;
-use crate::segment::layout::SLOTS;
-use crate::segment::life::Status;
-use crate::segment::seat::Seat;
+use crate::progress::Step;
+use crate::segment::layout::{SLOTS, Slot};
 use crate::sync::backoff::{SPIN_NANOS, spinning_pays};
-use crate::sync::biased::{Guard, Lock};
+use crate::sync::biased::Guard;
 use crate::{Error, Result};
 
-pub struct Team {
-    seat: Arc<Seat>,
-    board: Board,
-    state: Lock<State>,
-}
-
-struct State {
+pub struct Sequence {
     /// The last collective that this rank has posted.
     number: u64,
     /// What it posted: its call, and a hash of the earlier ones that not everyone has checked.
@@ -36,66 +29,22 @@ struct State {
     all_finished: u64,
     /// A barrier has been posted, and has not been seen complete.
     in_barrier: bool,
-    /// Why this rank stopped half way through a broadcast or an exchange.
+    /// Why this rank stopped half way through a collective.
     gave_up: Option<Error>,
     chunks: Chunks,
 }
 
-impl Team {
-    pub fn new(seat: &Arc<Seat>) -> Self {
-        let segment = seat.segment();
-        let geometry = &segment.geometry;
-        let board = Board {
-            rank: seat.rank(),
-            header: segment.region(geometry.team).view(0),
-            members: segment.members.clone(),
-            awaited: segment.array(geometry.awaited),
-            cpus: segment.array(geometry.cpus),
-            progress: segment.array(geometry.progress),
-            slots: segment.array(geometry.slots),
-        };
-        let state = State {
-            number: 0,
-            call: Call::default(),
-            history: 0,
-            is_checked: false,
-            all_finished: 0,
-            in_barrier: false,
-            gave_up: None,
-            chunks: Chunks::new(segment),
-        };
-        Self { seat: seat.clone(), board, state: seat.new_lock(state) }
-    }
-
-    #[inline(always)]
-    pub fn enter(&self) -> Result<TeamGuard<'_>> {
-        let busy = || Error::Misuse("this rank is already in a collective; call them one at a time");
-        Ok(TeamGuard { team: self, state: self.state.try_lock().ok_or_else(busy)?, awaited: Awaited::Everyone })
-    }
-
-    pub fn board(&self) -> &Board {
-        &self.board
-    }
-
-    /// Why collective `number` cannot complete, if it has not.
-    #[cold]
-    pub fn why_stuck(&self, number: u64, awaited: Awaited) -> Option<Error> {
-        let board = &self.board;
-        let ranks = || board.members.iter().enumerate().map(|(rank, member)| (rank, member.status()));
-        let died = ranks().find(|&(_, status)| status == Some(Status::Died)).map(|(rank, _)| Error::Died { rank });
-        // One that has posted has done its part of a barrier.
-        let is_needed = |rank: usize| awaited == Awaited::Rank(rank) || !board.has_posted(rank, number);
-        let left = || ranks().find(|&(rank, status)| status == Some(Status::Left) && is_needed(rank));
-        let quitter = || (board.header.quitter.load(Acquire) as usize).checked_sub(1);
-        died.or_else(|| left().map(|(rank, _)| Error::Left { rank }))
-            .or_else(|| quitter().map(|rank| Error::Abandoned { rank }))
+impl Sequence {
+    pub fn new(chunks: Chunks) -> Self {
+        let (call, gave_up) = (Call::default(), None);
+        Self { number: 0, call, history: 0, is_checked: false, all_finished: 0, in_barrier: false, gave_up, chunks }
     }
 }
 
 /// One thread's hold on the rank's collectives.
 pub struct TeamGuard<'a> {
-    team: &'a Team,
-    state: Guard<'a, State>,
+    team: &'a SharedTeam,
+    state: Guard<'a, Sequence>,
     awaited: Awaited,
 }
 
@@ -104,36 +53,52 @@ pub struct Arrivals {
     /// The ranks that are known to have posted.
     seen: usize,
     may_linger: bool,
+    have_agreed: bool,
 }
 
 impl Arrivals {
     /// `may_linger` is for a crowded job, in a call that may wait.
     #[inline(always)]
     pub fn new(may_linger: bool) -> Self {
-        Self { seen: 0, may_linger }
+        Self { seen: 0, may_linger, have_agreed: false }
     }
 }
 
 impl<'a> TeamGuard<'a> {
     #[inline(always)]
-    pub fn team(&self) -> &'a Team {
+    pub fn new(team: &'a SharedTeam, state: Guard<'a, Sequence>) -> Self {
+        Self { team, state, awaited: Awaited::Everyone }
+    }
+
+    #[inline(always)]
+    pub fn team(&self) -> &'a SharedTeam {
         self.team
     }
 
     #[inline(always)]
+    fn board(&self) -> &'a Board {
+        self.team.board()
+    }
+
+    #[inline(always)]
     pub fn rank(&self) -> usize {
-        self.team.board.rank
+        self.board().rank
     }
 
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.team.board.members.len()
+        self.board().size()
     }
 
     /// The last collective posted, and whose step the last move that failed needs.
     #[inline(always)]
     pub fn awaited(&self) -> (u64, Awaited) {
         (self.state.number, self.awaited)
+    }
+
+    /// For a collective that could go on in two ways, and needs the first more.
+    pub fn await_again(&mut self, awaited: Awaited) {
+        self.awaited = awaited;
     }
 
     #[inline(always)]
@@ -152,6 +117,12 @@ impl<'a> TeamGuard<'a> {
             let open = Error::Misuse("a barrier is still open; finish it with barrier_wait first");
             return Err(self.team.why_stuck(self.state.number, Awaited::Everyone).unwrap_or(open));
         }
+        self.team.check_not_revoked()?;
+        self.check_has_not_given_up()
+    }
+
+    #[inline(always)]
+    pub fn check_has_not_given_up(&self) -> Result<()> {
         self.state.gave_up.clone().map_or(Ok(()), Err)
     }
 
@@ -165,7 +136,7 @@ impl<'a> TeamGuard<'a> {
     fn find_free_slots(&mut self, needed: u64) -> bool {
         let are_free = self.have_all_read(needed, u64::MAX);
         if are_free {
-            let finished = self.team.board.progress.iter().map(|progress| progress.read.finished.load(Acquire));
+            let finished = self.board().progress.iter().map(|progress| progress.read.finished.load(Acquire));
             self.state.all_finished = finished.min().unwrap_or(0).min(self.state.number);
         }
         are_free
@@ -174,13 +145,13 @@ impl<'a> TeamGuard<'a> {
     fn have_all_read(&mut self, number: u64, chunks: u64) -> bool {
         // The rank that was behind last time probably still is.
         let first = if let Awaited::Rank(rank) = self.awaited { rank } else { 0 };
-        let behind = (first..self.size()).chain(0..first).find(|&rank| !self.team.board.has_read(rank, number, chunks));
+        let behind = (first..self.size()).chain(0..first).find(|&rank| !self.board().has_read(rank, number, chunks));
         behind.inspect(|&rank| self.awaited = Awaited::Rank(rank)).is_none()
     }
 
     #[inline(always)]
     pub fn post(&mut self, call: Call) {
-        let (board, state) = (&self.team.board, &mut *self.state);
+        let (board, state) = (self.team.board(), &mut *self.state);
         let (number, history) =
             (state.number + 1, if state.is_checked { 0 } else { state.call.fold_into(state.history) });
         let slot = &board.row(number)[board.rank];
@@ -191,10 +162,26 @@ impl<'a> TeamGuard<'a> {
         (state.number, state.call, state.history, state.is_checked) = (number, call, history, false);
     }
 
+    /// The step of a call with bad arguments, which keeps its rank from falling one collective behind.
+    #[cold]
+    pub fn post_refusal(&mut self) -> Step<()> {
+        self.has_free_slots().then(|| self.post(Call::refused())).into()
+    }
+
     /// Data that takes chunks follows through `try_write_chunk`.
     #[inline(always)]
     pub fn post_with_data(&mut self, call: Call, data: &[u8]) {
-        self.state.chunks.fill_slot(&self.team.board.row(self.state.number + 1)[self.rank()], data);
+        if chunks::count_for(data.len()) != 0 {
+            return self.post_with_chunks(call);
+        }
+        chunks::fill_slot(&self.board().row(self.state.number + 1)[self.rank()], data);
+        self.post(call);
+    }
+
+    /// The chunks that have been written for it already need no publishing, which saves their readers a line.
+    pub fn post_with_chunks(&mut self, call: Call) {
+        let slot = &self.board().row(self.state.number + 1)[self.rank()];
+        self.state.chunks.refer_to(slot);
         self.post(call);
     }
 
@@ -202,13 +189,11 @@ impl<'a> TeamGuard<'a> {
     #[inline(always)]
     pub fn post_as_root(&mut self, call: Call, data: &[u8]) -> Result<()> {
         let (team, next) = (self.team, self.state.number + 1);
-        if let Some(error) =
-            (team.seat.segment().alarms() != 0).then(|| team.why_stuck(next, Awaited::Everyone)).flatten()
-        {
+        if let Some(error) = team.is_alarmed().then(|| team.why_stuck(next, Awaited::Everyone)).flatten() {
             return Err(error);
         }
         // Finishing first keeps two ranks that both claim to be the root from waiting for each other.
-        team.board.finish(next);
+        self.board().finish(next);
         self.post_with_data(call, data);
         Ok(())
     }
@@ -216,17 +201,22 @@ impl<'a> TeamGuard<'a> {
     /// Whether `root` has posted. Fails if it has posted another call than this rank.
     #[inline(always)]
     pub fn has_root_posted(&mut self, root: usize) -> Result<bool> {
-        let (board, number) = (&self.team.board, self.state.number);
+        let (board, number) = (self.team.board(), self.state.number);
         if !board.has_posted(root, number) {
             self.awaited = Awaited::Rank(root);
             return Ok(false);
         }
-        self.state.call.check(board.rank, Call::read(&board.row(number)[root]), root).map(|()| true)
+        let (ours, theirs) = (self.state.call, Call::read(&board.row(number)[root]));
+        if ours == theirs {
+            Ok(true)
+        } else {
+            Err(ours.mismatch(board.job_ranks[board.rank], theirs, board.job_ranks[root]))
+        }
     }
 
     #[inline(always)]
     pub fn has_everyone_posted(&mut self, arrivals: &mut Arrivals) -> bool {
-        let (board, number) = (&self.team.board, self.state.number);
+        let (board, number) = (self.team.board(), self.state.number);
         let is_complete = board.is_complete(board.row(number), number, &mut arrivals.seen)
             || (arrivals.may_linger && linger(board, number, arrivals));
         if is_complete {
@@ -237,82 +227,145 @@ impl<'a> TeamGuard<'a> {
         is_complete
     }
 
+    /// Whether everyone has posted. Fails if not the same call.
+    #[inline(always)]
+    pub fn has_met_all(&mut self, arrivals: &mut Arrivals) -> Result<bool> {
+        if !arrivals.have_agreed && self.has_everyone_posted(arrivals) {
+            self.agreed_call()?;
+            arrivals.have_agreed = true;
+        }
+        Ok(arrivals.have_agreed)
+    }
+
     /// The call that everyone has posted. If every rank asks, all learn the same and start a clean history.
     #[inline(always)]
     pub fn agreed_call(&mut self) -> Result<Call> {
-        let State { number, call, history, .. } = *self.state;
-        let (row, own_rank) = (self.team.board.row(number), self.rank());
+        let Sequence { number, call, history, .. } = *self.state;
+        let (row, own_rank) = (self.board().row(number), self.rank());
         let mut others = row.iter().enumerate().filter(|&(rank, _)| rank != own_rank);
         if others.all(|(_, slot)| Call::read(slot) == call && slot.history.load(Relaxed) == history) {
             self.state.is_checked = true;
             return Ok(call);
         }
-        let agreed = call::agreed(row);
+        let agreed = call::agreed(row, &self.board().job_ranks);
         self.state.is_checked = agreed.is_ok() || row.iter().all(|slot| Call::read(slot).reads_all());
         agreed
     }
 
-    /// Writes chunk `index` of `data`, if every rank has read what it would overwrite.
-    pub fn try_write_chunk(&mut self, data: &[u8], index: usize) -> Result<bool> {
-        let (last_use, chunks) = self.state.chunks.next_was_used_for();
-        if last_use > self.state.all_finished && !self.have_all_read(last_use, chunks) {
-            return Ok(false);
-        }
-        let (number, bytes) = (self.state.number, &data[chunks::range_of(index, data.len())]);
-        self.state.chunks.write(&self.team.board, number, index, bytes).map(|()| true)
+    /// Whether this rank's next `count` chunks are free.
+    pub fn has_free_chunks(&mut self, count: usize) -> bool {
+        let (number, read) = self.state.chunks.next_were_used_for(count);
+        number <= self.state.all_finished || self.have_all_read(number, read)
     }
 
-    /// Copies chunk `index` of what `source` has posted to its place in `data`, if it has been written.
-    pub fn try_read_chunk(&mut self, source: usize, index: usize, data: &mut [u8]) -> bool {
-        let (board, range) = (&self.team.board, chunks::range_of(index, data.len()));
-        let slot = &board.row(self.state.number)[source];
-        let has_read = self.state.chunks.try_read(board, source, slot, index, &mut data[range]);
-        if !has_read {
+    /// Takes a free chunk for `len` bytes, until every rank has read as far as `read` in the collective.
+    pub fn take_chunk(&mut self, len: usize, read: usize, has_posted: bool) -> Result<u64> {
+        let number = self.state.number + u64::from(!has_posted);
+        self.state.chunks.take(len, (number, read as u64))
+    }
+
+    pub fn chunks(&self) -> &Chunks {
+        &self.state.chunks
+    }
+
+    pub fn publish_chunks(&mut self) {
+        self.state.chunks.publish(self.team.board());
+    }
+
+    /// Writes chunk `index` of `data`, if every rank has read what it would overwrite.
+    pub fn try_write_chunk(&mut self, data: &[u8], index: usize) -> Result<bool> {
+        if !self.has_free_chunks(1) {
+            return Ok(false);
+        }
+        let bytes = &data[chunks::range_of(index, data.len())];
+        let chunk = self.take_chunk(bytes.len(), index + 1, true)?;
+        self.chunks().write(chunk, 0, bytes);
+        self.publish_chunks();
+        Ok(true)
+    }
+
+    /// What `source` has posted for this rank's collective.
+    #[inline(always)]
+    pub fn slot_of(&self, source: usize) -> &'a Slot {
+        &self.board().row(self.state.number)[source]
+    }
+
+    /// Chunk `index` of what `source` has posted, if it has been written.
+    pub fn find_chunk(&mut self, source: usize, index: usize) -> Option<u64> {
+        let chunk = chunks::find(self.board(), source, self.slot_of(source), index);
+        if chunk.is_none() {
             self.awaited = Awaited::Rank(source);
         }
-        has_read
+        chunk
+    }
+
+    /// Copies that chunk to its place in `data`.
+    pub fn try_read_chunk(&mut self, source: usize, index: usize, data: &mut [u8]) -> bool {
+        let (range, Some(chunk)) = (chunks::range_of(index, data.len()), self.find_chunk(source, index)) else {
+            return false;
+        };
+        copy_bytes(&mut data[range.clone()], self.chunks().bytes(source, chunk, 0..range.len()));
+        true
+    }
+
+    /// Says that this rank's part of a reduction's result is in its chunks, up to `chunk`.
+    pub fn publish_folded(&mut self, chunk: u64) {
+        // Pairs with `has_folded`.
+        self.board().progress[self.rank()].folded.store(chunk.wrapping_add(1), Release);
+        self.board().announce(None);
+    }
+
+    pub fn has_folded(&mut self, source: usize, chunk: u64) -> bool {
+        let has_folded = self.board().progress[source].folded.load(Acquire) > chunk;
+        if !has_folded {
+            self.awaited = Awaited::Rank(source);
+        }
+        has_folded
     }
 
     /// Copies what `source` has posted, which takes no chunks.
     #[inline(always)]
     pub fn read_slot(&self, source: usize, data: &mut [u8]) {
-        chunks::read_slot(&self.team.board.row(self.state.number)[source], data);
+        chunks::read_slot(self.slot_of(source), data);
     }
 
-    /// Lets every writer reuse the first `count` chunks of this collective.
-    pub fn count_chunks_read(&self, count: usize) {
+    /// Lets every writer reuse the first `count` chunks of this collective, or those of that many rounds.
+    pub fn count_chunks_read(&mut self, count: usize) {
         // Pairs with `Board::has_read`.
-        self.team.board.progress[self.rank()].read.chunks.store(count as u64, Release);
-        self.team.board.announce(None);
+        self.board().progress[self.rank()].read.chunks.store(count as u64, Release);
+        self.board().announce(None);
     }
 
     /// Ends this rank's part. After a barrier, a root that has run far ahead is left to be woken by this rank's next post.
     #[inline(always)]
     pub fn finish(&mut self, may_be_awaited: bool) {
-        self.team.board.finish(self.state.number);
+        self.board().finish(self.state.number);
         if may_be_awaited {
-            self.team.board.announce(None);
+            self.board().announce(None);
         }
+    }
+
+    /// The ranks of the job whose step the last move that failed needs.
+    pub fn awaited_ranks(&self) -> Vec<usize> {
+        let is_awaited = |&rank: &usize| match self.awaited {
+            Awaited::Everyone => !self.board().has_posted(rank, self.state.number),
+            Awaited::Rank(awaited) => rank == awaited,
+        };
+        (0..self.size()).filter(is_awaited).map(|rank| self.board().job_ranks[rank]).collect()
     }
 
     /// Gives the error of a wait its true cause, or its details.
     #[cold]
     pub fn explain(&self, error: Error) -> Error {
-        let (board, State { number, call, .. }) = (&self.team.board, &*self.state);
-        match (error, (board.header.quitter.load(Acquire) as usize).checked_sub(1)) {
+        let (board, Sequence { number, call, .. }) = (self.board(), &*self.state);
+        match (error, self.team.quitter()) {
             // A mismatch promises that ranks can agree again.
             (Error::Mismatch(_), Some(rank)) => Error::Abandoned { rank },
             (Error::TimedOut, _) => {
-                let is_awaited = |&rank: &usize| match self.awaited {
-                    Awaited::Everyone => !board.has_posted(rank, *number),
-                    Awaited::Rank(awaited) => rank == awaited,
-                };
-                let ranks = list_ranks(&Vec::from_iter((0..self.size()).filter(is_awaited)));
+                let ranks = list_ranks(&self.awaited_ranks());
                 match board.progress[board.rank].read.finished.load(Relaxed) < *number {
                     true => Error::timed_out(format_args!("{call} waited for {ranks}")),
-                    false => {
-                        Error::timed_out(format_args!("a broadcast or an exchange waited for {ranks} to catch up"))
-                    }
+                    false => Error::timed_out(format_args!("a collective waited for {ranks} to catch up")),
                 }
             }
             (error, _) => error,
@@ -323,8 +376,7 @@ impl<'a> TeamGuard<'a> {
     #[cold]
     pub fn give_up(&mut self, cause: Error) {
         self.state.gave_up = Some(cause);
-        _ = self.team.board.header.quitter.compare_exchange(0, self.rank() as u32 + 1, Release, Relaxed);
-        self.team.seat.segment().raise_alarm();
+        self.team.quit();
     }
 }
 

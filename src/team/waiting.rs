@@ -3,9 +3,8 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::board::Board;
-use super::call::Call;
 use super::guard::TeamGuard;
+use super::shared::SharedTeam;
 use crate::error::Boxed;
 use crate::progress::Step;
 use crate::progress::wait::{Serve, Wait};
@@ -23,7 +22,7 @@ pub fn wait<T>(
     mut step: impl FnMut(&mut TeamGuard<'_>) -> Result<Step<T>>,
 ) -> Result<T> {
     let (team, awaited, mut expecting) = (guard.team(), Cell::new(guard.awaited()), None);
-    let in_team = InTeam { serve, board: team.board(), completion: Cell::new(None) };
+    let in_team = InTeam { serve, team, completion: Cell::new(None) };
     Wait::new(deadline, WaitNote::new(Reason::Collective, &[]))
         .until(
             &in_team,
@@ -41,6 +40,9 @@ pub fn wait<T>(
                 }
                 // The step after asking for a wake-up is the last look before the sleep.
                 drop(expecting.take());
+                if !team.is_world() {
+                    wait.set_note(WaitNote::new(Reason::Collective, &guard.awaited_ranks()));
+                }
                 let (request, completion) = team.board().expect(awaited.get().1);
                 expecting = Some((awaited.get().1, request));
                 in_team.completion.set(completion);
@@ -52,7 +54,7 @@ pub fn wait<T>(
 /// Serves as usual, and sleeps where the team's last poster finds it.
 struct InTeam<'a, S> {
     serve: &'a S,
-    board: &'a Board,
+    team: &'a SharedTeam,
     completion: Cell<Option<Ticket>>,
 }
 
@@ -72,8 +74,13 @@ impl<S: Serve> Serve for InTeam<'_, S> {
         self.serve.quick_poll(looks)
     }
 
+    #[inline(always)]
+    fn is_alarmed(&self) -> bool {
+        self.team.is_alarmed()
+    }
+
     fn sleep(&self, ticket: Ticket, timeout: Option<Duration>) {
-        self.board.sleep(ticket, self.completion.take(), timeout);
+        self.team.board().sleep(ticket, self.completion.take(), timeout);
     }
 }
 
@@ -87,42 +94,51 @@ pub fn wait_to_the_end(
     step: impl FnMut(&mut TeamGuard<'_>) -> Result<Step<()>>,
 ) -> Result<()> {
     if deadline.is_now() {
-        return Err(Error::Misuse("a broadcast or an exchange cannot be tried; give it time to wait"));
+        return Err(Error::Misuse("a collective that moves data cannot be tried; give it time to wait, or start it"));
     }
     guard.check_may_start()?;
-    let mut underway = Underway { cause: Some(Error::Abandoned { rank: guard.rank() }), guard };
+    let underway = Underway::new(guard);
     let result = wait(underway.guard, serve, deadline, step);
-    match &result {
-        Ok(()) | Err(Error::Mismatch(_)) => {
-            underway.guard.finish(true);
-            underway.cause = None;
-        }
-        Err(cause @ (Error::Died { .. } | Error::Left { .. } | Error::Abandoned { .. })) => {
-            underway.cause = Some(cause.clone())
-        }
-        Err(_) => {}
-    }
+    underway.end(&result);
     result
 }
 
-/// Posts a call with bad arguments, so that its rank does not fall one collective behind, and fails with `error`.
-#[cold]
-pub fn refuse(guard: &mut TeamGuard<'_>, serve: &impl Serve, deadline: Deadline, error: Error) -> Result<()> {
-    let post = |guard: &mut TeamGuard<'_>| Ok(guard.has_free_slots().then(|| guard.post(Call::refused())).into());
-    wait_to_the_end(guard, serve, deadline, post).and(Err(error))
+/// Ends the team's collectives if it is dropped, as by a panic.
+pub struct Underway<'g, 'a> {
+    pub guard: &'g mut TeamGuard<'a>,
 }
 
-struct Underway<'g, 'a> {
-    guard: &'g mut TeamGuard<'a>,
-    /// Why the collectives end, if this is dropped now.
-    cause: Option<Error>,
+impl<'g, 'a> Underway<'g, 'a> {
+    #[inline(always)]
+    pub fn new(guard: &'g mut TeamGuard<'a>) -> Self {
+        Self { guard }
+    }
+
+    #[inline(always)]
+    pub fn end(self, result: &Result<()>) {
+        match result {
+            Ok(()) | Err(Error::Mismatch(_)) => self.guard.finish(true),
+            Err(
+                cause @ (Error::Died { .. } | Error::Left { .. } | Error::Abandoned { .. } | Error::Revoked { .. }),
+            ) => {
+                self.guard.give_up(cause.clone());
+            }
+            Err(_) => return,
+        }
+        self.pause();
+    }
+
+    /// For a collective that will be stepped again.
+    #[inline(always)]
+    pub fn pause(self) {
+        std::mem::forget(self);
+    }
 }
 
 impl Drop for Underway<'_, '_> {
-    #[inline(always)]
+    #[cold]
     fn drop(&mut self) {
-        if let Some(cause) = self.cause.take() {
-            self.guard.give_up(cause);
-        }
+        let rank = self.guard.team().job_rank();
+        self.guard.give_up(Error::Abandoned { rank });
     }
 }

@@ -30,7 +30,11 @@ fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {
         let as_rank = |rank| {
             let (header, members, awaited, progress, slots) = shared.clone();
             thread(&data, move |data| {
-                body(&Board { rank, header, members, cpus: awaited.clone(), awaited, progress, slots }, &data)
+                let job_ranks = (0..ranks).collect();
+                body(
+                    &Board { rank, header, job_ranks, members, cpus: awaited.clone(), awaited, progress, slots },
+                    &data,
+                )
             })
         };
         (0..ranks).map(as_rank).collect()

@@ -31,15 +31,15 @@ pub(super) struct Board {
 impl Board {
     pub fn read(file: &ReadOnly, geometry: &Geometry) -> Result<Self> {
         let ranks = geometry.shape.ranks;
-        let slots = file.array::<Slot>(geometry.slots.offset, SLOTS * ranks)?;
+        let slots = file.array::<Slot>(geometry.world.slots.offset, SLOTS * ranks)?;
         let latest = |rank: usize| {
             let posts = slots[rank..].iter().step_by(ranks).map(|slot| (slot.number.load(Relaxed), Call::read(slot)));
             posts.max_by_key(|&(number, _)| number).unwrap_or_default()
         };
         Ok(Self {
             latest: (0..ranks).map(latest).collect(),
-            progress: file.array(geometry.progress.offset, ranks)?,
-            awaited: file.array(geometry.awaited.offset, ranks)?,
+            progress: file.array(geometry.world.progress.offset, ranks)?,
+            awaited: file.array(geometry.world.awaited.offset, ranks)?,
         })
     }
 

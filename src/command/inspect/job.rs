@@ -136,7 +136,8 @@ impl Job {
 
 fn waiting(word: &AtomicU64, rank: usize, size: usize, board: &Board) -> Option<Waiting> {
     let (reason, mut ranks, more) = WaitNote(word.load(Relaxed)).unpack()?;
-    if reason == Reason::Collective {
+    // Only the world's board is read. In any other team a wait names its ranks itself.
+    if reason == Reason::Collective && ranks.is_empty() {
         ranks = board.awaited_by(rank);
     }
     ranks.retain(|&other| other < size);

@@ -12,6 +12,8 @@ pub enum Error {
     Usage(String),
     #[error("rank {from} sent data that arrived damaged, twice or out of order; report this as a bug in pshm")]
     WrongData { from: usize },
+    #[error("a sum came out wrong; report this as a bug in pshm")]
+    WrongSum,
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },
     #[error(transparent)]

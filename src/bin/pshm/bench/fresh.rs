@@ -2,7 +2,9 @@
 //!
 //! A source that never changes stays in its reader's cache, which would flatter a single copy.
 
-use super::payloads::{sum, with_widest_vectors};
+use pshm::command::with_widest_vectors;
+
+use super::payloads::sum;
 
 /// Fills `bytes` with words that count up from `first`.
 #[inline(always)]

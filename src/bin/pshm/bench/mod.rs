@@ -13,6 +13,7 @@ mod payloads;
 mod put;
 mod report;
 mod store;
+mod tagged;
 mod token;
 mod usage;
 mod work;

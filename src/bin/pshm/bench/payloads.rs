@@ -3,9 +3,9 @@
 //! Each is a slice of one fixed pattern, starting a cache line after the last. So a sender writes nothing:
 //! a stamp stored just before the copy would defeat store forwarding and be measured too.
 
-#![allow(unsafe_code)]
-
 use std::ops::{Deref, DerefMut, Range};
+
+use pshm::command::with_widest_vectors;
 
 /// Payloads repeat after this many. A power of two, since a division would show in the figures.
 const PERIOD: usize = 256;
@@ -124,25 +124,10 @@ impl DerefMut for Aligned {
     }
 }
 
+/// The peers' programs are built for the processor, and a pass over the bytes must not cost more here.
 #[inline(always)]
 pub fn sum(bytes: &[u8]) -> u64 {
     with_widest_vectors(bytes.len(), || sum_words(bytes))
-}
-
-/// The peers' programs are built for the processor, and a pass over `len` bytes must not cost more here.
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn with_widest_vectors<T>(len: usize, pass: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if len > LINE && is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<T>(pass: impl FnOnce() -> T) -> T {
-            pass()
-        }
-        // SAFETY: the processor has the feature.
-        return unsafe { with_avx2(pass) };
-    }
-    pass()
 }
 
 #[inline(always)]

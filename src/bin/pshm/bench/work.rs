@@ -11,7 +11,7 @@ use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
 use super::payloads::Payloads;
-use super::{bulk, collectives, messages, put, store, token};
+use super::{bulk, collectives, messages, put, store, tagged, token};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -33,6 +33,14 @@ pub enum Work {
     Broadcast,
     /// Each rank's payload, copied to all
     Exchange,
+    /// A sum of f32 over all ranks, in place
+    Allreduce,
+    /// The all-to-all collective, with a payload for each pair
+    Transpose,
+    /// A barrier on a team of all ranks that has been shrunk
+    Teambarrier,
+    /// A tagged message and its answer, through non-blocking calls
+    Tagged,
     /// A long message between private buffers, beside a plain memcpy
     Bulk,
     /// A shared buffer, handed from one rank to another
@@ -61,10 +69,10 @@ impl Work {
     pub fn payloads_per_operation(self, ranks: usize) -> usize {
         let peers = messages::peers(ranks);
         match self {
-            Self::Barrier | Self::Lock | Self::Queue | Self::Token => 0,
-
+            Self::Barrier | Self::Teambarrier | Self::Lock | Self::Queue | Self::Token => 0,
             Self::Broadcast => peers,
-            Self::Alltoall | Self::Exchange => ranks * peers,
+            Self::Allreduce => ranks,
+            Self::Alltoall | Self::Exchange | Self::Transpose => ranks * peers,
             _ => 1,
         }
     }
@@ -72,9 +80,9 @@ impl Work {
     /// How many payloads the ranks hold in private memory.
     fn buffers(self, ranks: usize) -> usize {
         match self {
-            Self::Barrier | Self::Lock | Self::Queue | Self::Token => 0,
-
-            Self::Broadcast => 2 * ranks,
+            Self::Barrier | Self::Teambarrier | Self::Lock | Self::Queue | Self::Token => 0,
+            Self::Broadcast | Self::Tagged => 2 * ranks,
+            Self::Transpose => 2 * ranks * ranks,
             Self::Exchange => (1 + ranks) * ranks,
             Self::Bulk | Self::Put => 5,
             Self::Handover => 1,
@@ -139,6 +147,10 @@ impl Case {
             Work::Barrier => collectives::barrier(endpoint),
             Work::Broadcast => collectives::broadcast(endpoint, self.bytes),
             Work::Exchange => collectives::exchange(endpoint, self.bytes),
+            Work::Allreduce => collectives::all_reduce(endpoint, self.bytes),
+            Work::Transpose => collectives::transpose(endpoint, self.bytes),
+            Work::Teambarrier => collectives::team_barrier(endpoint)?,
+            Work::Tagged => tagged::pingpong(endpoint, self.bytes),
             Work::Bulk => bulk::bulk(endpoint, self.bytes),
             Work::Handover => bulk::handover(endpoint, self.bytes)?,
             Work::Lock => store::lock(endpoint)?,

@@ -1,0 +1,130 @@
+//! Making teams, and going on with fewer ranks.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytemuck::{bytes_of, cast_slice_mut};
+
+use super::Team;
+use crate::job::Endpoint;
+use crate::job::serve::DeferErrors;
+use crate::progress::peers::Peers;
+use crate::progress::wait::Wait;
+use crate::segment::teams::TOO_MANY_TEAMS;
+use crate::segment::waits::{Reason, WaitNote};
+use crate::team::forming::{self, Invitations};
+use crate::team::member::TeamMember;
+use crate::{Deadline, Error, Result};
+
+impl Endpoint {
+    /// Makes a team of these ranks, numbered in this order. All of them call it, and no others.
+    ///
+    /// They give the same `tag`, which keeps apart the teams of one list that several threads make at once. After a
+    /// failure, all may try again. Of the teams in which one rank is first, 1,024 can exist at a time.
+    pub fn team_of(&self, ranks: &[usize], tag: u64, deadline: impl Into<Deadline>) -> Result<Team<'_>> {
+        let deadline = deadline.into();
+        self.check_may_wait(ranks.into(), deadline)?;
+        let mut is_listed = vec![false; self.size()];
+        if ranks.iter().any(|&rank| std::mem::replace(&mut is_listed[rank], true)) || !is_listed[self.rank()] {
+            return Err(Error::Misuse("a team's list must hold the calling rank, and no rank twice"));
+        }
+        self.form_team(ranks.into(), [u64::MAX, tag], deadline, || None).inspect_err(Error::trace)
+    }
+
+    /// `why_absent` says why a member may never come, though it lives.
+    fn form_team(
+        &self,
+        ranks: Arc<[usize]>,
+        occasion: [u64; 2],
+        mut deadline: Deadline,
+        why_absent: impl Fn() -> Option<Error>,
+    ) -> Result<Team<'_>> {
+        if deadline.is_now() {
+            return Err(Error::Misuse("making a team cannot be tried; give it time to wait"));
+        }
+        let (seat, key) = (self.seat(), forming::key_of(&ranks, occasion));
+        seat.segment().origin.check()?;
+        deadline.remaining();
+        let invitations = (ranks[0] == self.rank()).then(|| Invitations::send(seat, &ranks, key)).transpose()?;
+        let why_stuck = || ranks.iter().find_map(|&rank| seat.check_alive(rank).err()).or_else(&why_absent);
+        let mut accepted = None;
+        let step = |wait: &mut Wait| {
+            if accepted.is_none() {
+                accepted = forming::accept_invitation(seat, &ranks, key)?;
+            }
+            let awaited =
+                invitations.as_ref().map_or_else(|| ranks[..usize::from(accepted.is_none())].into(), Invitations::open);
+            wait.set_note(WaitNote::new(Reason::Collective, &awaited));
+            Ok(accepted.take_if(|_| awaited.is_empty()).into())
+        };
+        let member = Wait::new(deadline, WaitNote::UNSEEN).until(&DeferErrors(self), why_stuck, step)?;
+        // The barrier gives all the same outcome, unless one gives up just as the last comes.
+        let team = self.adopt(member);
+        self.pass_barrier(&team.member, deadline).inspect_err(|_| team.shared().quit())?;
+        team.shared().quitter().map_or(Ok(team.clone()), |rank| Err(Error::Abandoned { rank }))
+    }
+
+    fn adopt(&self, member: TeamMember) -> Team<'_> {
+        let matcher = self.operations.matcher().clone();
+        Team { endpoint: self, member: Cow::Owned(member.with_farewell(move |id| matcher.forget(id)).into()) }
+    }
+}
+
+impl<'a> Team<'a> {
+    /// A collective that makes a team of the members that give each colour, ordered by `key` and then by their ranks here.
+    /// A member that gives `None` gets none.
+    ///
+    /// It cannot be resumed: after a time-out, this team's collectives fail with [`Abandoned`](Error::Abandoned).
+    pub fn split(
+        &self,
+        colour: impl Into<Option<u32>>,
+        key: i64,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Option<Team<'a>>> {
+        let (endpoint, team, colour, mut deadline) = (self.endpoint, self.shared(), colour.into(), deadline.into());
+        endpoint.seat().segment().origin.check()?;
+        deadline.remaining();
+        let may_create = endpoint.seat().segment().may_create_team(endpoint.rank());
+        let (mine, mut all) = ([colour.map_or(-1, i64::from), key, may_create.into()], vec![[0_i64; 3]; self.size()]);
+        endpoint.exchange_bytes(&self.member, bytes_of(&mine), cast_slice_mut(&mut all), deadline)?;
+
+        let mut sorted = Vec::from_iter((0..self.size()).filter(|&rank| all[rank][0] >= 0));
+        sorted.sort_by_key(|&rank| (all[rank][0], all[rank][1]));
+        let groups = || sorted.chunk_by(|&a, &b| all[a][0] == all[b][0]);
+        if groups().any(|group| all[group[0]][2] == 0) {
+            return Err(TOO_MANY_TEAMS);
+        }
+        let Some(group) = groups().find(|group| all[group[0]][0] == mine[0]) else { return Ok(None) };
+        let ranks = group.iter().map(|&rank| self.members()[rank]).collect();
+        // A member whose exchange has failed has given up, and does not come.
+        let why_absent = || team.check_not_revoked().err().or(team.quitter().map(|rank| Error::Abandoned { rank }));
+        let formed = endpoint.form_team(ranks, [team.roster().id().0, 0], deadline, why_absent);
+        formed.map(Some).inspect_err(|_| team.quit()).inspect_err(Error::trace)
+    }
+
+    /// Ends all of the team's waits and operations, on every member, and refuses later ones. They fail with
+    /// [`Revoked`](Error::Revoked), or with [`Died`](Error::Died) if a member has. Only [`shrink`](Self::shrink) still works.
+    ///
+    /// It never waits. Revoking the world leaves the endpoint's own sends and receives working.
+    pub fn revoke(&self) -> Result<()> {
+        self.endpoint.seat().segment().origin.check().map(|()| self.shared().revoke())
+    }
+
+    /// Revokes the team, and makes a new one of its living members, in the same order. All of them call it, once. They get
+    /// the same team, and the least of their `value`s, such as the last checkpoint that they all have.
+    ///
+    /// Further deaths do not fail it. A rank that dies just as it ends may be in the new team, which then needs shrinking
+    /// too. After a time-out, calling it again goes on waiting, with the first value.
+    pub fn shrink(&self, value: u64, deadline: impl Into<Deadline>) -> Result<(Team<'a>, u64)> {
+        let (endpoint, team, deadline) = (self.endpoint, self.shared(), deadline.into());
+        endpoint.seat().segment().origin.check()?;
+        endpoint.check_may_wait(Peers::All, deadline)?;
+        forming::start_shrinking(team, value);
+        let step = |wait: &mut Wait| {
+            wait.set_note(WaitNote::new(Reason::Collective, &forming::yet_to_vote(team)));
+            forming::try_shrink(team).map(Into::into)
+        };
+        let shrunk = Wait::new(deadline, WaitNote::UNSEEN).until(&DeferErrors(endpoint), || None, step);
+        shrunk.map(|(member, value)| (endpoint.adopt(member), value)).inspect_err(Error::trace)
+    }
+}
