@@ -15,6 +15,7 @@ pub const RUN: &str = "\
 Examples:
   pshm run -n 4 ./solver --steps 100
   pshm run -n 8 --pin --tag ./solver       # a CPU each, and each line marked with its rank
+  pshm run -n 4 --restart 3 ./solver       # replace up to three failed ranks
   pshm run -n 2 --job solver -- ./solver   # a name of your own";
 
 pub const BENCH: &str = "\

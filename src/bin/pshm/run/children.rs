@@ -111,6 +111,10 @@ impl Children {
         self.in_job().into_iter().filter(|&pid| kill(pid, Signal::SIGKILL).is_ok()).collect()
     }
 
+    pub fn orphans(&self) -> impl Iterator<Item = Pid> {
+        self.in_job().into_iter().filter(|pid| !self.ranks.contains_key(pid))
+    }
+
     fn in_job(&self) -> BTreeSet<Pid> {
         all_children().filter(|pid| !self.bystanders.contains(pid)).chain(self.ranks.keys().copied()).collect()
     }

@@ -5,9 +5,11 @@
 
 mod children;
 mod error;
+mod leftovers;
 mod options;
 mod output;
 mod relay;
+mod restart;
 mod signals;
 mod spawn;
 mod supervise;
@@ -22,6 +24,7 @@ pub use signals::{GRACE, Signals};
 pub use spawn::{allowed_cpus, spawn_tied};
 
 use output::Output;
+use restart::Restarts;
 use spawn::Spawner;
 
 /// Runs a job, and returns the status to exit with once all of its processes have gone.
@@ -34,13 +37,14 @@ pub fn launch(options: &Options) -> Result<ExitCode, Error> {
     let mut pipes = Vec::new();
     for rank in 0..options.ranks {
         signals.collect(rank)?;
-        let child = spawner.spawn(rank)?;
+        let child = spawner.spawn(rank, 0)?;
         children.add_rank(rank, &child);
         pipes.extend(child.stdout.zip(child.stderr));
     }
 
     let output = Output::start(pipes)?;
-    let status = supervise::until_all_have_gone(&mut children, &mut signals, &output, options.keep_going)?;
+    let restarts = Restarts::new(options, &spawner);
+    let status = supervise::until_all_have_gone(&mut children, &mut signals, &output, restarts, options.keep_going)?;
     let all_written = output.finish(&mut signals)?;
     Ok(if status == 0 && !all_written { ExitCode::FAILURE } else { ExitCode::from(status) })
 }

@@ -29,6 +29,10 @@ pub struct Options {
     #[arg(long)]
     pub keep_going: bool,
 
+    /// Start a failed rank again, up to N times in all, and set PSHM_RESTART for it
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = parse_restarts, allow_negative_numbers = true)]
+    pub restart: u32,
+
     /// The program and its arguments, passed on as they are
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -41,6 +45,10 @@ pub fn parse_ranks(text: &str) -> Result<usize, String> {
     }
 }
 
+fn parse_restarts(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| format!("the number of restarts must be 0 to {}", u32::MAX))
+}
+
 /// Rewrites mpirun's `-np` among the options of `pshm run`, which clap would read as `-n p`.
 pub fn accept_np(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if arguments.get(1).is_some_and(|subcommand| subcommand == "run") {
@@ -50,7 +58,7 @@ pub fn accept_np(mut arguments: Vec<OsString>) -> Vec<OsString> {
                 *argument = "-n".into();
             }
             match argument.as_encoded_bytes() {
-                b"-n" | b"--ranks" | b"--job" => _ = rest.next(),
+                b"-n" | b"--ranks" | b"--job" | b"--restart" => _ = rest.next(),
                 b"--" => break,
                 [b'-', ..] => {}
                 _ => break,

@@ -1,20 +1,26 @@
 //! The threads that write: one for the launcher's messages and, with `--tag`, one for each stream.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{ChildStderr, ChildStdout};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
 use super::error::{Error, cannot};
-use super::relay::{Sink, relay};
+use super::relay::{Inlet, Relay, Sink};
 use super::signals::{GRACE, Signals};
 
 pub struct Output {
     messages: Sender<String>,
+    /// For stdout and stderr, or none if the ranks write for themselves.
+    inlets: Vec<Inlet>,
+    relay_failed: Arc<AtomicBool>,
     /// Each returns false if it lost output that somebody wanted.
     writers: Vec<JoinHandle<bool>>,
     /// Reaches its end when all writers have. Unlike a join, that can be awaited together with signals.
@@ -24,26 +30,33 @@ pub struct Output {
 impl Output {
     /// `pipes` is in rank order, and empty if the ranks write for themselves.
     pub fn start(pipes: Vec<(ChildStdout, ChildStderr)>) -> Result<Self, Error> {
-        Self::start_writers(pipes).map_err(cannot("start the threads that write output"))
+        let output = Self::start_writers(pipes.len()).map_err(cannot("start the threads that write output"))?;
+        pipes.into_iter().enumerate().try_for_each(|(rank, pipes)| output.relay(rank, pipes))?;
+        Ok(output)
     }
 
-    fn start_writers(pipes: Vec<(ChildStdout, ChildStderr)>) -> io::Result<Self> {
+    fn start_writers(tagged_ranks: usize) -> io::Result<Self> {
         let (stdout, stderr) = Sink::stdout_and_stderr()?;
         let (writers_done, running) = io::pipe()?;
         let (messages, inbox) = mpsc::channel::<String>();
         let mut writers = Vec::new();
+        let mut inlets = Vec::new();
+        let relay_failed = Arc::new(AtomicBool::new(false));
 
-        if !pipes.is_empty() {
-            let (stdouts, stderrs): (Vec<_>, Vec<_>) =
-                pipes.into_iter().map(|(out, err)| (into_file(out), into_file(err))).unzip();
-            for (name, pipes, sink) in [("stdout", stdouts, stdout), ("stderr", stderrs, stderr.clone())] {
-                let messages = messages.clone();
-                writers.push(start_writer(&running, move || match relay(pipes, &sink) {
-                    Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+        if tagged_ranks > 0 {
+            for (name, sink) in [("stdout", stdout), ("stderr", stderr.clone())] {
+                let (inlet, mut relay) = Relay::new(tagged_ranks)?;
+                let (messages, failed) = (messages.clone(), relay_failed.clone());
+                inlets.push(inlet);
+                writers.push(start_writer(&running, move || {
+                    let Err(cause) = relay.run(&sink) else { return true };
+                    // `relay` still holds the pipes, so this is set before any rank dies of SIGPIPE.
+                    failed.store(true, SeqCst);
+                    let is_unwanted = cause.kind() == ErrorKind::BrokenPipe;
+                    if !is_unwanted {
                         let _ = messages.send(format!("cannot write the ranks' {name}: {cause}"));
-                        false
                     }
-                    _ => true,
+                    is_unwanted
                 })?);
             }
         }
@@ -53,7 +66,21 @@ impl Output {
             }
             true
         })?);
-        Ok(Self { messages, writers, writers_done })
+        Ok(Self { messages, inlets, relay_failed, writers, writers_done })
+    }
+
+    /// Tags what comes through the pipes as the output of `rank`.
+    pub fn relay(&self, rank: usize, (stdout, stderr): (ChildStdout, ChildStderr)) -> Result<(), Error> {
+        let mut streams = self.inlets.iter().zip::<[OwnedFd; 2]>([stdout.into(), stderr.into()]);
+        streams.try_for_each(|(inlet, pipe)| inlet.add(rank, pipe)).map_err(cannot("watch a rank's output"))
+    }
+
+    /// Whether a relay has failed, or the reader of stdout or stderr has gone.
+    pub fn is_broken(&self) -> bool {
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        // With no events asked for, `poll` reports only errors and hang-ups.
+        let mut streams = [stdout.as_fd(), stderr.as_fd()].map(|stream| PollFd::new(stream, PollFlags::empty()));
+        self.relay_failed.load(SeqCst) || poll(&mut streams, PollTimeout::ZERO).is_ok_and(|broken| broken > 0)
     }
 
     /// Queues a line for stderr. Never blocks.
@@ -63,7 +90,7 @@ impl Output {
 
     /// Waits for the reader, but only briefly if the launcher has been asked to end. Returns whether all was written.
     pub fn finish(self, signals: &mut Signals) -> Result<bool, Error> {
-        drop(self.messages);
+        drop((self.messages, self.inlets));
         let mut give_up_at = None;
         loop {
             signals.collect(0)?;
@@ -86,8 +113,4 @@ fn start_writer(running: &PipeWriter, write: impl FnOnce() -> bool + Send + 'sta
         let _held_until_done = running;
         write()
     })
-}
-
-fn into_file(pipe: impl Into<OwnedFd>) -> File {
-    File::from(pipe.into())
 }

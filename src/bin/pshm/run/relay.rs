@@ -1,10 +1,12 @@
 //! Copies one stream of every rank to the launcher's, in whole tagged lines.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::mem;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::errno::Errno;
@@ -16,38 +18,78 @@ const LONGEST_LINE: usize = 1 << 20;
 const UNFINISHED_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 64 << 10;
 
-/// Runs until every pipe has ended. An error closes the pipes, so the ranks get SIGPIPE as they would without tags.
-pub fn relay(pipes: Vec<File>, sink: &Sink) -> io::Result<()> {
-    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-    let longest = LONGEST_LINE.min(UNFINISHED_BYTES / pipes.len());
-    let mut taggers = Vec::new();
-    for (rank, pipe) in pipes.iter().enumerate() {
-        epoll.add(pipe, EpollEvent::new(EpollFlags::EPOLLIN, rank as u64))?;
-        taggers.push(Tagger { tag: format!("[{rank}] "), unfinished: Vec::new(), longest });
+/// Gives pipes to a [`Relay`], also while it runs.
+pub struct Inlet {
+    epoll: Arc<Epoll>,
+    pipes: Sender<(usize, File)>,
+}
+
+impl Inlet {
+    pub fn add(&self, rank: usize, pipe: impl Into<OwnedFd>) -> io::Result<()> {
+        let pipe = File::from(pipe.into());
+        self.epoll.add(&pipe, EpollEvent::new(EpollFlags::EPOLLIN, key(&pipe)))?;
+        // If the relay has failed, this pipe is closed like its others.
+        let _ = self.pipes.send((rank, pipe));
+        Ok(())
+    }
+}
+
+/// Dropping it closes the pipes, so after an error the ranks get SIGPIPE as they would without tags.
+pub struct Relay {
+    epoll: Arc<Epoll>,
+    arrivals: Receiver<(usize, File)>,
+    open: BTreeMap<u64, (File, Tagger)>,
+    longest: usize,
+}
+
+impl Relay {
+    pub fn new(ranks: usize) -> io::Result<(Inlet, Self)> {
+        let epoll = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+        let (pipes, arrivals) = mpsc::channel();
+        let longest = LONGEST_LINE.min(UNFINISHED_BYTES / ranks);
+        Ok((Inlet { epoll: epoll.clone(), pipes }, Self { epoll, arrivals, open: BTreeMap::new(), longest }))
     }
 
-    let mut open_pipes = pipes.len();
-    let mut input = vec![0; READ_BYTES];
-    let mut lines = Vec::new();
-    while open_pipes > 0 {
-        // One event at a time is fair: epoll goes round the ready pipes.
-        let mut ready = [EpollEvent::empty()];
-        match epoll.wait(&mut ready, PollTimeout::NONE) {
-            Err(Errno::EINTR) => continue,
-            result => result?,
-        };
-        let rank = ready[0].data() as usize;
-        let length = (&pipes[rank]).read(&mut input)?;
-        if length == 0 {
-            epoll.delete(&pipes[rank])?;
-            open_pipes -= 1;
-            taggers[rank].finish(&mut lines);
+    /// Runs until the inlet has been dropped and every pipe has ended.
+    pub fn run(&mut self, sink: &Sink) -> io::Result<()> {
+        let mut input = vec![0; READ_BYTES];
+        let mut lines = Vec::new();
+        while !self.open.is_empty() || self.await_pipe() {
+            // One event at a time is fair: epoll goes round the ready pipes.
+            let mut ready = [EpollEvent::empty()];
+            match self.epoll.wait(&mut ready, PollTimeout::NONE) {
+                Err(Errno::EINTR) => continue,
+                result => result?,
+            };
+            let key = ready[0].data();
+            // `Inlet::add` sends a pipe just after it has told epoll.
+            while !self.open.contains_key(&key) && self.await_pipe() {}
+            let Some((pipe, tagger)) = self.open.get_mut(&key) else { continue };
+            let length = pipe.read(&mut input)?;
+            tagger.push(&input[..length], &mut lines);
+            if length == 0 {
+                tagger.finish(&mut lines);
+                self.epoll.delete(pipe)?;
+                self.open.remove(&key);
+            }
+            sink.write(&lines)?;
+            lines.clear();
         }
-        taggers[rank].push(&input[..length], &mut lines);
-        sink.write(&lines)?;
-        lines.clear();
+        Ok(())
     }
-    Ok(())
+
+    /// Returns false if no more will come.
+    fn await_pipe(&mut self) -> bool {
+        let Ok((rank, pipe)) = self.arrivals.recv() else { return false };
+        let tagger = Tagger { tag: format!("[{rank}] "), unfinished: Vec::new(), longest: self.longest };
+        self.open.insert(key(&pipe), (pipe, tagger));
+        true
+    }
+}
+
+/// Not the rank: its old pipe may still be open when its replacement's arrives.
+fn key(pipe: &File) -> u64 {
+    pipe.as_raw_fd() as u64
 }
 
 struct Tagger {

@@ -46,14 +46,19 @@ impl<'a> Spawner<'a> {
         Ok(Self { options, job, cpus, file_limits })
     }
 
-    /// The rank is tied to the calling thread, as by [`spawn_tied`].
-    pub fn spawn(&self, rank: usize) -> Result<Child, Error> {
+    /// The variables that tell a rank, and the processes that it starts, from all others.
+    pub fn marks(&self, rank: usize) -> [(&'static str, String); 2] {
+        [("PSHM_JOB", self.job.clone()), ("PSHM_RANK", rank.to_string())]
+    }
+
+    /// The rank is tied to the calling thread, as by [`spawn_tied`]. `restart` is 0 for its first start.
+    pub fn spawn(&self, rank: usize, restart: u32) -> Result<Child, Error> {
         let (program, arguments) = self.options.command.split_first().ok_or(Error::NoCommand)?;
         let mut command = Command::new(program);
         command
             .args(arguments)
-            .env("PSHM_JOB", &self.job)
-            .env("PSHM_RANK", rank.to_string())
+            .envs(self.marks(rank))
+            .env("PSHM_RESTART", restart.to_string())
             .env("PSHM_SIZE", self.options.ranks.to_string());
         if rank != 0 {
             command.stdin(Stdio::null());

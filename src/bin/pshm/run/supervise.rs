@@ -1,10 +1,11 @@
-//! The launcher's loop: forward signals, reap ranks, end what is left.
+//! The launcher's loop: forward signals, reap and restart ranks, end what is left.
 
 use std::time::{Duration, Instant};
 
-use super::children::Children;
+use super::children::{Children, Exit};
 use super::error::Error;
 use super::output::Output;
+use super::restart::Restarts;
 use super::signals::{GRACE, Signals};
 use super::verdict::Verdict;
 
@@ -16,6 +17,7 @@ pub fn until_all_have_gone(
     children: &mut Children,
     signals: &mut Signals,
     output: &Output,
+    mut restarts: Restarts,
     keep_going: bool,
 ) -> Result<u8, Error> {
     let mut verdict = Verdict::default();
@@ -23,12 +25,11 @@ pub fn until_all_have_gone(
     let mut failed_at = None;
     let mut kill_at = None;
     loop {
-        signals.collect(usize::MAX)?;
-        while let Some(signal) = signals.pop() {
-            children.forward(&signal);
-        }
-
+        forward(signals, children, &mut restarts)?;
         while let Some(exit) = children.reap() {
+            if !verdict.has_failed() && restart(exit, children, signals, output, &mut restarts)? {
+                continue;
+            }
             verdict.record(exit, children);
             if keep_going && !exit.status.success() {
                 output.say(exit);
@@ -61,4 +62,31 @@ pub fn until_all_have_gone(
         }
         signals.sleep(None, if over { grace_ends } else { last_words_end })?;
     }
+}
+
+fn forward(signals: &mut Signals, children: &Children, restarts: &mut Restarts) -> Result<(), Error> {
+    signals.collect(usize::MAX)?;
+    while let Some(signal) = signals.pop() {
+        restarts.note(&signal);
+        children.forward(&signal);
+    }
+    Ok(())
+}
+
+/// Returns whether the rank runs again.
+fn restart(
+    exit: Exit,
+    children: &mut Children,
+    signals: &mut Signals,
+    output: &Output,
+    restarts: &mut Restarts,
+) -> Result<bool, Error> {
+    // A Ctrl-C that ended the rank may have come since the last look.
+    forward(signals, children, restarts)?;
+    if !restarts.cover(exit, output) || !restarts.make_room(exit, children, output) {
+        return Ok(false);
+    }
+    // Making room takes time, and a replacement would miss a Ctrl-C from before its start.
+    forward(signals, children, restarts)?;
+    Ok(restarts.cover(exit, output) && restarts.replace(exit, children, output)?)
 }

@@ -2,6 +2,8 @@
 
 #![cfg(feature = "cli")]
 
+mod restart;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
