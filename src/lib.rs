@@ -104,7 +104,7 @@ pub use segment::life::Status;
 pub use store::Store;
 pub use team::fold::Fold;
 pub use team::numbers::{Number, Operator};
-pub use window::{Atomic32, Atomic64, SharedBytes, Window};
+pub use window::{Atomic32, Atomic64, Dimension, MAX_DIMENSIONS, SharedBytes, Window};
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

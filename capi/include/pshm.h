@@ -155,6 +155,9 @@
 // In place of a rank: whichever.
 #define PSHM_ANY_RANK -2
 
+// The most dimensions that a strided put or get can have.
+#define PSHM_MAX_DIMENSIONS 32
+
 // In place of a window's owner: the job's common region.
 #define PSHM_COMMON -3
 
@@ -429,6 +432,13 @@ typedef int (*pshm_departure_handler)(int rank, int status, void *context);
 
 // Puts every global rank's `len` bytes in `all`, in the order of their ranks, and returns 0.
 typedef int (*pshm_all_gather)(const void *mine, void *all, size_t len, void *context);
+
+// `count` elements, and the bytes from the start of one to that of the next: in the window, and in the caller's data.
+typedef struct pshm_dimension {
+  size_t count;
+  ptrdiff_t shared_stride;
+  ptrdiff_t local_stride;
+} pshm_dimension;
 
 // Says whether a wait is over. It must not throw or `longjmp`.
 typedef bool (*pshm_wait_condition)(void *context);
@@ -729,6 +739,25 @@ int pshm_recv_into(const struct pshm_endpoint *endpoint,
 // Drops a rank's next plain message unread, and says whether there was one. `dropped` may be NULL.
 int pshm_discard(const struct pshm_endpoint *endpoint, int from, bool *dropped);
 
+// Copies elements of `element_len` bytes into a window. The first goes from `data` to `offset`, and `dimensions`, in
+// any order, say where the others lie. The elements written must overlap neither each other nor those read.
+int pshm_put_strided(const struct pshm_endpoint *endpoint,
+                     int owner,
+                     size_t offset,
+                     const void *data,
+                     size_t element_len,
+                     const struct pshm_dimension *dimensions,
+                     size_t dimension_count);
+
+// Copies elements out of a window: the reverse of `pshm_put_strided`.
+int pshm_get_strided(const struct pshm_endpoint *endpoint,
+                     int owner,
+                     size_t offset,
+                     void *data,
+                     size_t element_len,
+                     const struct pshm_dimension *dimensions,
+                     size_t dimension_count);
+
 // Runs the handlers of some messages that have arrived, and never waits. `handled` counts them, and may be NULL.
 int pshm_poll(const struct pshm_endpoint *endpoint, size_t *handled);
 
@@ -799,6 +828,12 @@ int pshm_compare_exchange64(const struct pshm_endpoint *endpoint,
                             uint64_t expected,
                             uint64_t desired,
                             uint64_t *old);
+
+// Adds `operand` to the aligned `float` at `offset`. `old` gets its former value, and may be NULL.
+int pshm_atomic_add_f32(const struct pshm_endpoint *endpoint, int owner, size_t offset, float operand, float *old);
+
+// As `pshm_atomic_add_f32`, for a `double`.
+int pshm_atomic_add_f64(const struct pshm_endpoint *endpoint, int owner, size_t offset, double operand, double *old);
 
 int pshm_store_options_new(struct pshm_store_options **options);
 

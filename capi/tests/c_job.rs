@@ -36,6 +36,11 @@ fn collectives_and_windows() {
 }
 
 #[test]
+fn strided_copies_and_float_sums() {
+    passes_at(&[1, 3], "tests/job/strided.c");
+}
+
+#[test]
 #[cfg(target_env = "gnu")]
 fn small_messages_allocate_nothing() {
     passes_at(&[1], "tests/job/thin.c");

@@ -51,7 +51,7 @@ const PIECE: usize = 2048;
 /// # Safety
 /// Both ranges are valid for `len` bytes.
 #[inline]
-pub(super) unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
+pub unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
     type Copy = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
     static COPY: Copy = libc::memmove;
     // On Zen 3, `rep movsb` takes 20 times as long if the target is up to 31 bytes further into its page than the

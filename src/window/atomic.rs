@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::atomic_code::{of_32, of_64, update};
 
 macro_rules! atomic {
-    ($name:ident, $word:ty, $value:ty, $code:ident) => {
+    ($name:ident, $word:ty, $value:ty, $code:ident, $float:ident, $add_float:ident) => {
         #[doc = concat!("A `", stringify!($value), "` in [`SharedBytes`](crate::SharedBytes).")]
         ///
         /// Every operation is sequentially consistent. A put, or an atomic of the other size, may race with
@@ -55,6 +55,14 @@ macro_rules! atomic {
                 self.fetch_add(value.wrapping_neg())
             }
 
+            #[doc = concat!("Takes the bits as an `", stringify!($float), "`, adds `value`, and returns the old value.")]
+            #[inline]
+            pub fn $add_float(self, value: $float) -> $float {
+                // `update` compares bits, so a NaN equals itself.
+                let sum = |old| ($float::from_bits(old) + value).to_bits();
+                $float::from_bits(update(self.load(), |old| $code::compare_and_swap(self.0, old, sum(old))))
+            }
+
             atomic!(@update $value, $code:
                 fetch_and std::ops::BitAnd::bitand, "Keeps only the bits of `value`",
                 fetch_or std::ops::BitOr::bitor, "Sets the bits of `value`",
@@ -79,5 +87,5 @@ macro_rules! atomic {
     )*};
 }
 
-atomic!(Atomic32, AtomicU32, u32, of_32);
-atomic!(Atomic64, AtomicU64, u64, of_64);
+atomic!(Atomic32, AtomicU32, u32, of_32, f32, fetch_add_f32);
+atomic!(Atomic64, AtomicU64, u64, of_64, f64, fetch_add_f64);

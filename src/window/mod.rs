@@ -3,13 +3,18 @@
 mod atomic;
 mod atomic_code;
 mod bytes;
+mod strided;
 mod table;
+#[cfg(test)]
+mod tests;
+mod walk;
 
 use std::fmt;
 use std::ops::{Deref, Range};
 
 pub use atomic::{Atomic32, Atomic64};
 pub use bytes::SharedBytes;
+pub use strided::{Dimension, MAX_DIMENSIONS};
 pub use table::Windows;
 
 use crate::os::mapping::OnLoan;

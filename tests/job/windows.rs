@@ -1,8 +1,9 @@
-//! Atomics, waking, the common region and sparse windows.
+//! Atomics, strides, waking, the common region and sparse windows.
 
 use std::fs;
 
-use pshm::{Endpoint, Error};
+use pshm::bytemuck::{cast_slice, cast_slice_mut};
+use pshm::{Dimension, Endpoint, Error, MAX_DIMENSIONS};
 
 use crate::assert_fails;
 use crate::common::inspect::{descriptors, is_asleep, threads};
@@ -58,6 +59,81 @@ fn ranks_count_together_in_the_common_region() {
         endpoint.wait_until(|| narrow.load() == 400_000).unwrap();
         assert_eq!((common.len(), wide.load()), (12, 400_000 << 20));
         endpoint.barrier().unwrap();
+    });
+}
+
+#[test]
+fn ranks_add_floats_together() {
+    const ADDS: usize = 50_000;
+    Job::new(4).run_unjoined(|| {
+        let endpoint = Endpoint::builder().common_len(12).join().unwrap();
+        let common = endpoint.common().unwrap();
+        let (wide, narrow) = (common.atomic64(0).unwrap(), common.atomic32(8).unwrap());
+        let mut seen = [0.0; 2];
+        for _ in 0..ADDS {
+            seen[0] += wide.fetch_add_f64(1.0);
+            seen[1] -= f64::from(narrow.fetch_add_f32(-1.0));
+        }
+        // Each number below the total was the old value once.
+        let (seen, total) = (endpoint.exchange(&seen).unwrap(), (4 * ADDS) as f64);
+        assert_eq!(
+            [0, 1].map(|word| seen.iter().map(|sums| sums[word]).sum::<f64>()),
+            [total * (total - 1.0) / 2.0; 2]
+        );
+        assert_eq!((f64::from_bits(wide.load()), f32::from_bits(narrow.load())), (total, -total as f32));
+        endpoint.barrier().unwrap();
+
+        wide.fetch_add_f64(f64::NAN);
+        narrow.fetch_add_f32(f32::NAN);
+        assert!(wide.fetch_add_f64(1.0).is_nan() && narrow.fetch_add_f32(1.0).is_nan());
+    });
+}
+
+#[test]
+fn ranks_put_their_columns_side_by_side() {
+    Job::new(3).run_unjoined(|| {
+        let endpoint = Endpoint::builder().common_len(100 * 24).join().unwrap();
+        let (common, rank) = (endpoint.common().unwrap(), endpoint.rank());
+        let own: [[u64; 2]; 100] = std::array::from_fn(|row| [0, (3 * row + rank) as u64]);
+        let down = Dimension { count: 100, shared_stride: 24, local_stride: 16 };
+        common.put_strided(8 * rank, cast_slice(&own), 8, 8, &[down]).unwrap();
+        endpoint.barrier().unwrap();
+
+        let mut all = [0_u64; 300];
+        let backwards = Dimension { count: 300, shared_stride: -8, local_stride: 8 };
+        common.get_strided(299 * 8, cast_slice_mut(&mut all), 0, 8, &[backwards]).unwrap();
+        assert!(all.into_iter().eq((0..300).rev()));
+    });
+}
+
+#[test]
+fn extreme_strides_and_counts_are_checked() {
+    Job::new(1).run(|endpoint| {
+        let window = endpoint.create_window(64).unwrap();
+        let along = |count, shared_stride, local_stride| Dimension { count, shared_stride, local_stride };
+        let both = |len, dimensions: &[Dimension]| {
+            [
+                window.put_strided(8, &[0; 64], 8, len, dimensions),
+                window.get_strided(8, &mut [0; 64], 8, len, dimensions),
+            ]
+        };
+        for (count, stride) in [(2, isize::MAX), (2, isize::MIN), (3, isize::MIN), (1 << 61 | 1, 8), (usize::MAX, -1)] {
+            for result in [both(1, &[along(count, stride, 1)]), both(1, &[along(count, 1, stride)])].concat() {
+                assert_fails!(result, Error::OutOfRange { .. });
+            }
+        }
+        for result in [both(1, &[along(1 << 50, 0, 0)]), both(1, &[along(1 << 32, 0, 0); 2])].concat() {
+            assert_fails!(result, Error::Misuse(_));
+        }
+        for result in both(usize::MAX, &[]) {
+            assert_fails!(result, Error::OutOfRange { .. });
+        }
+        for result in both(1, &[along(1, 0, 0); MAX_DIMENSIONS + 1]) {
+            assert_fails!(result, Error::TooLarge { .. });
+        }
+        assert_eq!(both(1, &[along(1, isize::MIN, isize::MIN); MAX_DIMENSIONS]), [Ok(()), Ok(())]);
+        assert_eq!(both(8, &[along(usize::MAX, 8, 8), along(0, 8, 8)]), [Ok(()), Ok(())]);
+        assert_eq!(both(0, &[along(usize::MAX, 8, 8)]), [Ok(()), Ok(())]);
     });
 }
 

@@ -27,6 +27,18 @@ public:
         detail::check(pshm_get(endpoint_, owner_, offset, into, len));
     }
 
+    // `first` is the caller's first element, and `dimensions` say where the others lie.
+    void put_strided(std::size_t offset, const void *first, std::size_t element_len,
+                     values<pshm_dimension> dimensions) const {
+        detail::check(
+            pshm_put_strided(endpoint_, owner_, offset, first, element_len, dimensions.data(), dimensions.size()));
+    }
+    void get_strided(std::size_t offset, void *first, std::size_t element_len,
+                     values<pshm_dimension> dimensions) const {
+        detail::check(
+            pshm_get_strided(endpoint_, owner_, offset, first, element_len, dimensions.data(), dimensions.size()));
+    }
+
     // Each applies one of PSHM_ATOMIC_*, and returns the word's former value.
     std::uint32_t atomic32(std::size_t offset, int operation, std::uint32_t operand = 0) const {
         return detail::result<std::uint32_t>(pshm_atomic32, endpoint_, owner_, offset, operation, operand);
@@ -36,6 +48,12 @@ public:
     }
 
     // Each returns what it found.
+    float atomic_add_f32(std::size_t offset, float operand) const {
+        return detail::result<float>(pshm_atomic_add_f32, endpoint_, owner_, offset, operand);
+    }
+    double atomic_add_f64(std::size_t offset, double operand) const {
+        return detail::result<double>(pshm_atomic_add_f64, endpoint_, owner_, offset, operand);
+    }
     std::uint32_t compare_exchange32(std::size_t offset, std::uint32_t expected, std::uint32_t desired) const {
         return detail::result<std::uint32_t>(pshm_compare_exchange32, endpoint_, owner_, offset, expected, desired);
     }

@@ -103,6 +103,12 @@ void collectives_and_windows(const pshm::endpoint &endpoint) {
     theirs.put(0, std::array{me});
     CHECK(theirs.compare_exchange32(4, 0, 3) == 0 && theirs.atomic32(4, PSHM_ATOMIC_LOAD) == 3);
     CHECK(theirs.compare_exchange64(8, 1, 3) == 0);
+    std::array<char, 3> letters{'a', 'b', 'c'};
+    theirs.put_strided(16, &letters[0], 1, {{3, 2, 1}});
+    theirs.get_strided(16, &letters[2], 1, {{3, 2, -1}});
+    CHECK(letters == std::array{'c', 'b', 'a'});
+    CHECK(theirs.atomic_add_f32(24, 1.5f) == 0 && theirs.atomic_add_f32(24, 1) == 1.5f);
+    CHECK(theirs.atomic_add_f64(8, 0.5) == 0 && theirs.atomic_add_f64(8, 1) == 0.5);
     endpoint.fence();
     common.atomic64(0, PSHM_ATOMIC_ADD, 1);
     common.wake();

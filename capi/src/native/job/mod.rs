@@ -10,5 +10,6 @@ mod hosts;
 mod options;
 mod plain;
 mod ranks;
+mod strided;
 mod waiting;
 mod windows;

@@ -27,7 +27,7 @@ pub const PSHM_ATOMIC_MIN: c_int = 7;
 pub const PSHM_ATOMIC_MAX: c_int = 8;
 
 #[inline(always)]
-fn window_of(endpoint: Option<&pshm_endpoint>, owner: c_int) -> Result<&Window> {
+pub(super) fn window_of(endpoint: Option<&pshm_endpoint>, owner: c_int) -> Result<&Window> {
     let endpoint = endpoint_of(endpoint)?;
     Ok(if owner == PSHM_COMMON { endpoint.common() } else { endpoint.window(one_rank(owner, "owner")?) }?)
 }
@@ -183,6 +183,36 @@ pub extern "C" fn pshm_compare_exchange64(
     boundary(|| {
         let (word, old) = (window_of(endpoint, owner)?.atomic64(offset)?, given(old, "old")?);
         old.write(word.compare_exchange(expected, desired).unwrap_or_else(|found| found));
+        Ok(())
+    })
+}
+
+/// Adds `operand` to the aligned `float` at `offset`. `old` gets its former value, and may be NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_atomic_add_f32(
+    endpoint: Option<&pshm_endpoint>,
+    owner: c_int,
+    offset: usize,
+    operand: f32,
+    old: Option<&mut MaybeUninit<f32>>,
+) -> c_int {
+    boundary(|| {
+        report(old, window_of(endpoint, owner)?.atomic32(offset)?.fetch_add_f32(operand));
+        Ok(())
+    })
+}
+
+/// As `pshm_atomic_add_f32`, for a `double`.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_atomic_add_f64(
+    endpoint: Option<&pshm_endpoint>,
+    owner: c_int,
+    offset: usize,
+    operand: f64,
+    old: Option<&mut MaybeUninit<f64>>,
+) -> c_int {
+    boundary(|| {
+        report(old, window_of(endpoint, owner)?.atomic64(offset)?.fetch_add_f64(operand));
         Ok(())
     })
 }
