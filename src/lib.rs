@@ -1,7 +1,7 @@
 //! Shared-memory messaging between the processes of one Linux machine.
 //!
 //! A *job* is a fixed group of processes, its *ranks*, that each hold an [`Endpoint`]. They exchange
-//! plain messages and active messages, and meet in barriers, broadcasts and exchanges. Start them
+//! plain messages and active messages, and meet in collectives, as a whole or in teams. Start them
 //! with `pshm run -n 4 ./program`; started alone, a program is a job of one.
 //!
 //! ```
@@ -28,12 +28,15 @@
 //! | send and receive bytes | [`Endpoint::send`], [`Endpoint::recv`] |
 //! | run a handler on another rank | [`Builder::on_request`], [`Endpoint::request`] |
 //! | meet the other ranks | [`Endpoint::barrier`], [`Endpoint::broadcast`], [`Endpoint::exchange`] |
+//! | tag messages, reduce, or work in smaller groups | [`Team`], from [`Endpoint::world`] |
+//! | overlap that with work, or await it | [`Operation`] |
+//! | go on after a death | [`Team::shrink`], [`Endpoint::rejoin`] |
 //! | read and write their memory | [`Window`] |
 //! | share named objects and crash-safe locks with processes that know only a name | [`store`] |
 //! | take turns on GPUs | [`gpu`] |
 //!
-//! A call that can wait takes a [`Deadline`], or has a twin with `_by` added to its name that does. What these pages do
-//! not show serves pshm's own command and C library, and may change in any release.
+//! A call that can wait takes a [`Deadline`], or has a twin that does: with `_by` added to its name, or with
+//! `start_` before it. What these pages do not show serves pshm's own command and C library, and may change in any release.
 //!
 //! Members trust each other to follow the protocol, but may die at any instruction. Numbers read
 //! from shared memory are range-checked before use.
@@ -112,6 +115,9 @@ pub use window::{Atomic32, Atomic64, Dimension, MAX_DIMENSIONS, SharedBytes, Win
 #[doc = include_str!("../docs/hosts.md")]
 #[doc = include_str!("../docs/jobs.md")]
 #[doc = include_str!("../docs/messages.md")]
+#[doc = include_str!("../docs/teams.md")]
+#[doc = include_str!("../docs/operations.md")]
+#[doc = include_str!("../docs/recovery.md")]
 #[doc = include_str!("../docs/store.md")]
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/events.md")]

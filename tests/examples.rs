@@ -75,6 +75,26 @@ fn the_stencil_agrees_with_the_closed_form() {
     }
 }
 
+#[test]
+fn the_solver_converges_from_its_checkpoint_after_a_kill() {
+    let solver = build_example("solver");
+    for (ranks, victim) in [(2, 1), (4, 2), (5, 0), (9, 4)] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pshm"));
+        command.args(["run", "--keep-going", "-n", &ranks.to_string(), &solver, &victim.to_string()]);
+        let mut job = Process::spawn(format!("solver with {ranks} ranks"), command);
+        job.expect_exit(128 + libc::SIGKILL);
+        let (output, survivors) = (job.output().join("\n"), Vec::from_iter((0..ranks).filter(|&rank| rank != victim)));
+        assert!(
+            output.contains(&format!("ranks {survivors:?} go on from step 150, since rank {victim} died")),
+            "{output}"
+        );
+        assert_eq!(output.matches("pshm run:").count(), 1, "{output}");
+        let verdict = output.lines().find(|line| line.starts_with(&format!("converged on {} ranks", ranks - 1)));
+        let error: f64 = verdict.and_then(|line| line.rsplit(' ').next()?.parse().ok()).expect(&output);
+        assert!(error < 1e-8, "{output}");
+    }
+}
+
 /// Runs the word count with its standard input from `input`, and its output going to `output`.
 fn start_word_count(executable: &str, ranks: &str, files: &[PathBuf], input: &Path, output: &Path) -> Process {
     let mut command = Command::new("sh");
