@@ -124,6 +124,33 @@ impl<'a> Team<'a> {
         self.start_reduction(Audience::Scattered, (all, result), apart, operator)
     }
 
+    /// For the C library, whose values have a `size` that is known only at run time. The buffers hold whole values, and
+    /// in a reduce-scatter as many for each rank. An input of `None` is in place.
+    #[doc(hidden)]
+    pub fn reduce_bytes<I: AsRef<[u8]>, O: AsMut<[u8]>>(
+        &self,
+        (root, is_scattered): (Option<usize>, bool),
+        mut buffers: (Option<I>, O),
+        size: usize,
+        operator: impl Fold<u8>,
+    ) -> Result<()> {
+        let (audience, arrivals) = (audience(root, is_scattered), self.endpoint.arrivals());
+        self.run(self.plan_reduction(audience, &mut buffers, either, size, operator, arrivals), buffers)
+    }
+
+    /// Starts [`reduce_bytes`](Self::reduce_bytes).
+    #[doc(hidden)]
+    pub fn start_reduce_bytes<I: AsRef<[u8]> + Send + 'static, O: AsMut<[u8]> + Send + 'static>(
+        &self,
+        (root, is_scattered): (Option<usize>, bool),
+        mut buffers: (Option<I>, O),
+        size: usize,
+        operator: impl Fold<u8> + Send + 'static,
+    ) -> Operation<'a, (Option<I>, O)> {
+        let (audience, arrivals) = (audience(root, is_scattered), Arrivals::new(false));
+        self.start(self.plan_reduction(audience, &mut buffers, either, size, operator, arrivals), buffers)
+    }
+
     #[inline(always)]
     fn run_reduction<T: Pod, B>(
         &self,
@@ -132,7 +159,8 @@ impl<'a> Team<'a> {
         split: Split<T, B>,
         operator: impl Fold<T>,
     ) -> Result<()> {
-        self.run(self.plan_reduction(audience, &mut buffers, split, operator, self.endpoint.arrivals()), buffers)
+        let arrivals = self.endpoint.arrivals();
+        self.run(self.plan_reduction(audience, &mut buffers, split, size_of::<T>(), operator, arrivals), buffers)
     }
 
     fn start_reduction<T: Pod, B: Send + 'static>(
@@ -142,7 +170,8 @@ impl<'a> Team<'a> {
         split: Split<T, B>,
         operator: impl Fold<T> + Send + 'static,
     ) -> Operation<'a, B> {
-        self.start(self.plan_reduction(audience, &mut buffers, split, operator, Arrivals::new(false)), buffers)
+        let arrivals = Arrivals::new(false);
+        self.start(self.plan_reduction(audience, &mut buffers, split, size_of::<T>(), operator, arrivals), buffers)
     }
 
     #[inline(always)]
@@ -151,10 +180,11 @@ impl<'a> Team<'a> {
         audience: Audience,
         buffers: &mut B,
         split: Split<T, B>,
+        size: usize,
         operator: F,
         arrivals: Arrivals,
     ) -> Result<impl Steps<B> + use<T, B, F>> {
-        Error::at_most("the size of a reduction's value", size_of::<T>(), LARGEST_VALUE)?;
+        Error::at_most("the size of a reduction's value", size, LARGEST_VALUE)?;
         if operator.built_in().is_some_and(|(operator, code)| !operator.applies_to(code)) {
             return Err(Error::Misuse("the bitwise operators are for integers; cast the values to those"));
         }
@@ -173,7 +203,9 @@ impl<'a> Team<'a> {
                 "a reduction's result must be as long as its input; in a reduce-scatter, as one part",
             ));
         }
-        let mut reduce = Reduce::new(audience, Signature::of(&operator), len, arrivals);
+        // `size` takes the place of the size of `T`.
+        let signature = Signature((size as u32) << 8 | Signature::of(&operator).0 & 0xff);
+        let mut reduce = Reduce::new(audience, signature, len, arrivals);
         Ok(
             #[inline(always)]
             move |team: &mut TeamGuard<'_>, buffers: &mut B| {
@@ -183,6 +215,15 @@ impl<'a> Team<'a> {
             },
         )
     }
+}
+
+fn audience(root: Option<usize>, is_scattered: bool) -> Audience {
+    root.map_or(if is_scattered { Audience::Scattered } else { Audience::All }, Audience::Root)
+}
+
+#[inline(always)]
+fn either<I: AsRef<[u8]>, O: AsMut<[u8]>>((input, result): &mut (Option<I>, O)) -> (Option<&[u8]>, &mut [u8]) {
+    (input.as_ref().map(I::as_ref), result.as_mut())
 }
 
 #[inline(always)]
