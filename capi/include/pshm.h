@@ -149,6 +149,9 @@
 // For `pshm_limit` only: the longest payload that travels in a queue itself.
 #define PSHM_JOB_LONGEST_INLINE 12
 
+// The most private memory for each sender's messages that have arrived before their receives.
+#define PSHM_JOB_UNMATCHED_LIMIT 13
+
 // The most ranks in a job.
 #define PSHM_MAX_RANKS 1024
 
@@ -278,6 +281,10 @@
 // A system call failed, and `errno` is set.
 #define PSHM_ERR_OS 44
 
+#define PSHM_ERR_REVOKED 45
+
+#define PSHM_ERR_CANCELLED 46
+
 // A setting: the id of a Unix group. A new store is opened to it, and another user's that belongs to it is accepted.
 #define PSHM_STORE_GROUP 1
 
@@ -315,6 +322,52 @@
 // As PSHM_OPEN, waiting for somebody to create it.
 #define PSHM_WAIT_FOR 4
 
+// In place of a colour: this member joins no team.
+#define PSHM_NO_COLOUR -1
+
+// The types of a built-in reduction. These eight are `uint8_t` to `int64_t`.
+#define PSHM_NUMBER_U8 1
+
+#define PSHM_NUMBER_U16 2
+
+#define PSHM_NUMBER_U32 3
+
+#define PSHM_NUMBER_U64 4
+
+#define PSHM_NUMBER_I8 5
+
+#define PSHM_NUMBER_I16 6
+
+#define PSHM_NUMBER_I32 7
+
+#define PSHM_NUMBER_I64 8
+
+// IEEE 754 binary16.
+#define PSHM_NUMBER_F16 9
+
+// bfloat16.
+#define PSHM_NUMBER_BF16 10
+
+#define PSHM_NUMBER_F32 11
+
+#define PSHM_NUMBER_F64 12
+
+// The operators of a built-in reduction.
+#define PSHM_REDUCE_SUM 1
+
+#define PSHM_REDUCE_PRODUCT 2
+
+#define PSHM_REDUCE_MIN 3
+
+#define PSHM_REDUCE_MAX 4
+
+// These three are bitwise, and for integers only.
+#define PSHM_REDUCE_AND 5
+
+#define PSHM_REDUCE_OR 6
+
+#define PSHM_REDUCE_XOR 7
+
 // Lets a mutex's holder wait until its value has changed.
 typedef struct pshm_condvar pshm_condvar;
 
@@ -338,6 +391,12 @@ typedef struct pshm_mutex pshm_mutex;
 
 // A fixed number of mutexes under one name.
 typedef struct pshm_mutexes pshm_mutexes;
+
+// A send, a receive or a collective that has been started. One thread at a time may use the handle.
+//
+// A call whose last parameter is `operation` blocks if that is NULL. Otherwise it starts, and stores a handle there.
+// Its buffers are pshm's until a test, a wait or a cancel has told of its end, or until the handle has been freed.
+typedef struct pshm_operation pshm_operation;
 
 // Some GPUs, and the tasks that share them. Threads may share it. A GPU is an index into its names.
 typedef struct pshm_partition pshm_partition;
@@ -364,6 +423,10 @@ typedef struct pshm_store_options pshm_store_options;
 
 // Has at most one token, and under it at most one engine lock. One thread uses it at a time.
 typedef struct pshm_task pshm_task;
+
+// Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/c-teams.md.
+// Arguments and results count ranks in the team, and `pshm_last_error_rank` in the job.
+typedef struct pshm_team pshm_team;
 
 // A request in a partition. A later release may add fields at the end.
 typedef struct pshm_gpu_request {
@@ -412,13 +475,15 @@ typedef struct pshm_active_message {
 
 // A received plain message, whose bytes are lent until `pshm_message_release`. Release only one copy of it.
 typedef struct pshm_message {
-  // The rank that sent it.
+  // The rank that sent it, in the team through which it was received.
   int source;
   // Aligned to 8. NULL if it holds no message.
   const void *payload;
   size_t len;
+  // 0, unless `pshm_team_send` gave it another.
+  uint64_t tag;
   // For a later release.
-  uint64_t reserved[2];
+  uint64_t reserved[1];
   // pshm's own.
   uint64_t opaque[13];
 } pshm_message;
@@ -480,6 +545,42 @@ typedef bool (*pshm_initializer)(void *value, size_t index, void *context);
 typedef struct pshm_block_id {
   uint64_t words[2];
 } pshm_block_id;
+
+// The messages that a receive accepts. Leave what is not needed zero, as in `{.source = 2, .tag = 7}`.
+typedef struct pshm_pattern {
+  // A rank, or PSHM_ANY_RANK.
+  int source;
+  uint64_t tag;
+  // The bits in which a message's tag may differ from `tag`. UINT64_MAX accepts any tag.
+  uint64_t ignored_bits;
+  // In place of `source`: any of `source_count` ranks. The others' deaths do not end the receive.
+  const int *sources;
+  size_t source_count;
+} pshm_pattern;
+
+// What a message is, apart from its bytes.
+typedef struct pshm_receipt {
+  // Its sender's rank in the team; or PSHM_NO_RANK, if there is no message to describe.
+  int source;
+  uint64_t tag;
+  size_t len;
+} pshm_receipt;
+
+// Combines each of the `count` values of `so_far` with the one of `next`, which comes from a higher rank.
+// It runs on any thread that polls, tests or waits. It must not wait, poll, throw or `longjmp`.
+typedef void (*pshm_fold)(void *so_far, const void *next, size_t count, void *context);
+
+// How a reduction combines values. Set `type` and `op`, or else `fold` and `size`, and leave the rest zero.
+typedef struct pshm_reduction {
+  // One of PSHM_NUMBER_*.
+  int type;
+  // One of PSHM_REDUCE_*.
+  int op;
+  pshm_fold fold;
+  // The bytes in one of `fold`'s values, from 1 to 512.
+  size_t size;
+  void *context;
+} pshm_reduction;
 
 #ifdef __cplusplus
 extern "C" {
@@ -646,9 +747,19 @@ int pshm_job_exchange(const struct pshm_endpoint *endpoint, const void *mine, vo
 int pshm_join(const struct pshm_job_options *options, struct pshm_endpoint **endpoint);
 
 // Frees an endpoint that no other thread is using, or does nothing for NULL.
-// The rank leaves once its messages and event descriptors have been released too.
+// The rank leaves once its messages, teams, operations and event descriptors have been released too.
 // It fails, and frees nothing, inside a handler or a wait's condition.
 int pshm_leave(struct pshm_endpoint *endpoint);
+
+// Leaves the job, and joins a new one of the same name, with the same rank, settings and handlers. All survivors call
+// it, while the newcomers call `pshm_join`. `*endpoint` keeps its value, and no other thread may be using it.
+// It gives PSHM_ERR_MISUSE, and does nothing, inside a handler or a wait's condition, or while the endpoint has
+// messages, teams, operations or event descriptors. Any other failure frees the endpoint, and sets `*endpoint` to
+// NULL.
+int pshm_rejoin(struct pshm_endpoint **endpoint);
+
+// Whether `pshm run --restart` has started this process in place of one that failed.
+bool pshm_is_restart(void);
 
 // This endpoint's rank, from 0; or PSHM_NO_RANK for NULL.
 int pshm_rank(const struct pshm_endpoint *endpoint);
@@ -707,7 +818,8 @@ int pshm_job_options_set_name(struct pshm_job_options *options, const char *name
 // Sets one of PSHM_JOB_*.
 int pshm_job_options_set(struct pshm_job_options *options, int setting, int64_t value);
 
-// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _DIRECT_THRESHOLD or _LONGEST_INLINE in force.
+// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _UNMATCHED_LIMIT, _DIRECT_THRESHOLD or
+// _LONGEST_INLINE in force.
 int pshm_limit(const struct pshm_endpoint *endpoint, int setting, size_t *value);
 
 // Sends a copy of `payload`, running handlers while it waits for room.
@@ -782,7 +894,8 @@ int pshm_flush(const struct pshm_endpoint *endpoint, int to, int64_t timeout);
 // Gives this rank its one window, of `len` zeroed bytes. Pass a barrier before peers use it.
 int pshm_window_create(const struct pshm_endpoint *endpoint, size_t len, uint32_t flags);
 
-// Gives a window's address in this process, valid until `pshm_leave`, and its length. Either may be NULL.
+// Gives a window's address in this process, valid until `pshm_leave` or `pshm_rejoin`, and its length.
+// Either may be NULL.
 int pshm_window_data(const struct pshm_endpoint *endpoint, int owner, void **data, size_t *len);
 
 // Makes the owner's waits test their conditions, after a put or an atomic. For PSHM_COMMON, every rank's.
@@ -1033,6 +1146,187 @@ int pshm_queue_send(const struct pshm_queue *queue, const void *value, size_t si
 
 // Takes the oldest value, waiting for one. `size` must be its type's.
 int pshm_queue_recv(const struct pshm_queue *queue, void *value, size_t size, int64_t timeout);
+
+// Waits until every member has called it.
+int pshm_team_barrier(const struct pshm_team *team, struct pshm_operation **operation);
+
+// Copies `root`'s `data` to every other member's.
+int pshm_team_broadcast(const struct pshm_team *team,
+                        int root,
+                        void *data,
+                        size_t len,
+                        struct pshm_operation **operation);
+
+// Gathers every member's `len` bytes into everyone's `all`.
+int pshm_team_exchange(const struct pshm_team *team,
+                       const void *mine,
+                       void *all,
+                       size_t len,
+                       struct pshm_operation **operation);
+
+// Gathers every member's `len` bytes into `root`'s `all`, one after another.
+// `lengths` has each member's `len`, or is NULL if they are equal. Only the root's `all` and `lengths` are used.
+int pshm_team_gather(const struct pshm_team *team,
+                     int root,
+                     const void *mine,
+                     void *all,
+                     size_t len,
+                     const size_t *lengths,
+                     struct pshm_operation **operation);
+
+// Copies each part of `root`'s `all` to its member's `mine`, which has `len` bytes. The rest is as for
+// `pshm_team_gather`.
+int pshm_team_scatter(const struct pshm_team *team,
+                      int root,
+                      const void *all,
+                      void *mine,
+                      size_t len,
+                      const size_t *lengths,
+                      struct pshm_operation **operation);
+
+// Copies part j of member i's `sent` to part i of member j's `received`.
+// If both arrays of lengths are NULL, each part has `len` bytes. Otherwise both have a length for each member.
+int pshm_team_all_to_all(const struct pshm_team *team,
+                         const void *sent,
+                         void *received,
+                         size_t len,
+                         const size_t *sent_lengths,
+                         const size_t *received_lengths,
+                         struct pshm_operation **operation);
+
+// Makes a handle for the team of all ranks, and never waits. Its messages and collectives are the endpoint's.
+int pshm_world(const struct pshm_endpoint *endpoint, struct pshm_team **team);
+
+// Makes a team of `count` ranks of the job, numbered in this order. All of them call it, and no others.
+// They give the same `tag`, which keeps apart the teams of one list that several threads make at once.
+int pshm_team_of(const struct pshm_endpoint *endpoint,
+                 const int *ranks,
+                 size_t count,
+                 uint64_t tag,
+                 int64_t timeout,
+                 struct pshm_team **team);
+
+// A collective that makes a team of the members that give each `colour`, ordered by `key` and then by their ranks
+// here. A member that gives PSHM_NO_COLOUR gets NULL. A time-out ends this team's collectives.
+int pshm_team_split(const struct pshm_team *team, int colour, int64_t key, int64_t timeout, struct pshm_team **part);
+
+// Ends the team's waits and operations on every member, and refuses later ones, with PSHM_ERR_REVOKED.
+// If a member has died, they may give PSHM_ERR_DIED instead. It never waits.
+int pshm_team_revoke(const struct pshm_team *team);
+
+// Revokes the team, and makes a new one of its living members, which all call it.
+// `least` gets the least of their `value`s, and may be NULL. After a time-out, calling again goes on waiting.
+int pshm_team_shrink(const struct pshm_team *team,
+                     uint64_t value,
+                     int64_t timeout,
+                     uint64_t *least,
+                     struct pshm_team **survivors);
+
+// Frees a handle that no call is using, or does nothing for NULL. The team's operations go on.
+void pshm_team_free(struct pshm_team *team);
+
+// This endpoint's rank in the team; or PSHM_NO_RANK for NULL.
+int pshm_team_rank(const struct pshm_team *team);
+
+// The number of its members, living or not; or 0 for NULL.
+int pshm_team_size(const struct pshm_team *team);
+
+// The rank in the job of one of the team's ranks, or PSHM_NO_RANK.
+int pshm_team_member(const struct pshm_team *team, int rank);
+
+// Sends a copy of `payload`. Past PSHM_MAX_PAYLOAD bytes it ends only when the other rank has taken them.
+int pshm_team_send(const struct pshm_team *team,
+                   int to,
+                   uint64_t tag,
+                   const void *payload,
+                   size_t len,
+                   struct pshm_operation **operation);
+
+// Receives a message of any length, to release with `pshm_message_release`.
+// If it is started, `message` is its buffer, and stays empty until a call tells that the receive has ended well.
+int pshm_team_recv(const struct pshm_team *team,
+                   const struct pshm_pattern *from,
+                   struct pshm_message *message,
+                   struct pshm_operation **operation);
+
+// Receives a message into the start of `buffer`. With PSHM_ERR_TOO_LONG it stays queued, and the receipt describes it
+// too. `receipt` may be NULL. If the receive is started, its test or its wait gives the receipt instead.
+int pshm_team_recv_into(const struct pshm_team *team,
+                        const struct pshm_pattern *from,
+                        void *buffer,
+                        size_t capacity,
+                        struct pshm_receipt *receipt,
+                        struct pshm_operation **operation);
+
+// Sends `payload` and receives into `buffer` at the same time, so that ranks which all do so never wait for each
+// other. The two may overlap. `receipt` is as for `pshm_team_recv_into`.
+int pshm_team_send_recv(const struct pshm_team *team,
+                        int to,
+                        uint64_t tag,
+                        const void *payload,
+                        size_t len,
+                        const struct pshm_pattern *from,
+                        void *buffer,
+                        size_t capacity,
+                        struct pshm_receipt *receipt);
+
+// Waits for a message, and describes it. It stays queued. `receipt` may be NULL.
+int pshm_team_probe(const struct pshm_team *team,
+                    const struct pshm_pattern *from,
+                    int64_t timeout,
+                    struct pshm_receipt *receipt);
+
+// Ends a send or a receive with PSHM_ERR_CANCELLED, unless it has ended. `cancelled` says whether that is how it has
+// ended, and may be NULL. A collective goes on; to end that, revoke its team.
+int pshm_operation_cancel(const struct pshm_operation *operation, bool *cancelled);
+
+// Frees an operation, or does nothing for NULL. A receive is cancelled, and a message that the program has not been
+// told of goes back to its queue. For a send or a collective that has not ended, it gives PSHM_ERR_MISUSE and frees
+// nothing.
+int pshm_operation_free(struct pshm_operation *operation);
+
+// Combines every member's `count` values at each index, in the order of ranks, into everyone's `result`.
+// That may be `input`.
+int pshm_team_all_reduce(const struct pshm_team *team,
+                         const void *input,
+                         void *result,
+                         size_t count,
+                         const struct pshm_reduction *reduction,
+                         struct pshm_operation **operation);
+
+// As `pshm_team_all_reduce`, but only `root`'s `result` is used.
+int pshm_team_reduce(const struct pshm_team *team,
+                     int root,
+                     const void *input,
+                     void *result,
+                     size_t count,
+                     const struct pshm_reduction *reduction,
+                     struct pshm_operation **operation);
+
+// `input` has a part of `count` values for each member. Combines everyone's part i into member i's `result`.
+// That may be `input`, or the member's own part of it, which saves a copy.
+int pshm_team_reduce_scatter(const struct pshm_team *team,
+                             const void *input,
+                             void *result,
+                             size_t count,
+                             const struct pshm_reduction *reduction,
+                             struct pshm_operation **operation);
+
+// Gives all operations a step, and says whether this one has ended, well or not. It never waits, and runs no handlers.
+// Once it has ended, this returns what `pshm_operation_wait` does. `receipt` may be NULL.
+int pshm_operation_test(const struct pshm_operation *operation, bool *has_ended, struct pshm_receipt *receipt);
+
+// Waits for its end, running handlers, and returns its result, any number of times. After a time-out it goes on.
+// `receipt` describes a receive's message, and may be NULL.
+int pshm_operation_wait(const struct pshm_operation *operation, int64_t timeout, struct pshm_receipt *receipt);
+
+// Waits until one of `count` operations of one endpoint has ended, well or not, and gives its `index`.
+// Wait for that one to get its result. Entries that are NULL are skipped; if all are, `index` gets `count`.
+int pshm_operation_wait_any(struct pshm_operation *const *operations, size_t count, int64_t timeout, size_t *index);
+
+// Waits until `count` operations of one endpoint have all ended well. Entries that are NULL are skipped.
+// If one fails, this returns its error, and the others go on: test each to learn how it stands.
+int pshm_operation_wait_all(struct pshm_operation *const *operations, size_t count, int64_t timeout);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -20,6 +20,18 @@ fn passes_at(sizes: &[usize], file: &str) {
     sizes.iter().for_each(|&ranks| passes_silently(installed.ranks(ranks, &program)));
 }
 
+/// They have no launcher, which would end the others when one dies.
+fn three_ready_ranks(installed: &Installed, file: &str) -> [Process; 3] {
+    let (program, job) = (installed.compile(file), Job::new(3).name());
+    let mut ranks = ["0", "1", "2"].map(|rank| {
+        let mut command = Command::new(&program);
+        command.envs([("PSHM_JOB", &*job), ("PSHM_RANK", rank), ("PSHM_SIZE", "3")]);
+        Process::spawn(format!("rank {rank}"), command)
+    });
+    ranks.iter_mut().for_each(|rank| rank.expect_line("ready"));
+    ranks
+}
+
 #[test]
 fn plain_messages_buffers_and_events() {
     passes_at(&[2, 5], "tests/job/plain.c");
@@ -38,6 +50,44 @@ fn collectives_and_windows() {
 #[test]
 fn strided_copies_and_float_sums() {
     passes_at(&[1, 3], "tests/job/strided.c");
+}
+
+#[test]
+fn tagged_messages_and_operations() {
+    passes_at(&[2, 3], "tests/job/tagged.c");
+}
+
+#[test]
+fn teams_and_their_collectives() {
+    passes_at(&[1, 2, 3, 4], "tests/job/teams.c");
+}
+
+#[test]
+fn reductions_of_every_type() {
+    passes_at(&[1, 2, 3], "tests/job/reductions.c");
+}
+
+#[test]
+fn refused_collectives_count() {
+    passes_at(&[2], "tests/job/team_refusals.c");
+}
+
+#[test]
+fn survivors_of_a_kill_shrink_their_team() {
+    let installed = Installed::new();
+    let [first, mut victim, third] = three_ready_ranks(&installed, "tests/job/shrinking.c");
+    victim.kill();
+    Process::expect_success([first, third]);
+}
+
+#[test]
+fn survivors_rejoin_with_a_restarted_rank() {
+    let installed = Installed::new();
+    let mut command = Command::new(installed.path("bin/pshm"));
+    command.args(["run", "-n", "3", "--restart", "1"]).arg(installed.compile("tests/job/rejoining.c"));
+    let mut ranks = Process::spawn("the ranks", command);
+    ranks.expect_exit(0);
+    assert_eq!(ranks.output().iter().filter(|line| *line == "whole again").count(), 3);
 }
 
 #[test]
@@ -63,15 +113,8 @@ fn bad_arguments_are_refused() {
 
 #[test]
 fn survivors_learn_of_a_kill_and_carry_on() {
-    let (installed, job) = (Installed::new(), Job::new(3).name());
-    let program = installed.compile("tests/job/death.c");
-    let mut ranks = ["0", "1", "2"].map(|rank| {
-        let mut command = Command::new(&program);
-        command.envs([("PSHM_JOB", &*job), ("PSHM_RANK", rank), ("PSHM_SIZE", "3")]);
-        Process::spawn(format!("rank {rank}"), command)
-    });
-    ranks.iter_mut().for_each(|rank| rank.expect_line("ready"));
-    let [first, second, mut victim] = ranks;
+    let installed = Installed::new();
+    let [first, second, mut victim] = three_ready_ranks(&installed, "tests/job/death.c");
     let mut survivors = [first, second];
     victim.kill();
     survivors.iter_mut().for_each(|rank| rank.expect_line("bereaved"));
@@ -96,14 +139,19 @@ fn the_example_runs_and_logs_only_when_asked() {
     assert!(logged.output().iter().any(|line| line.contains("INFO") && line.contains("joined")));
 }
 
-#[test]
-fn the_manuals_program_runs() {
-    if !has_tool("c++") {
-        return;
-    }
-    let (installed, manual) = (Installed::new(), fs::read_to_string(source("../docs/c.md")).unwrap());
-    let (code, _) = manual.split_once("```cpp\n").and_then(|(_, rest)| rest.split_once("```")).unwrap();
-    let file = installed.path("manual.cpp");
+fn first_program_passes(page: &str, language: &str) {
+    let (installed, manual) = (Installed::new(), fs::read_to_string(source(page)).unwrap());
+    let (code, _) =
+        manual.split_once(&format!("```{language}\n")).and_then(|(_, rest)| rest.split_once("```")).unwrap();
+    let file = installed.path(&format!("manual.{language}"));
     fs::write(&file, code).unwrap();
     passes_silently(installed.ranks(2, &installed.compile(file.to_str().unwrap())));
+}
+
+#[test]
+fn the_manuals_programs_run() {
+    first_program_passes("../docs/c-teams.md", "c");
+    if has_tool("c++") {
+        first_program_passes("../docs/c.md", "cpp");
+    }
 }

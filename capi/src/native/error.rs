@@ -160,7 +160,8 @@ fn rank_in(error: &Error) -> Option<usize> {
         | Error::TooLong { rank, .. }
         | Error::NoWindow { rank }
         | Error::NoHandler { rank, .. }
-        | Error::Abandoned { rank } => Some(*rank),
+        | Error::Abandoned { rank }
+        | Error::Revoked { rank } => Some(*rank),
         Error::JoinTimedOut { missing, .. } => missing.first().copied(),
         Error::Handler(inner) => rank_in(inner),
         _ => None,

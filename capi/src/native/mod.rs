@@ -11,3 +11,4 @@ mod gpu;
 mod job;
 mod numbers;
 mod store;
+mod team;

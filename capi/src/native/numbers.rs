@@ -54,6 +54,8 @@ pub const PSHM_ERR_DAMAGED: c_int = 42;
 pub const PSHM_ERR_FORKED: c_int = 43;
 /// A system call failed, and `errno` is set.
 pub const PSHM_ERR_OS: c_int = 44;
+pub const PSHM_ERR_REVOKED: c_int = 45;
+pub const PSHM_ERR_CANCELLED: c_int = 46;
 
 pub(super) fn number_of(error: &Error) -> c_int {
     match error {
@@ -97,6 +99,8 @@ pub(super) fn number_of(error: &Error) -> c_int {
         Error::Damaged(_) => PSHM_ERR_DAMAGED,
         Error::Forked => PSHM_ERR_FORKED,
         Error::Os { .. } => PSHM_ERR_OS,
+        Error::Revoked { .. } => PSHM_ERR_REVOKED,
+        Error::Cancelled => PSHM_ERR_CANCELLED,
         _ => PSHM_ERR_OTHER,
     }
 }
@@ -132,7 +136,7 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_IN_HANDLER => c"a handler may not wait or poll",
         PSHM_ERR_MISUSE => c"the calls were made in an order that has no meaning",
         PSHM_ERR_MISMATCH => c"ranks disagree about a collective",
-        PSHM_ERR_ABANDONED => c"a rank gave up on a broadcast or an exchange",
+        PSHM_ERR_ABANDONED => c"a rank gave up on a collective, or freed the team",
         PSHM_ERR_EXISTS => c"the name exists already",
         PSHM_ERR_NOT_FOUND => c"the name does not exist",
         PSHM_ERR_NOT_A_STORE => c"the file is not a store",
@@ -148,6 +152,8 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_DAMAGED => c"shared memory is damaged",
         PSHM_ERR_FORKED => c"the handle belongs to the parent process",
         PSHM_ERR_OS => c"a system call failed",
+        PSHM_ERR_REVOKED => c"a rank revoked the team",
+        PSHM_ERR_CANCELLED => c"the operation was cancelled",
         _ => c"not an error number of pshm",
     }
 }

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use pshm::{Error, SharedBuffer};
 
 use super::endpoint::{endpoint_of, pshm_endpoint};
-use super::plain::{Held, pshm_message};
+use super::plain::{Held, Received, pshm_message};
 use super::ranks::one_rank;
 use crate::native::boundary::{boundary, create, deadline, given, release};
 
@@ -93,7 +93,11 @@ pub unsafe extern "C" fn pshm_message_take_buffer(
         // SAFETY: the type's comment asks for that.
         let Held { message, endpoint } =
             unsafe { place.take() }.ok_or(Error::Misuse("the message is empty; receive one first"))?;
-        match message.into_buffer() {
+        let taken = match message {
+            Received::ByEndpoint(message) => message.into_buffer().map_err(Received::ByEndpoint),
+            Received::ByTeam(message) => message.into_buffer().map_err(|kept| Received::ByTeam(kept.into())),
+        };
+        match taken {
             Ok(shared) => *buffer = Box::into_raw(Box::new(pshm_shared_buffer::new(shared))),
             Err(message) => place.hold(Held { message, endpoint }),
         }

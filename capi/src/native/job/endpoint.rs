@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use pshm::{Endpoint, Error, Status};
+use pshm::{Endpoint, Error, Status, checker};
 
 use super::options::{builder_from, pshm_job_options};
 use super::ranks::one_rank;
@@ -26,6 +26,13 @@ pub struct pshm_endpoint {
     pub(super) waits: AtomicUsize,
 }
 
+impl pshm_endpoint {
+    fn is_calling_back(&self) -> bool {
+        // A handler is refused even a wait that is already over.
+        self.waits.load(Relaxed) != 0 || self.shared.wait_until(|| true) == Err(Error::InHandler)
+    }
+}
+
 impl From<Endpoint> for pshm_endpoint {
     fn from(endpoint: Endpoint) -> Self {
         Self { shared: Arc::new(endpoint), waits: 0.into() }
@@ -33,7 +40,7 @@ impl From<Endpoint> for pshm_endpoint {
 }
 
 #[inline(always)]
-pub(super) fn endpoint_of(handle: Option<&pshm_endpoint>) -> Result<&Arc<Endpoint>> {
+pub(crate) fn endpoint_of(handle: Option<&pshm_endpoint>) -> Result<&Arc<Endpoint>> {
     given(handle, "endpoint").map(|handle| &handle.shared)
 }
 
@@ -55,14 +62,14 @@ pub extern "C" fn pshm_join(
 }
 
 /// Frees an endpoint that no other thread is using, or does nothing for NULL.
-/// The rank leaves once its messages and event descriptors have been released too.
+/// The rank leaves once its messages, teams, operations and event descriptors have been released too.
 /// It fails, and frees nothing, inside a handler or a wait's condition.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pshm_leave(endpoint: *mut pshm_endpoint) -> c_int {
     boundary(|| {
         // SAFETY: the header asks for a valid handle.
         let Some(handle) = (unsafe { endpoint.as_ref() }) else { return Ok(()) };
-        if handle.waits.load(Relaxed) != 0 || is_in_handler(&handle.shared) {
+        if handle.is_calling_back() {
             return Err(Error::Misuse("a handler or a wait is running; leave after it has returned").into());
         }
         // SAFETY: `create` made the box, and no call is using it.
@@ -71,9 +78,39 @@ pub unsafe extern "C" fn pshm_leave(endpoint: *mut pshm_endpoint) -> c_int {
     })
 }
 
-/// A handler is refused even a wait that is already over.
-fn is_in_handler(endpoint: &Endpoint) -> bool {
-    endpoint.wait_until(|| true) == Err(Error::InHandler)
+/// Leaves the job, and joins a new one of the same name, with the same rank, settings and handlers. All survivors call
+/// it, while the newcomers call `pshm_join`. `*endpoint` keeps its value, and no other thread may be using it.
+/// It gives PSHM_ERR_MISUSE, and does nothing, inside a handler or a wait's condition, or while the endpoint has
+/// messages, teams, operations or event descriptors. Any other failure frees the endpoint, and sets `*endpoint` to
+/// NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_rejoin(endpoint: Option<&mut *mut pshm_endpoint>) -> c_int {
+    boundary(|| {
+        let place = given(endpoint, "endpoint")?;
+        // SAFETY: the header asks for a valid handle.
+        let handle = given(unsafe { place.as_ref() }, "*endpoint")?;
+        if Arc::strong_count(&handle.shared) != 1 {
+            let remedy =
+                "the endpoint still has messages, teams, operations or event descriptors; free them, then rejoin";
+            return Err(Error::Misuse(remedy).into());
+        }
+        if handle.is_calling_back() {
+            return Err(Error::Misuse("a handler or a wait is running; rejoin after it has returned").into());
+        }
+        // SAFETY: `create` made the box, and no call is using it.
+        let mut handle = unsafe { Box::from_raw(std::mem::replace(place, std::ptr::null_mut())) };
+        // The same box, since handlers may have its address as their context.
+        handle.shared = Arc::into_inner(handle.shared).expect("nothing else holds it").rejoin()?.into();
+        *place = Box::into_raw(handle);
+        Ok(())
+    })
+}
+
+/// Whether `pshm run --restart` has started this process in place of one that failed.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_is_restart() -> bool {
+    let _library = checker::enter_library();
+    pshm::is_restart()
 }
 
 /// This endpoint's rank, from 0; or PSHM_NO_RANK for NULL.

@@ -46,9 +46,9 @@ pub type pshm_departure_handler =
 
 /// The program's pointer, which pshm only hands back.
 #[derive(Clone, Copy)]
-struct Context(*mut c_void);
+pub(crate) struct Context(pub *mut c_void);
 
-// SAFETY: the header says that handlers run on any thread that polls or waits.
+// SAFETY: the header says that handlers and operators run on any thread that polls or waits.
 unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
@@ -56,7 +56,7 @@ unsafe impl Sync for Context {}
 impl Context {
     /// A closure that used the field would capture only the pointer.
     #[inline(always)]
-    fn get(self) -> *mut c_void {
+    pub fn get(self) -> *mut c_void {
         self.0
     }
 }

@@ -3,13 +3,13 @@
 mod active;
 mod buffers;
 mod collectives;
-mod endpoint;
+pub(super) mod endpoint;
 mod events;
-mod handlers;
+pub(super) mod handlers;
 mod hosts;
 mod options;
-mod plain;
-mod ranks;
+pub(super) mod plain;
+pub(super) mod ranks;
 mod strided;
 mod waiting;
 mod windows;

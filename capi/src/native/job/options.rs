@@ -28,6 +28,8 @@ pub const PSHM_JOB_GROUP: c_int = 10;
 pub const PSHM_JOB_MAX_LOCAL_SIZE: c_int = 11;
 /// For `pshm_limit` only: the longest payload that travels in a queue itself.
 pub const PSHM_JOB_LONGEST_INLINE: c_int = 12;
+/// The most private memory for each sender's messages that have arrived before their receives.
+pub const PSHM_JOB_UNMATCHED_LIMIT: c_int = 13;
 
 type Setter = fn(Builder, usize) -> Builder;
 
@@ -97,11 +99,13 @@ fn setter(setting: c_int, value: i64) -> Result<Setter> {
         PSHM_JOB_GROUP if value > u32::MAX.into() => return invalid("the id of a group"),
         PSHM_JOB_GROUP => |builder, group| builder.group(group as u32),
         PSHM_JOB_MAX_LOCAL_SIZE => Builder::max_local_size,
+        PSHM_JOB_UNMATCHED_LIMIT => Builder::unmatched_limit,
         _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_JOB_* that can be set" }),
     })
 }
 
-/// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _DIRECT_THRESHOLD or _LONGEST_INLINE in force.
+/// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _UNMATCHED_LIMIT, _DIRECT_THRESHOLD or
+/// _LONGEST_INLINE in force.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_limit(
     endpoint: Option<&pshm_endpoint>,
@@ -116,6 +120,7 @@ pub extern "C" fn pshm_limit(
             PSHM_JOB_RECEIVE_LIMIT => limits.receive_limit,
             PSHM_JOB_DIRECT_THRESHOLD => limits.direct_threshold,
             PSHM_JOB_LONGEST_INLINE => limits.longest_inline,
+            PSHM_JOB_UNMATCHED_LIMIT => limits.unmatched_limit,
             _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_JOB_* that is a limit" }),
         });
         Ok(())

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use pshm::{Endpoint, Error, Message, Peers};
+use pshm::{Endpoint, Error, Kept, Message, Peers};
 
 use super::endpoint::{endpoint_of, pshm_endpoint};
 use super::ranks::{one_or_any, one_rank, rank_list};
@@ -14,42 +14,56 @@ use crate::native::error::{PSHM_NO_RANK, Result};
 /// A received plain message, whose bytes are lent until `pshm_message_release`. Release only one copy of it.
 #[repr(C)]
 pub struct pshm_message {
-    /// The rank that sent it.
+    /// The rank that sent it, in the team through which it was received.
     pub source: c_int,
     /// Aligned to 8. NULL if it holds no message.
     pub payload: *const c_void,
     pub len: usize,
+    /// 0, unless `pshm_team_send` gave it another.
+    pub tag: u64,
     /// For a later release.
-    pub reserved: [MaybeUninit<u64>; 2],
+    pub reserved: [MaybeUninit<u64>; 1],
     /// pshm's own.
     pub opaque: [MaybeUninit<u64>; 13],
 }
 
 /// What lies in `opaque`, so that receiving allocates nothing.
-pub(super) struct Held {
+pub(crate) struct Held {
     /// It borrows from `endpoint`, and so is dropped first.
-    pub message: Message<'static>,
+    pub message: Received,
     pub endpoint: Arc<Endpoint>,
 }
 
+pub(crate) enum Received {
+    ByEndpoint(Message<'static>),
+    /// Boxed, since `opaque` has no room for it.
+    ByTeam(Box<Kept>),
+}
+
+const _: () = assert!(size_of::<pshm_message>() == 144);
 const _: () = assert!(size_of::<Held>() <= size_of::<[u64; 13]>() && align_of::<Held>() <= align_of::<u64>());
 
 impl pshm_message {
     #[inline(always)]
-    fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         Self {
             source: PSHM_NO_RANK,
             payload: std::ptr::null(),
             len: 0,
-            reserved: [MaybeUninit::uninit(); 2],
+            tag: 0,
+            reserved: [MaybeUninit::uninit(); 1],
             opaque: [MaybeUninit::uninit(); 13],
         }
     }
 
     #[inline(always)]
-    pub(super) fn hold(&mut self, held: Held) {
-        let message = &held.message;
-        (self.source, self.payload, self.len) = (message.source() as c_int, message.as_ptr().cast(), message.len());
+    pub(crate) fn hold(&mut self, held: Held) {
+        let (source, tag, payload) = match &held.message {
+            Received::ByEndpoint(message) => (message.source(), message.tag(), &**message),
+            Received::ByTeam(message) => (message.source(), message.tag(), &***message),
+        };
+        (self.source, self.tag, self.payload, self.len) =
+            (source as c_int, tag, payload.as_ptr().cast(), payload.len());
         // SAFETY: its size and alignment are asserted above.
         unsafe { self.opaque.as_mut_ptr().cast::<Held>().write(held) };
     }
@@ -70,7 +84,7 @@ impl pshm_message {
         let message = endpoint.recv_from_by(from, deadline(timeout)?)?;
         // SAFETY: `Held` keeps the endpoint for as long as the message.
         let message = unsafe { std::mem::transmute::<Message<'_>, Message<'static>>(message) };
-        self.hold(Held { message, endpoint: endpoint.clone() });
+        self.hold(Held { message: Received::ByEndpoint(message), endpoint: endpoint.clone() });
         Ok(())
     }
 }

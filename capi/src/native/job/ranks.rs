@@ -15,18 +15,18 @@ pub const PSHM_ANY_RANK: c_int = -2;
 const _: () = assert!(PSHM_MAX_RANKS == pshm::MAX_RANKS);
 
 #[inline(always)]
-pub(super) fn one_rank(rank: c_int, name: &'static str) -> Result<usize> {
+pub(crate) fn one_rank(rank: c_int, name: &'static str) -> Result<usize> {
     rank.try_into().map_err(|_| Failure::Argument { name, expected: "a rank, from 0" })
 }
 
 #[inline(always)]
-pub(super) fn one_or_any(rank: c_int, name: &'static str) -> Result<Peers<'static>> {
+pub(crate) fn one_or_any(rank: c_int, name: &'static str) -> Result<Peers<'static>> {
     if rank == PSHM_ANY_RANK { Ok(Peers::All) } else { one_rank(rank, name).map(Peers::One) }
 }
 
 /// # Safety
 /// As for [`slice`].
-pub(super) unsafe fn rank_list(ranks: *const c_int, count: usize) -> Result<Vec<usize>> {
+pub(crate) unsafe fn rank_list(ranks: *const c_int, count: usize) -> Result<Vec<usize>> {
     // SAFETY: the caller's promise.
     unsafe { slice(ranks, count, "ranks") }?.iter().map(|&rank| one_rank(rank, "one of the ranks")).collect()
 }

@@ -46,7 +46,8 @@ pub extern "C" fn pshm_window_create(endpoint: Option<&pshm_endpoint>, len: usiz
     })
 }
 
-/// Gives a window's address in this process, valid until `pshm_leave`, and its length. Either may be NULL.
+/// Gives a window's address in this process, valid until `pshm_leave` or `pshm_rejoin`, and its length.
+/// Either may be NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_window_data(
     endpoint: Option<&pshm_endpoint>,
