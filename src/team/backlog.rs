@@ -115,7 +115,7 @@ impl State {
     }
 
     fn step_until_stalled(&mut self, guard: &mut TeamGuard<'_>) -> Result<Step<()>> {
-        let mut failure = None;
+        let (mut failure, mut last_stall) = (None, None);
         loop {
             let Started { buffers, step, .. } = &mut self.queue[0];
             let step = step(guard, buffers)?;
@@ -123,8 +123,11 @@ impl State {
             if !matches!(step, Step::Stalled) {
                 return Ok(step);
             }
-            // As in a blocking wait, a failure counts only after one more step, and so does a request for a wake-up.
-            failure.map_or(Ok(()), Err)?;
+            // As in a blocking wait, a failure counts only after one more step that gets no further. A request for a
+            // wake-up needs one more too.
+            if last_stall.replace((number, awaited)) == last_stall {
+                failure.map_or(Ok(()), Err)?;
+            }
             failure = team.is_alarmed().then(|| team.why_stuck(number, awaited)).flatten();
             if failure.is_none() && self.expected == Some(awaited) {
                 return Ok(step);

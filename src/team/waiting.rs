@@ -23,32 +23,43 @@ pub fn wait<T>(
 ) -> Result<T> {
     let (team, awaited, mut expecting) = (guard.team(), Cell::new(guard.awaited()), None);
     let in_team = InTeam { serve, team, completion: Cell::new(None) };
-    Wait::new(deadline, WaitNote::new(Reason::Collective, &[]))
-        .until(
+    // A rank that is blamed for having gone may have done its part first. The next step then gets further.
+    let (blamed, has_moved) = (Cell::new(None), Cell::new(false));
+    let why_stuck = || team.why_stuck(awaited.get().0, awaited.get().1).inspect(|_| blamed.set(Some(awaited.get())));
+    let mut wait = Wait::new(deadline, WaitNote::new(Reason::Collective, &[]));
+    loop {
+        let result = wait.until(
             &in_team,
-            || team.why_stuck(awaited.get().0, awaited.get().1),
+            why_stuck,
             #[inline(always)]
             |wait| loop {
                 let result = step(guard)?;
                 awaited.set(guard.awaited());
+                has_moved.set(matches!(result, Step::Moved));
                 if !matches!(result, Step::Stalled) || !wait.is_drowsy() {
                     expecting = None;
                     return Ok(result);
+                }
+                if !team.is_world() {
+                    wait.set_note(WaitNote::new(Reason::Collective, &guard.awaited_ranks()));
                 }
                 if matches!(expecting, Some((expected, _)) if expected == awaited.get().1) {
                     return Ok(result);
                 }
                 // The step after asking for a wake-up is the last look before the sleep.
                 drop(expecting.take());
-                if !team.is_world() {
-                    wait.set_note(WaitNote::new(Reason::Collective, &guard.awaited_ranks()));
-                }
                 let (request, completion) = team.board().expect(awaited.get().1);
                 expecting = Some((awaited.get().1, request));
                 in_team.completion.set(completion);
             },
-        )
-        .map_err(|error| guard.explain(error))
+        );
+        match result {
+            Ok(done) => return Ok(done),
+            Err(Error::Left { .. } | Error::Abandoned { .. })
+                if blamed.take().is_some_and(|blamed| has_moved.get() || blamed != awaited.get()) => {}
+            Err(error) => return Err(guard.explain(error)),
+        }
+    }
 }
 
 /// Serves as usual, and sleeps where the team's last poster finds it.
