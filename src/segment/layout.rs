@@ -198,6 +198,8 @@ pub struct TeamHeader {
     pub sleepers: AtomicU32,
     /// One more than a rank of the job that gave up half way, or zero.
     pub quitter: AtomicU32,
+    /// How making the team has ended, or zero; see `team::shared`.
+    pub verdict: AtomicU32,
     /// The last post of a collective.
     pub completed: Event,
 }

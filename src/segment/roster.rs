@@ -35,6 +35,26 @@ impl TeamId {
     }
 }
 
+/// How those who are invited find a team.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Key(u64);
+
+impl Key {
+    /// They look for it among its creator's.
+    pub fn hashed(hash: u64) -> Self {
+        Self(hash | 1 << 63)
+    }
+
+    /// The team that they are shrinking names it, if it wins.
+    pub fn succeeding(predecessor: TeamId) -> Self {
+        Self(predecessor.0)
+    }
+
+    pub fn predecessor(self) -> Option<TeamId> {
+        (self.0 >> TeamId::BITS == 0).then_some(TeamId(self.0))
+    }
+}
+
 /// A member's word, below the generation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hold {
@@ -48,6 +68,10 @@ const VACANT: u32 = 0;
 const OPEN: u32 = 1;
 /// Plus the rank that is creating or freeing it.
 const SEIZED: u32 = 2;
+
+/// The values of `TeamEntry::is_troubled` other than zero.
+const TROUBLED: u32 = 1;
+const REVOCATION_REPORTED: u32 = 2;
 
 #[derive(Clone)]
 pub struct Roster {
@@ -98,19 +122,26 @@ impl Roster {
     }
 
     /// Makes a seized entry a team.
-    pub fn invite(&self, members: &[usize], key: u64) {
-        self.entry.key.store(key, Relaxed);
+    pub fn invite(&self, members: &[usize], key: Key) {
+        self.entry.key.store(key.0, Relaxed);
         self.entry.is_troubled.store(0, Relaxed);
         self.entry.revoker.store(0, Relaxed);
         self.entry.successor.store(0, Relaxed);
         self.holds.iter().for_each(|hold| hold.store(0, Relaxed));
         members.iter().for_each(|&rank| self.holds[rank].store(self.word(Hold::Invited), Relaxed));
-        // Pairs with `is_open`.
+        // Pairs with `key`.
         self.entry.state.store(self.state(OPEN), Release);
     }
 
-    pub fn is_open(&self) -> bool {
-        self.entry.state.load(Acquire) == self.state(OPEN)
+    /// `None` unless it is a team. A later team's key may show, but then no `change` succeeds.
+    pub fn key(&self) -> Option<Key> {
+        (self.entry.state.load(Acquire) == self.state(OPEN)).then(|| Key(self.entry.key.load(Relaxed)))
+    }
+
+    /// Whether `rank` can still come to `successor` by shrinking this team, which may have been freed.
+    pub fn leads_to(&self, successor: TeamId, rank: usize) -> bool {
+        let is_held = self.id == TeamId::WORLD || self.hold_of(rank) == Some(Hold::Holding);
+        is_held && self.entry.successor.load(Acquire) == successor.0
     }
 
     /// `None` for a rank that is no member, and for all of the world's.
@@ -149,14 +180,17 @@ impl Roster {
 
     /// Makes the members' waits check whether they can still end. The caller then wakes them.
     pub fn mark_troubled(&self) {
-        self.entry.is_troubled.store(1, Release);
+        self.entry.is_troubled.store(TROUBLED, Release);
     }
 
-    /// For a holder. Returns whether it is the first to.
-    pub fn revoke(&self, rank: usize) -> bool {
-        let is_first = self.entry.revoker.compare_exchange(0, rank as u32 + 1, Release, Relaxed).is_ok();
-        self.mark_troubled();
-        is_first
+    /// For a holder. Calls `report` unless another has finished doing so: the first may have been stopped half way.
+    pub fn revoke(&self, rank: usize, report: impl FnOnce()) {
+        _ = self.entry.revoker.compare_exchange(0, rank as u32 + 1, Release, Acquire);
+        if self.entry.is_troubled.load(Acquire) != REVOCATION_REPORTED {
+            self.mark_troubled();
+            report();
+            self.entry.is_troubled.store(REVOCATION_REPORTED, Release);
+        }
     }
 
     pub fn revoker(&self) -> Option<usize> {

@@ -3,7 +3,7 @@
 use super::Segment;
 use super::geometry::Span;
 use super::layout::{MAX_TEAMS, TeamEntry};
-use super::roster::{Hold, Roster, TeamId};
+use super::roster::{Hold, Key, Roster, TeamId};
 use crate::os::atomic::Ordering::{Acquire, Release, SeqCst};
 use crate::os::atomic::{AtomicU32, fence};
 use crate::os::memory::{Region, Shared};
@@ -54,7 +54,7 @@ impl Segment {
     }
 
     /// Invites `members`, of which `rank` is one, to a team whose extent is all zeros and has no memory yet.
-    pub fn create_team(&self, rank: usize, members: &[usize], key: u64) -> Result<Roster> {
+    pub fn create_team(&self, rank: usize, members: &[usize], key: Key) -> Result<Roster> {
         let roster = self.seize_team_entry(rank)?;
         let len = self.geometry.team_of(members.len()).chunks.end();
         self.claim(&roster.entry().plot, len, self.geometry.shape.page_size).inspect_err(|_| roster.vacate())?;
@@ -94,8 +94,13 @@ impl Segment {
 
     /// Drops a team for all who have not accepted it.
     pub fn withdraw_team(&self, roster: &Roster, rank: usize) {
+        self.withdraw_unless(roster, rank, |_| false);
+    }
+
+    fn withdraw_unless(&self, roster: &Roster, rank: usize, may_come: impl Fn(usize) -> bool) {
         let withdraw = |&member: &usize| {
-            roster.hold_of(member) == Some(Hold::Invited) && roster.change(member, Hold::Invited, Hold::Dropped)
+            let is_needless = roster.hold_of(member) == Some(Hold::Invited) && !may_come(member);
+            is_needless && roster.change(member, Hold::Invited, Hold::Dropped)
         };
         if (0..self.members.len()).filter(withdraw).count() != 0 {
             self.report_drop(roster, rank);
@@ -127,9 +132,15 @@ impl Segment {
         }
     }
 
-    /// Frees the teams whose last holders have died.
+    /// Frees the teams whose last holders have died, or whose creators died before they could withdraw them.
     pub(super) fn free_lost_teams(&self, rank: usize) {
-        let all = (0..self.members.len()).flat_map(|creator| self.teams_of(creator));
-        all.for_each(|roster| self.free_team_if_unused(&roster, rank));
+        for roster in (0..self.members.len()).flat_map(|creator| self.teams_of(creator)) {
+            if let Some(key) = self.members[roster.id().creator()].is_released().then(|| roster.key()).flatten() {
+                let old = key.predecessor().and_then(|id| self.roster(id));
+                let may_come = |member| old.as_ref().is_some_and(|old| old.leads_to(roster.id(), member));
+                self.withdraw_unless(&roster, rank, may_come);
+            }
+            self.free_team_if_unused(&roster, rank);
+        }
     }
 }

@@ -5,18 +5,13 @@ use std::sync::Arc;
 use super::call::mix;
 use super::member::TeamMember;
 use super::shared::SharedTeam;
-use crate::os::atomic::Ordering::{Relaxed, SeqCst};
-use crate::os::atomic::fence;
-use crate::segment::roster::{Hold, Roster, TeamId};
+use crate::segment::roster::{Hold, Key, Roster, TeamId};
 use crate::segment::seat::Seat;
 use crate::{Error, Result};
 
-/// A successor is found by its id.
-const NO_KEY: u64 = 0;
-
 /// Tells apart the teams that one rank may be creating at the same time.
-pub fn key_of(job_ranks: &[usize], occasion: [u64; 2]) -> u64 {
-    occasion.into_iter().chain(job_ranks.iter().map(|&rank| rank as u64)).fold(1, mix).max(NO_KEY + 1)
+pub fn key_of(job_ranks: &[usize], occasion: [u64; 2]) -> Key {
+    Key::hashed(occasion.into_iter().chain(job_ranks.iter().map(|&rank| rank as u64)).fold(1, mix))
 }
 
 /// The invitations of a team's first rank. Dropping it withdraws those that are still open.
@@ -26,7 +21,7 @@ pub struct Invitations<'a> {
 }
 
 impl<'a> Invitations<'a> {
-    pub fn send(seat: &'a Seat, job_ranks: &[usize], key: u64) -> Result<Self> {
+    pub fn send(seat: &'a Seat, job_ranks: &[usize], key: Key) -> Result<Self> {
         let roster = seat.segment().create_team(seat.rank(), job_ranks, key)?;
         seat.segment().wake_team(&roster);
         Ok(Self { seat, roster })
@@ -45,8 +40,8 @@ impl Drop for Invitations<'_> {
 }
 
 /// Accepts the first rank's invitation, if it has come.
-pub fn accept_invitation(seat: &Arc<Seat>, job_ranks: &Arc<[usize]>, key: u64) -> Result<Option<TeamMember>> {
-    let is_ours = |roster: &Roster| roster.is_open() && roster.entry().key.load(Relaxed) == key;
+pub fn accept_invitation(seat: &Arc<Seat>, job_ranks: &Arc<[usize]>, key: Key) -> Result<Option<TeamMember>> {
+    let is_ours = |roster: &Roster| roster.key() == Some(key);
     let accept = |roster: Roster| TeamMember::accept(seat, roster, job_ranks.clone()).transpose();
     let accepted = seat.segment().teams_of(job_ranks[0]).filter(is_ours).find_map(accept);
     accepted.inspect(|_| seat.segment().members[job_ranks[0]].doorbell.wake()).transpose()
@@ -56,7 +51,6 @@ pub fn accept_invitation(seat: &Arc<Seat>, job_ranks: &Arc<[usize]>, key: u64) -
 pub fn start_shrinking(team: &SharedTeam, value: u64) {
     team.revoke();
     team.succession().vote(team.board().rank, value);
-    fence(SeqCst); // Of two last voters, at least one sees the other. It proposes a successor, and wakes the rest.
 }
 
 fn is_out(team: &SharedTeam, rank: usize) -> bool {
@@ -79,18 +73,19 @@ pub fn try_shrink(team: &SharedTeam) -> Result<Option<(TeamMember, u64)>> {
     // While this rank is invited, the entry stays the successor's.
     let survivors = Vec::from_iter((0..old_ranks.len()).filter(|&rank| roster.hold_of(old_ranks[rank]).is_some()));
     let job_ranks = survivors.iter().map(|&rank| old_ranks[rank]).collect();
-    let again = Error::Misuse("this rank has shrunk the team already; go on with the team that it got");
-    let member = TeamMember::accept(seat, roster.clone(), job_ranks)?.ok_or(again)?;
     for rank in team.succession().resigned() {
         seat.segment().drop_team(&roster, old_ranks[rank], Hold::Invited, seat.rank());
     }
+    let again = Error::Misuse("this rank has shrunk the team already; go on with the team that it got");
+    let member = TeamMember::accept(seat, roster, job_ranks)?.ok_or(again)?;
     Ok(Some((member, team.succession().least_value(&survivors))))
 }
 
 fn propose(team: &SharedTeam) -> Option<Result<u64>> {
     let survivors = team.succession().survivors(|rank| is_out(team, rank))?;
     let (segment, job_ranks) = (team.seat().segment(), survivors.iter().map(|&rank| team.board().job_ranks[rank]));
-    let candidate = segment.create_team(team.job_rank(), &Vec::from_iter(job_ranks), NO_KEY);
+    let candidate =
+        segment.create_team(team.job_rank(), &Vec::from_iter(job_ranks), Key::succeeding(team.roster().id()));
     Some(candidate.inspect_err(|_| team.wake_members()).map(|candidate| {
         let successor = team.succession().propose(candidate.id().0);
         if successor == candidate.id().0 {

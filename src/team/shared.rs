@@ -5,11 +5,14 @@ use std::sync::Arc;
 use super::board::{Awaited, Board};
 use super::succession::Succession;
 use crate::os::atomic::AtomicU64;
-use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::os::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::segment::life::Status;
 use crate::segment::roster::{Hold, Roster, TeamId};
 use crate::segment::seat::Seat;
 use crate::{Error, Result};
+
+/// In `TeamHeader::verdict`, which otherwise is one more than a rank of the job that gave up first.
+const FORMED: u32 = u32::MAX;
 
 pub struct SharedTeam {
     board: Board,
@@ -97,9 +100,22 @@ impl SharedTeam {
     }
 
     pub fn revoke(&self) {
-        if self.roster.revoke(self.job_rank()) {
-            self.seat.segment().raise_alarm();
+        self.roster.revoke(self.job_rank(), || self.seat.segment().raise_alarm());
+    }
+
+    /// Decides whether the team has been made, unless another member has. All so get the same outcome.
+    pub fn settle_forming(&self, has_met_all: bool) -> Result<()> {
+        let ours = if has_met_all { FORMED } else { self.job_rank() as u32 + 1 };
+        match self.board.header.verdict.compare_exchange(0, ours, AcqRel, Acquire).err().unwrap_or(ours) {
+            FORMED => Ok(()),
+            quitter => Err(self.death().unwrap_or(Error::Abandoned { rank: quitter as usize - 1 })),
         }
+    }
+
+    /// Fails if a member has revoked the team, or given up a collective.
+    pub fn check_not_given_up(&self) -> Result<()> {
+        self.check_not_revoked()?;
+        self.quitter().map_or(Ok(()), |rank| Err(self.death().unwrap_or(Error::Abandoned { rank })))
     }
 
     /// The first rank that gave up half way.

@@ -28,6 +28,7 @@ impl Succession<'_> {
             // Pairs with `has_voted`.
             self.members[rank].vote.store(VOTED, Release);
         }
+        fence(SeqCst); // Of two last voters, at least one sees the other. It proposes a successor, and wakes the rest.
     }
 
     pub fn has_voted(&self, rank: usize) -> bool {

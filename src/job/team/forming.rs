@@ -14,13 +14,17 @@ use crate::segment::teams::TOO_MANY_TEAMS;
 use crate::segment::waits::{Reason, WaitNote};
 use crate::team::forming::{self, Invitations};
 use crate::team::member::TeamMember;
+use crate::team::shared::SharedTeam;
 use crate::{Deadline, Error, Result};
 
 impl Endpoint {
     /// Makes a team of these ranks, numbered in this order. All of them call it, and no others.
     ///
-    /// They give the same `tag`, which keeps apart the teams of one list that several threads make at once. After a
-    /// failure, all may try again. Of the teams in which one rank is first, 1,024 can exist at a time.
+    /// They give the same `tag`, which keeps apart the teams of one list that several threads make at once. Either all
+    /// get the team or none does, and all may then try again.
+    ///
+    /// A rank can have created 1,024 teams at a time: those in which it is first, and some that it has shrunk to. Each
+    /// counts until all its members have dropped it. Past that the first rank fails, and the others wait for its next try.
     pub fn team_of(&self, ranks: &[usize], tag: u64, deadline: impl Into<Deadline>) -> Result<Team<'_>> {
         let deadline = deadline.into();
         self.check_may_wait(ranks.into(), deadline)?;
@@ -52,16 +56,21 @@ impl Endpoint {
             if accepted.is_none() {
                 accepted = forming::accept_invitation(seat, &ranks, key)?;
             }
+            accepted.as_ref().map_or(Ok(()), |member| member.shared().check_not_given_up())?;
             let awaited =
                 invitations.as_ref().map_or_else(|| ranks[..usize::from(accepted.is_none())].into(), Invitations::open);
             wait.set_note(WaitNote::new(Reason::Collective, &awaited));
             Ok(accepted.take_if(|_| awaited.is_empty()).into())
         };
         let member = Wait::new(deadline, WaitNote::UNSEEN).until(&DeferErrors(self), why_stuck, step)?;
-        // The barrier gives all the same outcome, unless one gives up just as the last comes.
         let team = self.adopt(member);
-        self.pass_barrier(&team.member, deadline).inspect_err(|_| team.shared().quit())?;
-        team.shared().quitter().map_or(Ok(team.clone()), |rank| Err(Error::Abandoned { rank }))
+        let met = self.pass_barrier(&team.member, deadline);
+        if let Err(verdict) = team.shared().settle_forming(met.is_ok()) {
+            team.shared().quit();
+            return met.and(Err(verdict));
+        }
+        // If this rank gave up just as the last came, the barrier is complete after all.
+        met.or_else(|_| self.pass_barrier(&team.member, Deadline::NOW)).map(|()| team)
     }
 
     fn adopt(&self, member: TeamMember) -> Team<'_> {
@@ -70,11 +79,21 @@ impl Endpoint {
     }
 }
 
+/// Ends a team's collectives after an error or a handler's panic, since others may be waiting for this rank.
+struct QuitOnDrop<'a>(&'a SharedTeam);
+
+impl Drop for QuitOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.quit();
+    }
+}
+
 impl<'a> Team<'a> {
     /// A collective that makes a team of the members that give each colour, ordered by `key` and then by their ranks here.
     /// A member that gives `None` gets none.
     ///
-    /// It cannot be resumed: after a time-out, this team's collectives fail with [`Abandoned`](Error::Abandoned).
+    /// It cannot be resumed: a time-out half way makes this team's collectives fail with [`Abandoned`](Error::Abandoned).
+    /// If a new team's first rank is at its [limit](Endpoint::team_of), all members fail, and this team stays usable.
     pub fn split(
         &self,
         colour: impl Into<Option<u32>>,
@@ -97,9 +116,9 @@ impl<'a> Team<'a> {
         let Some(group) = groups().find(|group| all[group[0]][0] == mine[0]) else { return Ok(None) };
         let ranks = group.iter().map(|&rank| self.members()[rank]).collect();
         // A member whose exchange has failed has given up, and does not come.
-        let why_absent = || team.check_not_revoked().err().or(team.quitter().map(|rank| Error::Abandoned { rank }));
+        let (why_absent, unfinished) = (|| team.check_not_given_up().err(), QuitOnDrop(team));
         let formed = endpoint.form_team(ranks, [team.roster().id().0, 0], deadline, why_absent);
-        formed.map(Some).inspect_err(|_| team.quit()).inspect_err(Error::trace)
+        formed.inspect(|_| std::mem::forget(unfinished)).map(Some).inspect_err(Error::trace)
     }
 
     /// Ends all of the team's waits and operations, on every member, and refuses later ones. They fail with
@@ -114,7 +133,7 @@ impl<'a> Team<'a> {
     /// the same team, and the least of their `value`s, such as the last checkpoint that they all have.
     ///
     /// Further deaths do not fail it. A rank that dies just as it ends may be in the new team, which then needs shrinking
-    /// too. After a time-out, calling it again goes on waiting, with the first value.
+    /// too. After a time-out the rank still counts: it calls again, and its first value stands, or it drops this team.
     pub fn shrink(&self, value: u64, deadline: impl Into<Deadline>) -> Result<(Team<'a>, u64)> {
         let (endpoint, team, deadline) = (self.endpoint, self.shared(), deadline.into());
         endpoint.seat().segment().origin.check()?;
