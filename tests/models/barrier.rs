@@ -3,14 +3,10 @@
 use crate::os::memory::{Region, Shared};
 use crate::segment::layout::Member;
 use crate::team::board::{Awaited, Board};
-use crate::{check, new_doorbell, os, thread};
+use crate::{check, new_doorbell, os, thread, zeroed};
 
 /// Only the rows in use exist, since each of loom's fences visits every atomic.
 const ROWS: usize = 3;
-
-fn zeroed<T: Default>(count: usize) -> Shared<[T]> {
-    (0..count).map(|_| T::default()).collect()
-}
 
 /// Runs `body` as each rank, with a word of data for each slot.
 fn check_ranks(preemptions: usize, ranks: usize, body: fn(&Board, &Region)) {

@@ -7,6 +7,7 @@ mod locks;
 mod os;
 mod records;
 mod sleeping;
+mod teams;
 
 /// The files that ship, in the crate's own layout.
 macro_rules! shipped {
@@ -22,9 +23,9 @@ macro_rules! shipped {
 shipped! {
     pages: "../../src/pages" { allocator }
     ring: "../../src/ring" { records }
-    segment: "../../src/segment" { doorbell, fences, layout }
+    segment: "../../src/segment" { doorbell, fences, layout, roster }
     sync: "../../src/sync" { biased, event, mutex }
-    team: "../../src/team" { board }
+    team: "../../src/team" { board, succession }
 }
 
 use std::time::{Duration, Instant};
@@ -81,6 +82,10 @@ fn sleep_until(doorbell: &Doorbell, mut is_done: impl FnMut(bool) -> bool) {
             None => ticket = Some(doorbell.bell.prepare_to_sleep()),
         }
     }
+}
+
+fn zeroed<T: Default>(count: usize) -> os::memory::Shared<[T]> {
+    (0..count).map(|_| T::default()).collect()
 }
 
 fn new_doorbell() -> Doorbell {
