@@ -23,6 +23,9 @@ impl Endpoint {
     /// when all have come, through further deaths, or fails at the [`join_timeout`](crate::Builder::join_timeout). Nothing
     /// of the old job's queues, windows or teams carries over.
     ///
+    /// A rank that dies just as the last comes is in the new job, which then needs rejoining too. The newcomer's `join`
+    /// outlasts further deaths only if it [is a restart](crate::is_restart).
+    ///
     /// ```
     /// let mut endpoint = pshm::Endpoint::join()?;
     /// while let Err(pshm::Error::Died { .. } | pshm::Error::Left { .. }) = endpoint.barrier() {

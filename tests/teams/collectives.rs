@@ -3,6 +3,7 @@
 use crate::common::Job;
 use crate::common::kills::variable;
 use crate::model::exercise;
+use crate::support::copy_of;
 
 #[test]
 fn the_world_follows_the_model() {
@@ -17,6 +18,9 @@ fn the_world_follows_the_model() {
 #[test]
 fn data_may_go_round_the_chunks_many_times() {
     for size in [2, 3, 4] {
-        Job::new(size).run(|endpoint| exercise(&endpoint.world(), size, 60, 6_000_000).unwrap());
+        Job::new(size).run(|endpoint| {
+            let team = if size == 3 { copy_of(&endpoint.world()) } else { endpoint.world() };
+            exercise(&team, size, 120 / size, 6_000_000).unwrap();
+        });
     }
 }

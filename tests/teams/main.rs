@@ -4,4 +4,13 @@
 mod common;
 
 mod collectives;
+mod forming;
+mod kills;
+mod leaks;
+mod mismatches;
 mod model;
+mod numbers;
+mod recovery;
+mod rejoin;
+mod started;
+mod support;
