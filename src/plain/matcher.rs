@@ -282,7 +282,7 @@ impl<End: EndReceive> Matching<'_, End> {
 
     #[inline(always)]
     fn advance(&mut self, looks: u32) -> bool {
-        let (mailbox, last) = (&*self.matcher.mailbox, self.state.last_source);
+        let mailbox = &*self.matcher.mailbox;
         if let Some(source) = self.state.posts.sole_source() {
             let answer = self.matcher.outboxes.next_lines(source, Kind::Plain);
             let is_ready = |inbox: &&Inbox<Parked>| {
@@ -291,10 +291,7 @@ impl<End: EndReceive> Matching<'_, End> {
             };
             mailbox.inboxes().from(source).filter(is_ready).into_iter().for_each(|inbox| self.pull_from(inbox));
         } else if !self.state.posts.is_empty() {
-            let ready = || mailbox.inboxes().watched().filter(|inbox| inbox.is_ready());
-            let in_turn =
-                ready().filter(|inbox| inbox.source() > last).chain(ready().filter(|inbox| inbox.source() <= last));
-            in_turn.for_each(|inbox| self.pull_from(inbox));
+            self.pull_in_turn();
         }
         if !self.state.landings.is_empty() || self.state.unmatched.has_unfetched() {
             self.advance_long_messages();
@@ -303,6 +300,15 @@ impl<End: EndReceive> Matching<'_, End> {
             self.settle();
         }
         self.has_moved
+    }
+
+    #[inline(always)]
+    fn pull_in_turn(&mut self) {
+        let (mailbox, last) = (&*self.matcher.mailbox, self.state.last_source);
+        let ready = || mailbox.inboxes().watched().filter(|inbox| inbox.is_ready());
+        let in_turn =
+            ready().filter(|inbox| inbox.source() > last).chain(ready().filter(|inbox| inbox.source() <= last));
+        in_turn.for_each(|inbox| self.pull_from(inbox));
     }
 
     /// Takes messages off a ring for as long as a receive wants its sender's, and they have somewhere to go.
@@ -450,12 +456,21 @@ impl<End: EndReceive> Matching<'_, End> {
             must_look_again.set(must_look_again.get() || !is_drained);
             is_drained
         };
+        let mut bereft = Vec::new();
         for key in keys {
             let Some(Posted { pattern, .. }) = self.state.posts.get(key) else { continue };
-            let departure = || pattern.sources.peers().why_stuck(self.seat, is_drained);
-            if let Some(error) = departure().or(self.check_not_revoked(pattern).err()) {
-                self.stop(key, error);
+            match (pattern.sources.peers().why_stuck(self.seat, is_drained), self.check_not_revoked(pattern)) {
+                (departure, Err(revocation)) => self.stop(key, departure.unwrap_or(revocation)),
+                (departure, Ok(())) => bereft.extend(departure.map(|error| (key, error))),
             }
+        }
+        if !bereft.is_empty() {
+            // What their other sources sent before the departure comes first.
+            self.matcher.mailbox.set_matching(true);
+            self.pull_in_turn();
+        }
+        for (key, error) in bereft {
+            self.state.posts.remove(key).into_iter().for_each(|posted| self.finish(posted, Err(error.clone()), None));
         }
         if must_look_again.get() {
             self.state.settled_at = 0;
