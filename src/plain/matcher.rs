@@ -4,6 +4,7 @@
 //! private memory, up to a limit for each sender, so that it holds up nothing behind it.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::arrival::{Arrival, Content};
@@ -50,8 +51,7 @@ pub struct Matcher {
 struct State {
     posts: Posts,
     unmatched: Unmatched,
-    /// Receives that are fetching a long message.
-    landings: Vec<(Posted, Arrival)>,
+    landings: VecDeque<Landing>,
     count: u64,
     /// The sender that was served last.
     last_source: usize,
@@ -59,11 +59,34 @@ struct State {
     settled_at: u64,
 }
 
+/// A receive that is fetching a long message.
+struct Landing {
+    posted: Posted,
+    arrival: Arrival,
+    /// Another receive, which would have had this message, has ended with a later one from its sender.
+    is_overtaken: bool,
+}
+
+impl Landing {
+    /// Whether giving this message back would put it behind the one that `other` has.
+    fn is_ahead_of(&self, other: &Posted, source: usize, number: u64) -> bool {
+        let arrival = &self.arrival;
+        arrival.source == source && arrival.number < number && other.pattern.accepts(source, arrival.stamp)
+    }
+
+    /// Whether the receive would rather have a message from this rank.
+    fn wants(&self, source: usize) -> bool {
+        source != self.arrival.source
+            && self.posted.pattern.sources.peers().contains(source)
+            && self.arrival.is_stalled()
+    }
+}
+
 impl Matcher {
     pub fn new(mailbox: &Arc<Mailbox>, outboxes: &Arc<Outboxes>, limit: usize) -> Self {
         let seat = outboxes.port().seat();
         let (posts, unmatched) = (Posts::new(seat.size()), Unmatched::new(seat.size()));
-        let state = State { posts, unmatched, landings: Vec::new(), count: 0, last_source: 0, settled_at: 0 };
+        let state = State { posts, unmatched, landings: VecDeque::new(), count: 0, last_source: 0, settled_at: 0 };
         Self { mailbox: mailbox.clone(), outboxes: outboxes.clone(), limit, state: seat.new_lock(state) }
     }
 
@@ -229,15 +252,16 @@ impl<End: EndReceive> Matching<'_, End> {
             _ if len > room => self.finish(posted, Err(too_long), Some(describe(&arrival))),
             Destination::Probe => self.finish(posted, Ok(()), Some(describe(&arrival))),
             Destination::Discard => {
+                let delivery = describe(&arrival);
                 if arrival.discard() {
-                    self.finish(posted, Ok(()), None)
+                    self.finish(posted, Ok(()), Some(delivery))
                 } else {
                     self.post(posted)
                 }
                 return None;
             }
             _ if arrival.long().is_some() => {
-                self.state.landings.push((posted, arrival));
+                self.state.landings.push_back(Landing { posted, arrival, is_overtaken: false });
                 return None;
             }
             _ => {
@@ -263,17 +287,30 @@ impl<End: EndReceive> Matching<'_, End> {
 
     #[inline(always)]
     fn finish(&mut self, posted: Posted, result: Result<()>, delivery: Option<Delivery>) {
+        if !self.state.landings.is_empty()
+            && let Some(Delivery { source, number, .. }) = delivery
+        {
+            self.note_overtaking(&posted, source, number);
+        }
         let buffers = if let Destination::Buffer { buffers, .. } = posted.destination { Some(buffers) } else { None };
         (self.end)(posted.id, result, buffers, delivery);
         self.has_moved = true;
+    }
+
+    #[inline(never)]
+    fn note_overtaking(&mut self, posted: &Posted, source: usize, number: u64) {
+        for landing in &mut self.state.landings {
+            landing.is_overtaken |= landing.is_ahead_of(posted, source, number);
+        }
     }
 
     /// Ends a receive that has not ended, and leaves its message for another.
     fn stop(&mut self, key: posted::Key, error: Error) {
         if let Some(posted) = self.state.posts.remove(key) {
             self.finish(posted, Err(error), None);
-        } else if let Some(index) = self.state.landings.iter().position(|(posted, _)| posted.number == key.3) {
-            let (posted, mut arrival) = self.state.landings.remove(index);
+        } else if let Some(index) = self.state.landings.iter().position(|landing| landing.posted.number == key.3)
+            && let Some(Landing { posted, mut arrival, .. }) = self.state.landings.remove(index)
+        {
             self.finish(posted, Err(error), None);
             arrival.start_over();
             self.offer(arrival);
@@ -314,28 +351,31 @@ impl<End: EndReceive> Matching<'_, End> {
     /// Takes messages off a ring for as long as a receive wants its sender's, and they have somewhere to go.
     #[inline(never)]
     fn pull_from(&mut self, inbox: &Inbox<Parked>) {
-        self.pull_while(inbox, |posts| posts.wants(inbox.source()));
+        self.pull_while(inbox, |state| state.posts.wants(inbox.source()), None);
     }
 
+    /// A message that `also` accepts is taken even past the limit.
     #[inline(always)]
-    fn pull_while(&mut self, inbox: &Inbox<Parked>, is_wanted: impl Fn(&Posts) -> bool) {
+    fn pull_while(&mut self, inbox: &Inbox<Parked>, is_wanted: impl Fn(&State) -> bool, also: Option<&Pattern>) {
         let (source, mailbox) = (inbox.source(), &*self.matcher.mailbox);
-        while is_wanted(&self.state.posts) {
+        while is_wanted(self.state) {
             // A rank that has gone sends no more, and a receive from it can fail only once its ring is empty.
             let has_room = || {
                 self.state.unmatched.cost_of(source) < self.matcher.limit
                     || !self.seat.segment().members[source].is_alive()
             };
-            let (stamp, content) =
-                match mailbox.pull(inbox, |stamp| has_room() || self.state.posts.find(source, stamp).is_some()) {
-                    Ok(Some((stamp, Pulled::Whole(message)))) if self.try_copy(source, stamp, message.payload()) => {
-                        continue;
-                    }
-                    Ok(Some((stamp, Pulled::Whole(message)))) => (stamp, Content::Whole(message.into_body())),
-                    Ok(Some((stamp, Pulled::Long(long)))) => (stamp, Content::Long(long)),
-                    Ok(None) => return,
-                    Err(error) => return self.stop_all_from(source, &error),
-                };
+            let is_awaited = |stamp: Stamp| {
+                self.state.posts.find(source, stamp).is_some() || also.is_some_and(|also| also.accepts(source, stamp))
+            };
+            let (stamp, content) = match mailbox.pull(inbox, |stamp| has_room() || is_awaited(stamp)) {
+                Ok(Some((stamp, Pulled::Whole(message)))) if self.try_copy(source, stamp, message.payload()) => {
+                    continue;
+                }
+                Ok(Some((stamp, Pulled::Whole(message)))) => (stamp, Content::Whole(message.into_body())),
+                Ok(Some((stamp, Pulled::Long(long)))) => (stamp, Content::Long(long)),
+                Ok(None) => return,
+                Err(error) => return self.stop_all_from(source, &error),
+            };
             let number = self.next_number();
             self.offer(Arrival { source, stamp, number, content });
         }
@@ -366,11 +406,13 @@ impl<End: EndReceive> Matching<'_, End> {
 
     #[inline(never)]
     fn advance_long_messages(&mut self) {
-        for (posted, arrival) in std::mem::take(&mut self.state.landings) {
-            self.land(posted, arrival);
+        for _ in 0..self.state.landings.len() {
+            self.state.landings.pop_front().into_iter().for_each(|landing| self.land(landing));
         }
         // A sender waits for its long message to be taken, and may send nothing else until then.
-        let wanted = self.state.unmatched.unfetched().filter(|&(_, source, _)| self.state.posts.wants(source));
+        let State { posts, unmatched, landings, .. } = &*self.state;
+        let is_wanted = |source: usize| posts.wants(source) || landings.iter().any(|landing| landing.wants(source));
+        let wanted = unmatched.unfetched().filter(|&(_, source, _)| is_wanted(source));
         for key @ (_, source, _) in Vec::from_iter(wanted) {
             let mut arrival = self.state.unmatched.remove(key);
             let fits = self.state.unmatched.cost_of(source).saturating_add(arrival.len()) <= self.matcher.limit;
@@ -385,35 +427,36 @@ impl<End: EndReceive> Matching<'_, End> {
         }
     }
 
-    fn land(&mut self, mut posted: Posted, mut arrival: Arrival) {
-        let buffer = match &mut posted.destination {
+    fn land(&mut self, mut landing: Landing) {
+        let buffer = match &mut landing.posted.destination {
             Destination::Buffer { buffers, bytes_of, is_brief: false } => Some(bytes_of(&mut **buffers)),
             _ => None,
         };
-        match arrival.fetch(&self.matcher.mailbox, buffer) {
-            Ok(Step::Done(Ending::Arrived)) => return self.deliver(posted, arrival),
-            Ok(Step::Done(Ending::Withdrawn)) => self.post(posted),
-            Ok(Step::Moved) => self.state.landings.push((posted, arrival)),
-            Ok(Step::Stalled) if !self.should_pass(&posted, &arrival) => {
-                return self.state.landings.push((posted, arrival));
-            }
+        match landing.arrival.fetch(&self.matcher.mailbox, buffer) {
+            Ok(Step::Done(Ending::Arrived)) => return self.deliver(landing.posted, landing.arrival),
+            Ok(Step::Done(Ending::Withdrawn)) => self.post(landing.posted),
+            Ok(Step::Moved) => self.state.landings.push_back(landing),
+            Ok(Step::Stalled) if !self.should_pass(&landing) => return self.state.landings.push_back(landing),
             Ok(Step::Stalled) => {
-                arrival.ask_again();
-                self.offer(arrival);
-                self.post(posted);
+                landing.arrival.ask_again();
+                self.offer(landing.arrival);
+                self.post(landing.posted);
             }
             Err(error) => {
-                self.finish(posted, Err(error), None);
-                arrival.start_over();
-                self.offer(arrival);
+                self.finish(landing.posted, Err(error), None);
+                landing.arrival.start_over();
+                self.offer(landing.arrival);
             }
         }
         self.has_moved = true;
     }
 
     /// Whether a receive should leave a stopped sender's long message for another sender's.
-    fn should_pass(&mut self, posted: &Posted, arrival: &Arrival) -> bool {
-        if posted.pattern.sources.only().is_some() {
+    fn should_pass(&mut self, landing: &Landing) -> bool {
+        let Landing { posted: Posted { pattern, .. }, arrival, is_overtaken } = landing;
+        let is_behind =
+            |other: &Landing| landing.is_ahead_of(&other.posted, other.arrival.source, other.arrival.number);
+        if pattern.sources.only().is_some() || *is_overtaken || self.state.landings.iter().any(is_behind) {
             return false;
         }
         if !arrival.is_stalled() {
@@ -422,12 +465,16 @@ impl<End: EndReceive> Matching<'_, End> {
         }
         // The receive wants the others' messages again.
         let matcher = self.matcher;
-        for inbox in matcher.mailbox.inboxes().watched().filter(|inbox| inbox.source() != arrival.source) {
-            self.pull_while(inbox, |_| true);
+        for inbox in matcher.mailbox.inboxes().watched().filter(|inbox| landing.wants(inbox.source())) {
+            self.pull_while(
+                inbox,
+                |state| state.unmatched.first_from(pattern, inbox.source()).is_none(),
+                Some(pattern),
+            );
         }
         let unmatched = &self.state.unmatched;
         unmatched
-            .matches(&posted.pattern, arrival.source)
+            .matches(pattern, arrival.source)
             .any(|key| key.1 != arrival.source && !unmatched.get(key).is_stalled())
     }
 
@@ -440,8 +487,11 @@ impl<End: EndReceive> Matching<'_, End> {
     #[cold]
     fn settle(&mut self) {
         self.state.settled_at = self.seat.segment().alarms();
-        let landing =
-            self.state.landings.iter().map(|(posted, _)| (posted.key(), self.check_not_revoked(&posted.pattern)));
+        let landing = self
+            .state
+            .landings
+            .iter()
+            .map(|Landing { posted, .. }| (posted.key(), self.check_not_revoked(&posted.pattern)));
         for (key, error) in Vec::from_iter(landing.filter_map(|(key, result)| Some((key, result.err()?)))) {
             self.stop(key, error);
         }

@@ -78,7 +78,7 @@ impl Unmatched {
         }
     }
 
-    fn first_from(&self, &Pattern { team, tags, .. }: &Pattern, source: usize) -> Option<Key> {
+    pub fn first_from(&self, &Pattern { team, tags, .. }: &Pattern, source: usize) -> Option<Key> {
         let number = match tags.exact() {
             Some(tag) => self.by_tag.range((team, tag, source, 0)..=(team, tag, source, u64::MAX)).next()?.3,
             None => {
