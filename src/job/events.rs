@@ -40,6 +40,9 @@ static_assertions::assert_impl_all!(Events: Send, Sync);
 impl Events {
     /// Starts a round: the descriptor is quiet until there is news. If work is waiting, it becomes
     /// readable anew, so a round need not finish everything, even with edge-triggered `epoll`.
+    ///
+    /// A message that the endpoint's own receives would take counts as work, whatever its tag. Another team's counts
+    /// only until a receive has looked past it.
     pub fn clear(&self) -> Result<()> {
         let Endpoint { dispatcher, mailbox, operations, .. } = &*self.endpoint;
         self.watcher.clear(|| dispatcher.has_work() || mailbox.has_work() || operations.matcher().has_work())

@@ -119,6 +119,22 @@ impl<'a, T> Operation<'a, T> {
         self.take_output().ok_or(TAKEN)
     }
 
+    /// As `cancel`, for a receive that only this thread knows of.
+    pub(super) fn give_up(&mut self) {
+        if let State::Started { id, part: Part::Receive(key, _), .. } = self.state {
+            self.endpoint.operations.give_up_receive(id, key);
+        }
+    }
+
+    /// For a receive that the program gets, and may leave to other threads or to its event loop.
+    #[inline]
+    pub(super) fn announced(self) -> Self {
+        if let State::Started { part: Part::Receive((_, source, ..), _), .. } = self.state {
+            self.endpoint.operations.matcher().announce(source);
+        }
+        self
+    }
+
     /// Its output, if it has ended. One that has failed or was cancelled gives its buffers back in this way.
     pub fn into_output(mut self) -> Option<T> {
         self.take_output()
@@ -321,7 +337,7 @@ fn let_go(endpoint: &Endpoint, id: OperationId, part: Part) {
     }
     let Part::Receive(key, bytes_of) = part else { return drop(operations.with_table(|table| table.let_go(id))) };
     let outcome = operations.with_table(|table| table.take(id)).or_else(|| {
-        operations.cancel_receive(key);
+        operations.give_up_receive(id, key);
         operations.with_table(|table| table.take(id))
     });
     if let Some(Outcome { result: Ok(()), mut buffers, delivery: Some(delivery), is_seen: false }) = outcome {

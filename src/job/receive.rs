@@ -140,9 +140,9 @@ impl Endpoint {
             discarded => return discarded,
         }
         let world = self.world();
-        let discard = world.post(world.pattern_for_any_tag(from.into())?, Destination::Discard, |_, _| Some(()));
+        let mut discard = world.post(world.pattern_for_any_tag(from.into())?, Destination::Discard, |_, _| Some(()));
         if discard.test() == Ok(false) {
-            discard.cancel();
+            discard.give_up();
         }
         match discard.test() {
             Err(Error::Died { .. } | Error::Left { .. } | Error::Cancelled) => Ok(false),
@@ -171,8 +171,7 @@ impl Endpoint {
     #[cold]
     fn await_matched(&self, from: Peers<'_>, deadline: Deadline) -> Result<PlainMessage<'_>> {
         let world = self.world();
-        let receive =
-            world.post(world.pattern_for_any_tag(from)?, Destination::Heap, |_, delivery| Kept::delivered(delivery?));
+        let receive = world.post_for_heap(world.pattern_for_any_tag(from)?);
         let Kept { source, tag, body, .. } = receive.wait_serving(self, deadline)?;
         let inbox = self.mailbox.inboxes().opened(source).expect("the message came through it");
         Ok(PlainMessage::owning(inbox, tag, body))

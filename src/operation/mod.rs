@@ -90,12 +90,17 @@ impl Operations {
     }
 
     #[inline(always)]
-    fn end(&self, id: OperationId, result: Result<()>, buffers: Option<Buffers>, delivery: Option<Delivery>) {
+    fn record(&self, id: OperationId, result: Result<()>, buffers: Option<Buffers>, delivery: Option<Delivery>) {
         self.with_table(|table| {
             self.failures.store(self.failures() + u64::from(result.is_err()), Relaxed);
             table.end(id, Outcome { result, buffers, delivery, is_seen: false });
             self.endings.store(self.endings() + 1, Release);
         });
+    }
+
+    #[inline(always)]
+    fn end(&self, id: OperationId, result: Result<()>, buffers: Option<Buffers>, delivery: Option<Delivery>) {
+        self.record(id, result, buffers, delivery);
         // Another thread may be waiting for it.
         self.port.seat().doorbell().wake();
     }
@@ -128,6 +133,16 @@ impl Operations {
 
     pub fn cancel_receive(&self, key: posted::Key) {
         self.matcher.cancel(key, self.end_receive());
+        self.tidy();
+    }
+
+    /// Cancels a receive that no other thread can be waiting for. A wake-up would bring an event loop that only tries to
+    /// receive back for ever.
+    pub fn give_up_receive(&self, own: OperationId, key: posted::Key) {
+        self.matcher.cancel(key, |id, result, buffers, delivery| match id == own {
+            true => self.record(id, result, buffers, delivery),
+            false => self.end(id, result, buffers, delivery),
+        });
         self.tidy();
     }
 

@@ -58,6 +58,11 @@ impl Arrival {
         self.long().is_some_and(|long| long.incoming.is_withdrawn())
     }
 
+    /// Whether a receive could get anywhere with it now. If not, its sender wakes this rank once one could.
+    pub fn can_move(&self) -> bool {
+        self.long().is_none_or(|long| !long.awaits_sender())
+    }
+
     pub fn is_stalled(&self) -> bool {
         let is_stalled =
             |long: &Unfetched| long.stalled_at.is_some_and(|at| at.elapsed() >= STALLED) && long.awaits_sender();
@@ -113,7 +118,7 @@ impl Unfetched {
         self.heap.is_some()
     }
 
-    pub fn awaits_sender(&self) -> bool {
+    fn awaits_sender(&self) -> bool {
         self.incoming.awaits_sender()
     }
 }

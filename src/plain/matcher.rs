@@ -155,9 +155,21 @@ impl Matcher {
             && self.with(&mut state, end, |matching| matching.advance(looks))
     }
 
-    /// Whether a receive could get anywhere with a message that has left its ring.
+    /// For a receive that its thread leaves to others. No sender will wake them for what has come already.
+    #[inline]
+    pub fn announce(&self, source: Option<usize>) {
+        let (inboxes, state) = (self.mailbox.inboxes(), self.state.lock());
+        if source.map_or_else(|| inboxes.has_any(), |source| inboxes.from(source).is_some_and(Inbox::is_ready))
+            || state.landings.back().is_some_and(|landing| landing.arrival.can_move())
+            || state.unmatched.unfetched().any(|key| state.posts.wants(key.1) && state.unmatched.get(key).can_move())
+        {
+            self.outboxes.port().seat().doorbell().wake();
+        }
+    }
+
+    /// Whether the endpoint's own receives could get anywhere with a message that has left its ring.
     pub fn has_work(&self) -> bool {
-        self.mailbox.is_matching() && self.state.try_lock().is_some_and(|state| state.unmatched.has_work())
+        self.mailbox.is_matching() && self.state.try_lock().is_some_and(|state| state.unmatched.has_work(TeamId::WORLD))
     }
 }
 
@@ -195,13 +207,15 @@ impl<End: EndReceive> Matching<'_, End> {
             return None;
         }
         loop {
-            let State { unmatched, last_source, .. } = &mut *self.state;
+            let State { posts, unmatched, last_source, .. } = &mut *self.state;
             let matches = || unmatched.matches(&posted.pattern, *last_source);
             let moving = matches().find(|&key| !unmatched.get(key).is_stalled());
             let Some(key) = moving.or_else(|| matches().next()) else { return Some(posted) };
-            let arrival = unmatched.remove(key);
-            // The room may be what another thread's receive has waited for.
-            self.seat.doorbell().wake();
+            let (was_full, arrival) = (unmatched.cost_of(key.1) >= self.matcher.limit, unmatched.remove(key));
+            if posts.wants(key.1) && (was_full || unmatched.has_unfetched()) {
+                // The room may be what another thread's receive has waited for.
+                self.seat.doorbell().wake();
+            }
             if !arrival.is_withdrawn() {
                 self.give(posted, arrival).into_iter().for_each(|arrival| self.state.unmatched.insert(arrival));
                 return None;
@@ -217,8 +231,11 @@ impl<End: EndReceive> Matching<'_, End> {
             arrival = unused;
         }
         if self.is_held(arrival.stamp.team) {
+            let can_move = arrival.can_move();
             self.state.unmatched.insert(arrival);
-            self.seat.doorbell().wake();
+            if can_move {
+                self.seat.doorbell().wake();
+            }
         } else {
             arrival.discard();
         }
@@ -313,7 +330,11 @@ impl<End: EndReceive> Matching<'_, End> {
         {
             self.finish(posted, Err(error), None);
             arrival.start_over();
+            let has_heir = self.state.posts.find(arrival.source, arrival.stamp).is_some();
             self.offer(arrival);
+            if has_heir {
+                self.seat.doorbell().wake();
+            }
         }
     }
 

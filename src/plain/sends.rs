@@ -168,6 +168,8 @@ impl Queued for StandIn {
     fn finish(self: Box<Self>, result: Result<()>) {
         if let Err(error) = result {
             self.sends.state.lock().stop(self.number, error);
+            // A purge is followed by no step, and has woken the rank too early.
+            self.sends.seat.doorbell().wake();
         }
     }
 }

@@ -102,9 +102,8 @@ impl Unmatched {
         self.by_source.range((team, 0, 0)..=(team, usize::MAX, 0)).map(|(&key, _)| key).collect()
     }
 
-    /// Whether a receive could get anywhere with one.
-    pub fn has_work(&self) -> bool {
-        let may_move = |key: Key| self.get(key).long().is_some_and(|long| !long.awaits_sender());
-        self.by_source.len() > self.unfetched.len() || self.unfetched().any(may_move)
+    /// Whether a receive in this team could get anywhere with one.
+    pub fn has_work(&self, team: TeamId) -> bool {
+        self.by_source.range((team, 0, 0)..=(team, usize::MAX, 0)).any(|(_, arrival)| arrival.can_move())
     }
 }

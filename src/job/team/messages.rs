@@ -132,13 +132,13 @@ impl<'a> Team<'a> {
     /// [`receive_limit`](crate::Builder::receive_limit).
     pub fn recv<'p>(&self, from: impl Into<Peers<'p>>, tags: impl Into<Tags>) -> Result<Kept> {
         check_may_wait(Deadline::NEVER)?;
-        self.start_recv(from, tags).wait()
+        self.post_for_heap(self.pattern(from.into(), tags.into())?).wait()
     }
 
     /// Starts [`recv`](Self::recv).
     pub fn start_recv<'p>(&self, from: impl Into<Peers<'p>>, tags: impl Into<Tags>) -> Operation<'a, Kept> {
         match self.pattern(from.into(), tags.into()) {
-            Ok(pattern) => self.post(pattern, Destination::Heap, |_, delivery| Kept::delivered(delivery?)),
+            Ok(pattern) => self.post_for_heap(pattern).announced(),
             Err(error) => Operation::ended(self.endpoint, Err(error), None),
         }
     }
@@ -165,7 +165,7 @@ impl<'a> Team<'a> {
         buffer: B,
     ) -> Operation<'a, (B, Receipt)> {
         match self.pattern(from.into(), tags.into()) {
-            Ok(pattern) => self.post_into(pattern, buffer, false),
+            Ok(pattern) => self.post_into(pattern, buffer, false).announced(),
             Err(error) => Operation::ended(self.endpoint, Err(error), Some((buffer, Receipt::default()))),
         }
     }
@@ -224,6 +224,11 @@ impl<'a> Team<'a> {
         let note = pattern.sources.peers().awaited_for(Reason::Message);
         let (id, key) = self.endpoint.operations.start_receive(pattern, destination);
         Operation::started(self.endpoint, self.member.clone(), (id, Part::Receive(key, bytes_of), note), output_of)
+    }
+
+    #[inline(always)]
+    pub(in crate::job) fn post_for_heap(&self, pattern: Pattern) -> Operation<'a, Kept> {
+        self.post(pattern, Destination::Heap, |_, delivery| Kept::delivered(delivery?))
     }
 
     #[inline(always)]
