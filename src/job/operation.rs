@@ -27,7 +27,10 @@ use crate::{Deadline, Error, Result};
 /// no particular runtime. [`AnyOperation`] has the calls that test it, wait for it with a deadline, or cancel it.
 ///
 /// Dropping it is harmless. A send or a collective goes on. A receive is cancelled, and if it has taken a message that the
-/// program has not been told of, that goes back to its place in the queue. So it can lose a `select!`.
+/// program has not been told of, that goes back to its place in the queue. So it can lose a `select!`. Later receives that
+/// were under way keep the later messages that they have taken.
+///
+/// Dropping the endpoint cancels whatever has not ended.
 ///
 /// ```
 /// use std::time::Duration;
@@ -199,7 +202,7 @@ impl AnyOperation<'_> {
     }
 
     #[inline]
-    fn look(&self, is_seen: bool) -> Option<Result<()>> {
+    pub(super) fn look(&self, is_seen: bool) -> Option<Result<()>> {
         match &self.state {
             State::Ended(error) => Some(error.as_deref().cloned().map_or(Ok(()), Err)),
             State::Started { id, .. } => self.endpoint.operations.with_table(|table| {

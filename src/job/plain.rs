@@ -8,6 +8,7 @@ use super::serve::DeferErrors;
 use crate::os::copy::copy_bytes;
 use crate::plain::long_send::LongSend;
 use crate::plain::{Address, envelope};
+use crate::progress::Step;
 use crate::progress::in_handler::{check_may_wait, may_wait};
 use crate::progress::wait::{Serve, Wait};
 use crate::ring::draft::{Admission, Draft, Envelope};
@@ -49,6 +50,7 @@ impl Endpoint {
     }
 
     /// Sends a message of any length, waiting as need be. `why_stuck` knows of other causes than the receiver's going.
+    /// It is asked after an alarm, and for a long message also before each sleep.
     #[inline]
     pub(super) fn send_addressed(
         &self,
@@ -93,7 +95,10 @@ impl Endpoint {
                         turn.push_back();
                     }
                 }
-                Ok(send.step(payload))
+                match send.step(payload) {
+                    Step::Stalled if wait.is_drowsy() => why_stuck().map_or(Ok(Step::Stalled), Err),
+                    step => Ok(step),
+                }
             });
         if send.cancel() { waited } else { Ok(()) }
     }

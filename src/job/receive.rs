@@ -127,7 +127,7 @@ impl Endpoint {
         drop(receive);
         received.or_else(|Matching(deadline)| {
             let world = self.world();
-            Ok(world.receive_lent(world.pattern_for_any_tag(from.into())?, buffer, self, deadline, || Ok(()))?.len)
+            Ok(world.receive_lent(world.pattern_for_any_tag(from.into())?, buffer, self, deadline, |_| Ok(()))?.len)
         })
     }
 
@@ -198,7 +198,16 @@ impl Endpoint {
                     })
                 },
             )
-            .inspect_err(Error::trace)
+            .inspect_err(|error| self.after_failed_receive(error))
+    }
+
+    #[cold]
+    fn after_failed_receive(&self, error: &Error) {
+        error.trace();
+        // The peer may be trying to receive too, and a call that only tries does not poll.
+        if *error == Error::WouldBlock && self.operations.has_work() {
+            self.operations.advance_all(0);
+        }
     }
 }
 

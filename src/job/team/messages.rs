@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::Team;
 use crate::job::collectives::{bytes, bytes_mut};
 use crate::job::kept::Kept;
-use crate::job::operation::{Operation, OutputOf, Part};
+use crate::job::operation::{AnyOperation, Operation, OutputOf, Part};
 use crate::job::serve::DeferErrors;
 use crate::plain::Stamp;
 use crate::plain::matcher::Delivery;
@@ -21,7 +21,7 @@ use crate::progress::wait::Serve;
 use crate::ring::draft::Envelope;
 use crate::segment::layout::{Kind, MAX_PAYLOAD};
 use crate::segment::waits::{Reason, WaitNote};
-use crate::{Deadline, Result};
+use crate::{Deadline, Error, Result};
 
 /// What a message is, apart from its bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -56,26 +56,32 @@ impl<'a> Team<'a> {
     /// Sends a copy of `values`. Past [`MAX_PAYLOAD`] bytes it waits until the other rank has taken them.
     #[inline]
     pub fn send<T: Pod>(&self, to: usize, tag: u64, values: &[T]) -> Result<()> {
-        let (to, payload) = (self.recipient(to)?, bytes(values));
+        self.send_beside(to, tag, bytes(values), None)
+    }
+
+    /// `receive` is the other half of an exchange.
+    #[inline(always)]
+    fn send_beside(&self, to: usize, tag: u64, payload: &[u8], receive: Option<&AnyOperation<'_>>) -> Result<()> {
+        let to = self.recipient(to)?;
         check_may_wait(Deadline::NEVER)?;
-        if self.try_send(to, tag, payload) { Ok(()) } else { self.send_in_general(to, tag, payload) }
+        if self.try_send(to, tag, payload) { Ok(()) } else { self.send_in_general(to, tag, payload, receive) }
     }
 
     #[inline(never)]
-    fn send_in_general(&self, to: usize, tag: u64, payload: &[u8]) -> Result<()> {
+    fn send_in_general(&self, to: usize, tag: u64, payload: &[u8], receive: Option<&AnyOperation<'_>>) -> Result<()> {
+        let send_copy = || self.start_queued::<u8, _>(to, tag, payload.to_vec()).test().map(drop);
         if payload.len() > MAX_PAYLOAD && to == self.endpoint.rank() {
             // The thread that would receive it may be this one.
-            return self.start_queued::<u8, _>(to, tag, payload.to_vec()).test().map(drop);
+            return send_copy();
         }
-        let revocation = || self.shared().check_not_revoked().err();
-        self.endpoint.send_addressed(
-            to,
-            self.stamp(tag).write(),
-            payload,
-            Deadline::NEVER,
-            &DeferErrors(self.endpoint),
-            &revocation,
-        )
+        let refusal = || receive?.look(false)?.err().filter(|error| matches!(error, Error::TooLong { .. }));
+        let why_stuck = || self.shared().check_not_revoked().err().or_else(refusal);
+        let (address, serve) = (self.stamp(tag).write(), &DeferErrors(self.endpoint));
+        match self.endpoint.send_addressed(to, address, payload, Deadline::NEVER, serve, &why_stuck) {
+            // The other rank may have refused this message too, and be waiting in the same way.
+            Err(Error::TooLong { .. }) => send_copy(),
+            sent => sent,
+        }
     }
 
     /// Starts [`send`](Self::send), and gives the buffer back at its end. Later messages do not overtake it.
@@ -144,7 +150,7 @@ impl<'a> Team<'a> {
     }
 
     /// Receives a message into the start of `buffer`. One that does not fit stays queued, and
-    /// [`TooLong`](crate::Error::TooLong) gives its length.
+    /// [`TooLong`](Error::TooLong) gives its length.
     #[inline]
     pub fn recv_into<'p, T: Pod>(
         &self,
@@ -153,7 +159,7 @@ impl<'a> Team<'a> {
         buffer: &mut [T],
     ) -> Result<Receipt> {
         let pattern = self.pattern(from.into(), tags.into())?;
-        self.receive_lent(pattern, bytes_mut(buffer), &DeferErrors(self.endpoint), Deadline::NEVER, || Ok(()))
+        self.receive_lent(pattern, bytes_mut(buffer), &DeferErrors(self.endpoint), Deadline::NEVER, |_| Ok(()))
     }
 
     /// Starts [`recv_into`](Self::recv_into), and gives the buffer back at its end.
@@ -183,13 +189,17 @@ impl<'a> Team<'a> {
     }
 
     /// Sends `values` and receives into `buffer` at the same time, so that ranks which all do so never wait for each other.
+    ///
+    /// If the send fails, nothing is received. If only the receive fails, the message has been sent, or after
+    /// [`TooLong`](Error::TooLong) may be going on from a copy.
     pub fn send_recv<'p, T: Pod, U: Pod>(
         &self,
         (to, tag, values): (usize, u64, &[T]),
         (from, tags, buffer): (impl Into<Peers<'p>>, impl Into<Tags>, &mut [U]),
     ) -> Result<Receipt> {
         let (pattern, serve) = (self.pattern(from.into(), tags.into())?, &DeferErrors(self.endpoint));
-        self.receive_lent(pattern, bytes_mut(buffer), serve, Deadline::NEVER, || self.send(to, tag, values))
+        let send = |receive: &AnyOperation<'_>| self.send_beside(to, tag, bytes(values), Some(receive));
+        self.receive_lent(pattern, bytes_mut(buffer), serve, Deadline::NEVER, send)
     }
 
     #[inline(always)]
@@ -253,12 +263,12 @@ impl<'a> Team<'a> {
         buffer: &mut [u8],
         serve: &impl Serve,
         deadline: Deadline,
-        meanwhile: impl FnOnce() -> Result<()>,
+        meanwhile: impl FnOnce(&AnyOperation<'a>) -> Result<()>,
     ) -> Result<Receipt> {
         check_may_wait(deadline)?;
         // SAFETY: the operation is dropped before this returns or unwinds, and a receive that has been dropped has ended.
         let receive = self.post_into(pattern, unsafe { Lent::new(buffer) }, deadline.is_now());
-        meanwhile()?;
+        meanwhile(&receive)?;
         receive.wait_serving(serve, deadline).map(|(_, receipt)| receipt)
     }
 }
