@@ -170,6 +170,7 @@ impl Endpoint {
 
     #[cold]
     fn await_matched(&self, from: Peers<'_>, deadline: Deadline) -> Result<PlainMessage<'_>> {
+        self.seat().segment().origin.check()?;
         let world = self.world();
         let receive = world.post_for_heap(world.pattern_for_any_tag(from)?);
         let Kept { source, tag, body, .. } = receive.wait_serving(self, deadline)?;
