@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use pshm::gpu::{Copier, Device, DeviceBuffer, EngineGuard, HostBuffer, Lease, Partition, Task, TaskState, Token};
 use pshm::store::{Array, Barrier, Block, Condvar, Mutex, Mutexes, Object, Queue};
 use pshm::{ActiveMessage, Builder, Endpoint, Error, Events, Kept, Message, Outgoing, Progress, Request, Reserved};
-use pshm::{SharedBuffer, SharedBytes, Store, Unsent, Window};
+use pshm::{AnyOperation, Operation, Receipt, SharedBuffer, SharedBytes, Store, Tags, Team, Unsent, Window};
 use static_assertions::{assert_impl_all, assert_not_impl_any};
 
 macro_rules! assert_shareable {
@@ -16,6 +16,8 @@ macro_rules! assert_shareable {
 assert_shareable!(Endpoint, Builder, Events, Progress, Message<'_>, Kept, SharedBuffer, Window, SharedBytes);
 assert_shareable!(Store, Block, Object<u8>, Array<u8>, Mutex<u8>, Mutexes<u8>, Condvar, Barrier, Queue<u8>);
 assert_shareable!(Partition, Lease, Task, Token<'_>, EngineGuard<'_>, Device, DeviceBuffer, HostBuffer<'_>, TaskState);
+assert_shareable!(Team<'_>, Operation<'_, Kept>, Operation<'_, (Vec<u8>, Receipt)>, AnyOperation<'_>, Receipt, Tags);
+assert_impl_all!(Operation<'_, Kept>: Future, Unpin);
 assert_impl_all!(Copier: Send);
 assert_impl_all!(Error: StdError, Send, Sync, Clone, Eq);
 assert_impl_all!(Unsent: StdError, Send, Sync, Into<Error>);
