@@ -8,6 +8,7 @@ use crate::progress::wait::Serve;
 use crate::progress::{Step, in_handler};
 use crate::team::barrier::{self, Barrier};
 use crate::team::broadcast::Broadcast;
+use crate::team::call::Call;
 use crate::team::exchange::Exchange;
 use crate::team::guard::{Arrivals, TeamGuard};
 use crate::team::member::TeamMember;
@@ -110,6 +111,7 @@ impl Endpoint {
 
     /// Collectives that have been started come first.
     #[cold]
+    #[inline(never)]
     fn await_backlog(&self, team: &TeamMember, deadline: Deadline) -> Result<()> {
         self.await_ending(
             &DeferErrors(self),
@@ -162,7 +164,7 @@ impl Endpoint {
         deadline: Deadline,
     ) -> Result<()> {
         let fits = mine.len().checked_mul(team.shared().board().size()) == Some(all.len());
-        let mut exchange = Exchange::new(self.arrivals());
+        let mut exchange = Exchange::new(Call::exchange(mine.len()), self.arrivals());
         let step = |team: &mut TeamGuard<'_>| exchange.step(team, mine, all);
         self.run_collective(team, deadline, if fits { Ok(step) } else { Err(UNEQUAL_EXCHANGE) })
     }

@@ -2,6 +2,7 @@
 
 use super::Endpoint;
 use crate::plain::envelope;
+use crate::progress::Step;
 use crate::progress::peers::Peers;
 use crate::progress::wait::Wait;
 use crate::ring::draft::Draft;
@@ -36,8 +37,8 @@ impl Endpoint {
         Ok(self.pending.purge(to))
     }
 
-    /// Waits until some ranks have dealt with all that was sent or queued for them before the call:
-    /// handlers have returned, and plain messages have been received and dropped or kept.
+    /// Waits until some ranks have dealt with all that was sent, queued or started for them before the call:
+    /// handlers have returned, and plain messages have been dropped or kept, or set aside as unmatched.
     pub fn flush<'a>(&self, to: impl Into<Peers<'a>>) -> Result<()> {
         self.flush_by(to, Deadline::NEVER)
     }
@@ -48,9 +49,16 @@ impl Endpoint {
         self.check_may_wait(to, deadline)?;
         self.seat().segment().origin.check()?;
         let (mut wait, queued, mut rings) = (Wait::new(deadline, WaitNote::UNSEEN), self.pending.count(), Vec::new());
+        let (sends, started) = (self.operations.sends(), self.operations.sends().count());
         for rank in (0..self.size()).filter(|&rank| to.contains(rank)) {
             wait.set_note(WaitNote::new(Reason::Flush, &[rank]));
-            let all_sent = |_: &mut Wait| Ok(self.pending.has_sent_first(queued, rank)?.then_some(()).into());
+            let all_sent = |_: &mut Wait| {
+                if !self.pending.has_sent_first(queued, rank)? {
+                    return Ok(Step::Stalled);
+                }
+                let gone = self.seat().check_alive(rank);
+                if sends.is_on_offer(started, rank) { gone.map(|()| Step::Stalled) } else { Ok(Step::Done(())) }
+            };
             wait.until(self, || None, all_sent).inspect_err(Error::trace)?;
             rings.extend(KINDS.map(|kind| (rank, kind, self.due_from(rank, kind))));
         }

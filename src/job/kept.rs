@@ -20,7 +20,7 @@ pub struct Kept {
 
 impl Kept {
     pub(super) fn delivered(Delivery { stamp, body, .. }: Delivery) -> Option<Self> {
-        Some(Self { source: stamp.member, tag: stamp.tag, args: Box::default(), body: body? })
+        Some(Self { source: stamp.member, tag: stamp.tag, args: Box::default(), body: *body? })
     }
 
     /// The rank that sent it, in the team through which it was received.

@@ -14,7 +14,7 @@ use crate::operation::driver::Driver;
 use crate::operation::table::Outcome;
 use crate::plain::matcher::Delivery;
 use crate::plain::posted::{self, BytesOf};
-use crate::progress::in_handler::check_may_wait;
+use crate::progress::in_handler::{check_may_wait, in_handler};
 use crate::progress::wait::{Serve, Wait};
 use crate::progress::{Buffers, OperationId, Step};
 use crate::segment::waits::{Reason, WaitNote};
@@ -82,7 +82,7 @@ pub(super) enum Part {
 impl<'a, T> Operation<'a, T> {
     #[inline(always)]
     pub(super) fn ended(endpoint: &'a Endpoint, result: Result<()>, output: Option<T>) -> Self {
-        let state = State::Ended(result.inspect_err(Error::trace).err().map(Box::new));
+        let state = State::Ended(result.err().map(Box::new));
         Self { any: AnyOperation { endpoint, state }, at_once: output, output_of: |_, _| None }
     }
 
@@ -101,25 +101,32 @@ impl<'a, T> Operation<'a, T> {
     }
 
     /// Waits for its end, and returns its output.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<T> {
         let endpoint = self.endpoint;
         self.wait_serving(&DeferErrors(endpoint), Deadline::NEVER)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_serving(mut self, serve: &impl Serve, deadline: Deadline) -> Result<T> {
-        if let State::Started { id, .. } = self.state {
-            let operations = &self.endpoint.operations;
-            let take = || operations.with_table(|table| table.take(id));
-            let Outcome { result, buffers, delivery, .. } =
-                self.endpoint.await_ending(serve, deadline, || self.note(), take)?;
+        if let State::Started { id, part: Part::Receive(key, Some(_)), .. } = self.state
+            && deadline.is_never()
+            && !in_handler()
+            && !self.endpoint.seat().is_inherited()
+            && let Some((buffers, delivery)) = self.endpoint.operations.try_finish_receive(id, key)
+        {
             self.any.state = State::Ended(None);
-            result.inspect_err(Error::trace)?;
-            self.at_once = (self.output_of)(buffers, delivery);
+            return (self.output_of)(buffers, Some(delivery)).ok_or_else(taken);
         }
-        self.test()?;
-        self.take_output().ok_or(TAKEN)
+        if matches!(self.state, State::Started { .. }) {
+            self.any.await_end(serve, deadline)?;
+        }
+        let output = self.take_output();
+        if let State::Ended(Some(error)) = &self.any.state {
+            error.trace();
+            return Err((**error).clone());
+        }
+        output.ok_or_else(taken)
     }
 
     /// As `cancel`, for a receive that only this thread knows of.
@@ -143,18 +150,20 @@ impl<'a, T> Operation<'a, T> {
         self.take_output()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_output(&mut self) -> Option<T> {
         let State::Started { id, .. } = self.state else { return self.at_once.take() };
         self.endpoint.seat().segment().origin.check().ok()?;
-        let Outcome { result, buffers, delivery, .. } = self.endpoint.operations.with_table(|table| table.take(id))?;
-        self.any.state = State::Ended(result.err().map(Box::new));
+        let Outcome { failure, buffers, delivery, .. } = self.endpoint.operations.with_table(|table| table.take(id))?;
+        self.any.state = State::Ended(failure);
         (self.output_of)(buffers, delivery)
     }
 }
 
-const TAKEN: Error =
-    Error::Misuse("the operation has been awaited to its end already; use the output that it gave then");
+#[cold]
+fn taken() -> Error {
+    Error::Misuse("the operation has been awaited to its end already; use the output that it gave then")
+}
 
 impl AnyOperation<'_> {
     /// Gives all operations a step, and says whether this one has ended. Never waits, and runs no handlers.
@@ -173,10 +182,8 @@ impl AnyOperation<'_> {
     ///
     /// A handler's error is kept for the next [`poll`](Endpoint::poll).
     pub fn wait_by(&self, deadline: impl Into<Deadline>) -> Result<()> {
-        let endpoint = self.endpoint;
-        endpoint
-            .await_ending(&DeferErrors(endpoint), deadline.into(), || self.note(), || self.see())?
-            .inspect_err(Error::trace)
+        self.await_end(&DeferErrors(self.endpoint), deadline.into())?;
+        self.see().unwrap_or(Ok(())).inspect_err(Error::trace)
     }
 
     /// Ends a send or a receive with [`Cancelled`](Error::Cancelled), and says whether that is how it has ended.
@@ -195,6 +202,15 @@ impl AnyOperation<'_> {
         self.see() == Some(Err(Error::Cancelled))
     }
 
+    #[inline(never)]
+    fn await_end(&self, serve: &impl Serve, deadline: Deadline) -> Result<()> {
+        let has_ended = || match self.state {
+            State::Started { id, .. } => self.endpoint.operations.with_table(|table| table.outcome(id).map(drop)),
+            State::Ended(_) => Some(()),
+        };
+        self.endpoint.await_ending(serve, deadline, || self.note(), has_ended)
+    }
+
     /// Its result, if it has one. The caller tells the program.
     #[inline]
     fn see(&self) -> Option<Result<()>> {
@@ -208,7 +224,7 @@ impl AnyOperation<'_> {
             State::Started { id, .. } => self.endpoint.operations.with_table(|table| {
                 let outcome = table.outcome(*id)?;
                 outcome.is_seen |= is_seen;
-                Some(outcome.result.clone())
+                Some(outcome.result())
             }),
         }
     }
@@ -267,7 +283,7 @@ impl Endpoint {
     }
 
     /// Steps all operations until `check` finds what it looks for. That is called again only after one has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn await_ending<T>(
         &self,
         serve: &impl Serve,
@@ -284,6 +300,7 @@ impl Endpoint {
         let waited = Wait::new(deadline, WaitNote::new(Reason::Message, &[])).until(
             serve,
             || None,
+            #[inline(always)]
             |wait| {
                 let has_moved = self.operations.advance_all(wait.looks());
                 let endings = self.operations.endings();
@@ -318,7 +335,7 @@ impl<T> Future for Operation<'_, T> {
             }
             self.test()?;
         }
-        Poll::Ready(self.take_output().ok_or(TAKEN))
+        Poll::Ready(self.take_output().ok_or_else(taken))
     }
 }
 
@@ -343,7 +360,7 @@ fn let_go(endpoint: &Endpoint, id: OperationId, part: Part) {
         operations.give_up_receive(id, key);
         operations.with_table(|table| table.take(id))
     });
-    if let Some(Outcome { result: Ok(()), mut buffers, delivery: Some(delivery), is_seen: false }) = outcome {
+    if let Some(Outcome { failure: None, mut buffers, delivery: Some(delivery), is_seen: false }) = outcome {
         operations
             .put_back(delivery, buffers.as_deref_mut().zip(bytes_of).map(|(buffers, bytes_of)| &*bytes_of(buffers)));
     }

@@ -23,6 +23,7 @@ use crate::progress::pending::Pending;
 use crate::progress::{Buffers, OperationId};
 use crate::ring::port::Port;
 use crate::segment::layout::Kind;
+use crate::sync::backoff::spinning_pays;
 use crate::sync::biased::Lock;
 use crate::team::backlog;
 use crate::team::member::TeamMember;
@@ -65,6 +66,10 @@ impl Operations {
         &self.matcher
     }
 
+    pub fn sends(&self) -> &Sends {
+        &self.sends
+    }
+
     #[inline(always)]
     pub fn has_work(&self) -> bool {
         self.has_work.load(Relaxed)
@@ -91,11 +96,15 @@ impl Operations {
 
     #[inline(always)]
     fn record(&self, id: OperationId, result: Result<()>, buffers: Option<Buffers>, delivery: Option<Delivery>) {
-        self.with_table(|table| {
-            self.failures.store(self.failures() + u64::from(result.is_err()), Relaxed);
-            table.end(id, Outcome { result, buffers, delivery, is_seen: false });
-            self.endings.store(self.endings() + 1, Release);
-        });
+        let failure = result.err().map(Box::new);
+        self.with_table(
+            #[inline(always)]
+            |table| {
+                self.failures.store(self.failures() + u64::from(failure.is_some()), Relaxed);
+                table.end(id, Outcome { failure, buffers, delivery, is_seen: false });
+                self.endings.store(self.endings() + 1, Release);
+            },
+        );
     }
 
     #[inline(always)]
@@ -129,6 +138,19 @@ impl Operations {
         let key = self.matcher.post(id, pattern, destination, self.end_receive());
         self.tidy();
         (id, key)
+    }
+
+    /// Looks out for a receive's message for a moment, and ends the receive without an outcome in the table. For a thread
+    /// that owns its handle, and so is the only one to wait for it.
+    #[inline(always)]
+    pub fn try_finish_receive(&self, id: OperationId, key: posted::Key) -> Option<(Option<Buffers>, Delivery)> {
+        /// About as long as a wait goes between two full polls.
+        const LOOKS: u32 = 2048;
+        let is_idle =
+            !self.sends.has_any() && !self.has_busy_teams.load(Relaxed) && !self.port.is_crowded() && spinning_pays();
+        let served = self.matcher.try_serve(key, if is_idle { LOOKS } else { 0 })?;
+        drop(self.with_table(|table| table.remove_running(id)));
+        Some(served)
     }
 
     pub fn cancel_receive(&self, key: posted::Key) {

@@ -4,16 +4,24 @@ use std::task::Waker;
 
 use slab::Slab;
 
-use crate::Result;
 use crate::plain::matcher::Delivery;
 use crate::progress::{Buffers, OperationId};
+use crate::{Error, Result};
 
 pub struct Outcome {
-    pub result: Result<()>,
+    /// Boxed, so that outcomes are cheap to move.
+    pub failure: Option<Box<Error>>,
     pub buffers: Option<Buffers>,
     pub delivery: Option<Delivery>,
     /// Whether the program has been told.
     pub is_seen: bool,
+}
+
+impl Outcome {
+    #[inline(always)]
+    pub fn result(&self) -> Result<()> {
+        self.failure.as_deref().cloned().map_or(Ok(()), Err)
+    }
 }
 
 enum Entry {
@@ -61,16 +69,21 @@ impl Table {
 
     #[inline(always)]
     pub fn end(&mut self, id: OperationId, outcome: Outcome) {
-        let Entry::Running { waker, is_dropped } = std::mem::replace(&mut self.entries[id], Entry::Ended(outcome))
-        else {
-            unreachable!("an operation ends once");
-        };
+        let entry = &mut self.entries[id];
+        let Entry::Running { waker, is_dropped } = entry else { unreachable!("an operation ends once") };
+        let (waker, is_dropped) = (waker.take(), *is_dropped);
+        std::mem::forget(std::mem::replace(entry, Entry::Ended(outcome)));
         self.running -= 1;
         if waker.is_some() || is_dropped {
-            self.awaited -= usize::from(waker.is_some());
-            let _dropped = is_dropped.then(|| self.take(id)).flatten();
-            self.aftermath.push(Aftermath { waker, _dropped });
+            self.leave_aftermath(id, waker, is_dropped);
         }
+    }
+
+    #[inline(never)]
+    fn leave_aftermath(&mut self, id: OperationId, waker: Option<Waker>, is_dropped: bool) {
+        self.awaited -= usize::from(waker.is_some());
+        let _dropped = is_dropped.then(|| self.take(id)).flatten();
+        self.aftermath.push(Aftermath { waker, _dropped });
     }
 
     #[inline(always)]
@@ -83,6 +96,14 @@ impl Table {
     pub fn take(&mut self, id: OperationId) -> Option<Outcome> {
         self.outcome(id)?;
         if let Entry::Ended(outcome) = self.entries.remove(id) { Some(outcome) } else { None }
+    }
+
+    /// Frees the id of an operation that ends with no outcome. Returns its waker, to be dropped.
+    #[inline(always)]
+    pub fn remove_running(&mut self, id: OperationId) -> Option<Waker> {
+        let Entry::Running { waker, .. } = self.entries.remove(id) else { unreachable!("an operation ends once") };
+        (self.running, self.awaited) = (self.running - 1, self.awaited - usize::from(waker.is_some()));
+        waker
     }
 
     /// As `take`, but one that is running is freed when it ends.

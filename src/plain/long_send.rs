@@ -88,6 +88,10 @@ impl<'a> LongSend<'a> {
         })
     }
 
+    pub fn is_done(&self) -> bool {
+        self.offered.is_some_and(|(entry, _)| State(self.table.entries[entry].state.load(Acquire)).is(Phase::Done))
+    }
+
     /// Done once the receiver has the whole payload, which is the same in every step.
     pub fn step(&mut self, payload: &[u8]) -> Step<()> {
         let Some((entry, _)) = self.offered else { return Step::Stalled };

@@ -228,6 +228,24 @@ impl Mailbox {
         })
     }
 
+    /// As `look_out`, for the matcher, if `is_wanted` accepts the message's stamp and length.
+    #[inline(always)]
+    pub fn pull_ordinary<'a>(
+        inbox: &'a Inbox<Parked>,
+        looks: u32,
+        answer: NextLines,
+        is_wanted: impl FnOnce(Stamp, usize) -> bool,
+    ) -> Option<(Stamp, PlainMessage<'a>)> {
+        let mut reader = inbox.try_read_favoured().filter(|reader| reader.look_out(looks, answer))?;
+        matches!(reader.state(), Parked::Nothing).then_some(())?;
+        let mut stamp = Stamp::untagged(inbox.source());
+        let message = Received::take_if(&mut reader, |parcel| {
+            stamp = Stamp::read(parcel.source, parcel.args());
+            parcel.tag() & !IN_TEAM == ORDINARY && is_wanted(stamp, parcel.payload.len())
+        });
+        Some((stamp, message.ok()??))
+    }
+
     /// As `take`, for the matcher. After `None`, a wake-up follows once there is another message.
     #[inline(always)]
     pub fn pull<'a>(

@@ -27,6 +27,11 @@ impl Tags {
         tag & self.mask == self.bits
     }
 
+    /// The least and the greatest that it accepts.
+    pub(crate) fn bounds(self) -> (u64, u64) {
+        (self.bits, self.bits | !self.mask)
+    }
+
     /// The tag, if it is only one.
     pub(crate) fn exact(self) -> Option<u64> {
         (self.mask == u64::MAX).then_some(self.bits)

@@ -100,6 +100,19 @@ impl Posts {
     }
 
     #[inline(always)]
+    pub fn oldest_mut(&mut self) -> Option<&mut Posted> {
+        self.oldest.as_mut()
+    }
+
+    /// Removes what `oldest_mut` has given, which names only `source`, and returns its buffer.
+    #[inline(always)]
+    pub fn finish_oldest(&mut self, source: usize) -> (OperationId, Option<Buffers>) {
+        self.for_one[source] -= 1;
+        let Posted { id, destination, .. } = self.oldest.take().expect("the caller has had it");
+        (id, if let Destination::Buffer { buffers, .. } = destination { Some(buffers) } else { None })
+    }
+
+    #[inline(always)]
     fn count_of(&mut self, posted: &Posted) -> &mut u32 {
         posted.pattern.sources.only().map_or(&mut self.for_several, |source| &mut self.for_one[source])
     }

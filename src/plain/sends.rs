@@ -91,6 +91,18 @@ impl Sends {
         if segment.alarms() == 0 { Ok(()) } else { segment.check_not_revoked(send.stamp.team) }
     }
 
+    /// How many have ever been started.
+    pub fn count(&self) -> u64 {
+        self.state.lock().count
+    }
+
+    /// Whether a rank has yet to take one of the long messages among the first `count`.
+    pub fn is_on_offer(&self, count: u64, to: usize) -> bool {
+        let is_untaken =
+            |(offered, send): &(Offered, Started)| send.to == to && !offered.with_dependent(|_, send| send.is_done());
+        self.has_any() && self.state.lock().offered.range(..=count).any(|(_, send)| is_untaken(send))
+    }
+
     /// Ends a send, unless it has ended.
     pub fn cancel(&self, number: u64, end: impl FnMut(OperationId, Result<()>, Buffers)) {
         let mut state = self.state.lock();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::arrival::Arrival;
-use super::pattern::Pattern;
+use super::pattern::{Pattern, Tags};
 use crate::segment::roster::TeamId;
 
 /// A message's team, source and number.
@@ -81,12 +81,26 @@ impl Unmatched {
     pub fn first_from(&self, &Pattern { team, tags, .. }: &Pattern, source: usize) -> Option<Key> {
         let number = match tags.exact() {
             Some(tag) => self.by_tag.range((team, tag, source, 0)..=(team, tag, source, u64::MAX)).next()?.3,
-            None => {
-                let mut all = self.by_source.range((team, source, 0)..=(team, source, u64::MAX));
-                all.find(|(_, arrival)| tags.contains(arrival.stamp.tag))?.1.number
-            }
+            None => self.first_masked(team, tags, source)?,
         };
         Some((team, source, number))
+    }
+
+    /// Searches the source's messages in order, and all messages with tags between the mask's bounds, side by side. The
+    /// shorter search so bounds the time.
+    fn first_masked(&self, team: TeamId, tags: Tags, source: usize) -> Option<u64> {
+        let (least, most) = tags.bounds();
+        let (mut alike, mut first) = (self.by_tag.range((team, least, 0, 0)..=(team, most, usize::MAX, 0)), None);
+        for (&(.., number), arrival) in self.by_source.range((team, source, 0)..=(team, source, u64::MAX)) {
+            if tags.contains(arrival.stamp.tag) {
+                return Some(number);
+            }
+            let Some(&(_, tag, from, number)) = alike.next() else { return first };
+            if from == source && tags.contains(tag) {
+                first = Some(first.map_or(number, |first: u64| first.min(number)));
+            }
+        }
+        None
     }
 
     #[inline(always)]

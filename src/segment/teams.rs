@@ -46,7 +46,14 @@ impl Segment {
 
     /// Fails if a team has been revoked. The caller holds it.
     pub fn check_not_revoked(&self, id: TeamId) -> Result<()> {
-        self.roster(id).and_then(|roster| roster.revoker()).map_or(Ok(()), |rank| Err(Error::Revoked { rank }))
+        // A `Roster` would count references, for each message of a job that has had an alarm.
+        let entry = if id == TeamId::WORLD {
+            self.geometry.world_entry
+        } else {
+            self.geometry.team_entry(id.creator(), id.index())
+        };
+        let revoker: &AtomicU32 = self.whole.atomic(entry.offset + std::mem::offset_of!(TeamEntry, revoker));
+        (revoker.load(Acquire) as usize).checked_sub(1).map_or(Ok(()), |rank| Err(Error::Revoked { rank }))
     }
 
     pub fn may_create_team(&self, rank: usize) -> bool {

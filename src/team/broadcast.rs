@@ -1,7 +1,7 @@
 //! A broadcast.
 
 use super::call::Call;
-use super::chunks;
+use super::chunks::{self, Lap};
 use super::guard::TeamGuard;
 use crate::Result;
 use crate::progress::Step;
@@ -51,6 +51,7 @@ impl Broadcast {
 
     fn pass_chunks(&mut self, team: &mut TeamGuard<'_>, data: &mut [u8]) -> Result<Step<()>> {
         let before = self.chunks_done;
+        team.choose_lap(Lap::Long);
         for index in before..chunks::count_for(data.len()) {
             let has_passed = if self.root == team.rank() {
                 team.try_write_chunk(data, index)?

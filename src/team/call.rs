@@ -17,6 +17,7 @@ const ALL_TO_ALL: u64 = 7;
 const REDUCE: u64 = 8;
 const ALL_REDUCE: u64 = 9;
 const REDUCE_SCATTER: u64 = 10;
+const SPLIT: u64 = 11;
 
 /// Between which ranks the parts of a shuffle go.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +55,11 @@ impl Call {
 
     pub fn exchange(len: usize) -> Self {
         Self { operation: EXCHANGE, len: len as u64 }
+    }
+
+    /// An exchange that none of the program's matches.
+    pub fn split() -> Self {
+        Self { operation: SPLIT, len: 0 }
     }
 
     /// Its lengths differ from pair to pair, and are compared there.
@@ -136,7 +142,9 @@ pub fn agreed(row: &[Slot], job_ranks: &[usize]) -> Result<Call> {
     match row.iter().position(|slot| slot.history.load(Relaxed) != row[0].history.load(Relaxed)) {
         Some(rank) => {
             let (first, other) = (job_ranks[0], job_ranks[rank]);
-            Err(Error::Mismatch(format!("ranks {first} and {other} differed in an earlier broadcast").into()))
+            Err(Error::Mismatch(
+                format!("ranks {first} and {other} differed in an earlier broadcast or refused call").into(),
+            ))
         }
         None => Ok(agreed),
     }
@@ -152,6 +160,7 @@ impl fmt::Display for Call {
             (BROADCAST, _) => write!(formatter, "a broadcast of {len} {unit} from rank {root}"),
             (GATHER, _) => write!(formatter, "a gather to rank {root}"),
             (SCATTER, _) => write!(formatter, "a scatter from rank {root}"),
+            (SPLIT, _) => write!(formatter, "a split"),
             (ALL_TO_ALL, _) => write!(formatter, "an all-to-all"),
             (REDUCE, _) => write!(formatter, "a reduction to rank {root} of {len} {signature}"),
             (ALL_REDUCE, _) => write!(formatter, "an all-reduce of {len} {signature}"),

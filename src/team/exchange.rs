@@ -1,13 +1,14 @@
 //! An exchange, or all-gather.
 
 use super::call::Call;
-use super::chunks;
+use super::chunks::{self, Lap};
 use super::guard::{Arrivals, TeamGuard};
 use crate::Result;
 use crate::os::copy::copy_bytes;
 use crate::progress::Step;
 
 pub struct Exchange {
+    call: Call,
     has_posted: bool,
     arrivals: Arrivals,
     chunks_written: usize,
@@ -18,8 +19,8 @@ pub struct Exchange {
 
 impl Exchange {
     #[inline(always)]
-    pub fn new(arrivals: Arrivals) -> Self {
-        Self { has_posted: false, arrivals, chunks_written: 0, chunks_read: 0, ranks_read: 0 }
+    pub fn new(call: Call, arrivals: Arrivals) -> Self {
+        Self { call, has_posted: false, arrivals, chunks_written: 0, chunks_read: 0, ranks_read: 0 }
     }
 
     /// `all` has room for `mine` from every rank. Both are the same in every step.
@@ -29,7 +30,7 @@ impl Exchange {
             if !team.has_free_slots() {
                 return Ok(Step::Stalled);
             }
-            team.post_with_data(Call::exchange(mine.len()), mine);
+            team.post_with_data(self.call, mine);
             self.has_posted = true;
         }
         if chunks::count_for(mine.len()) != 0 {
@@ -47,6 +48,7 @@ impl Exchange {
     fn pass_chunks(&mut self, team: &mut TeamGuard<'_>, mine: &[u8], all: &mut [u8]) -> Result<Step<()>> {
         let (len, count, rank, ranks) = (mine.len(), chunks::count_for(mine.len()), team.rank(), team.size());
         let mut has_moved = false;
+        team.choose_lap(Lap::Short);
         while self.chunks_read < count {
             while self.chunks_written < count && team.try_write_chunk(mine, self.chunks_written)? {
                 // Copying each chunk to its own place too, while it is in the cache, saves a pass over memory.

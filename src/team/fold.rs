@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use bytemuck::Pod;
-
 use super::numbers::{self, Number, Operator};
 
 /// The operator of a reduction: an [`Operator`] on [`Number`]s, or the program's own.
@@ -54,9 +52,9 @@ pub struct Signature(pub u32);
 
 impl Signature {
     #[inline(always)]
-    pub fn of<T: Pod>(operator: &impl Fold<T>) -> Self {
+    pub fn new<T>(size: usize, operator: &impl Fold<T>) -> Self {
         let known = operator.built_in().map_or(0, |(operator, code)| code << 4 | (operator as u32 + 1));
-        Self((size_of::<T>() as u32) << 8 | known)
+        Self((size as u32) << 8 | known)
     }
 
     /// Of one value.

@@ -4,11 +4,11 @@
 
 use super::board::{Awaited, Board};
 use super::call::{self, Call};
-use super::chunks::{self, Chunks};
+use super::chunks::{self, Chunks, Lap};
 use super::shared::SharedTeam;
 use crate::error::list_ranks;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::os::copy::copy_bytes;
+use crate::os::copy::{copy_bytes, copy_bytes_inline};
 use crate::os::cpu::{pause, prefetch_for_writing};
 use crate::os::thread::current_cpu;
 use crate::progress::Step;
@@ -123,7 +123,7 @@ impl<'a> TeamGuard<'a> {
 
     #[inline(always)]
     pub fn check_has_not_given_up(&self) -> Result<()> {
-        self.state.gave_up.clone().map_or(Ok(()), Err)
+        self.state.gave_up.as_ref().map_or(Ok(()), |cause| Err(cause.clone()))
     }
 
     /// Whether the slots of the next two collectives are free. A barrier after the next need then not wait to post.
@@ -252,6 +252,12 @@ impl<'a> TeamGuard<'a> {
         agreed
     }
 
+    /// Comes before a collective's first use of chunks.
+    #[inline(always)]
+    pub fn choose_lap(&mut self, lap: Lap) {
+        self.state.chunks.choose(lap);
+    }
+
     /// Whether this rank's next `count` chunks are free.
     pub fn has_free_chunks(&mut self, count: usize) -> bool {
         let (number, read) = self.state.chunks.next_were_used_for(count);
@@ -264,6 +270,7 @@ impl<'a> TeamGuard<'a> {
         self.state.chunks.take(len, (number, read as u64))
     }
 
+    #[inline(always)]
     pub fn chunks(&self) -> &Chunks {
         &self.state.chunks
     }
@@ -326,7 +333,12 @@ impl<'a> TeamGuard<'a> {
     /// Copies what `source` has posted, which takes no chunks.
     #[inline(always)]
     pub fn read_slot(&self, source: usize, data: &mut [u8]) {
-        chunks::read_slot(self.slot_of(source), data);
+        copy_bytes_inline(data, &self.slot_bytes(source)[..data.len()]);
+    }
+
+    #[inline(always)]
+    pub fn slot_bytes(&self, source: usize) -> &[u8] {
+        self.chunks().in_slot(self.slot_of(source))
     }
 
     /// Lets every writer reuse the first `count` chunks of this collective, or those of that many rounds.
@@ -375,8 +387,8 @@ impl<'a> TeamGuard<'a> {
     /// Ends the team's collectives: others may be waiting for data that will now never come.
     #[cold]
     pub fn give_up(&mut self, cause: Error) {
+        self.team.quit_for(if let Error::Abandoned { rank } = cause { rank } else { self.team.job_rank() });
         self.state.gave_up = Some(cause);
-        self.team.quit();
     }
 }
 

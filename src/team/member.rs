@@ -13,7 +13,7 @@ use crate::segment::layout::SLOTS;
 use crate::segment::roster::{Hold, Roster, TeamId};
 use crate::segment::seat::Seat;
 use crate::segment::waits::{Reason, WaitNote};
-use crate::sync::biased::Lock;
+use crate::sync::biased::{Guard, Lock};
 use crate::{Error, Result};
 
 type Farewell = Box<dyn FnOnce(TeamId) + Send + Sync>;
@@ -97,8 +97,17 @@ impl TeamMember {
     /// For a blocking collective.
     #[inline(always)]
     pub fn enter(&self) -> Result<TeamGuard<'_>> {
-        let busy = || Error::Misuse("this rank is already in a collective of the team; call them one at a time");
-        self.try_enter().or_else(|| self.backlog.between_steps(|| self.try_enter())).ok_or_else(busy)
+        let Some(sequence) = self.sequence.try_lock().or_else(|| self.lock_between_steps()) else {
+            return Err(Error::Misuse("this rank is already in a collective of the team; call them one at a time"));
+        };
+        Ok(TeamGuard::new(&self.shared, sequence))
+    }
+
+    /// A thread that steps the backlog has the lock only briefly.
+    #[cold]
+    #[inline(never)]
+    fn lock_between_steps(&self) -> Option<Guard<'_, Sequence>> {
+        self.backlog.between_steps(|| self.sequence.try_lock())
     }
 }
 

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::call::{Audience, Call};
-use super::chunks::{self, SLOT_BYTES};
+use super::chunks::{self, Lap, SLOT_BYTES};
 use super::fold::Signature;
 use super::guard::{Arrivals, TeamGuard};
 use crate::Result;
@@ -19,8 +19,6 @@ use crate::segment::layout::CHUNK_BYTES;
 pub const LARGEST_VALUE: usize = 512;
 /// Values are folded this many bytes at a time, which stay in the level 1 cache from rank to rank.
 const BLOCK: usize = 4096;
-/// A rank writes at most this much ahead of what it has gathered, so that its data is still in its cache for the fold.
-const MOST_AHEAD: usize = 512 << 10;
 
 #[repr(align(512))]
 struct Aligned<const LEN: usize>([u8; LEN]);
@@ -40,7 +38,7 @@ pub struct Reduce {
     len: usize,
     has_posted: bool,
     arrivals: Arrivals,
-    rounds: Option<Rounds>,
+    rounds: Option<Box<Rounds>>,
 }
 
 impl Reduce {
@@ -74,44 +72,37 @@ impl Reduce {
         if !self.has_posted && !team.has_free_slots() {
             return Ok(Step::Stalled);
         }
-        if self.len > SLOT_BYTES {
+        // A value of 64 bytes may need more alignment than a slot's data has.
+        if self.len > SLOT_BYTES || (self.len == 64 && self.signature.size() == 64) {
             return self.step_rounds(team, &mut Operands { input, result, fold: &fold });
         }
-        let mine = input.unwrap_or(result);
         if !std::mem::replace(&mut self.has_posted, true) {
-            team.post_with_data(self.call(), mine);
+            team.post_with_data(self.call(), input.unwrap_or(result));
         }
         if !team.has_met_all(&mut self.arrivals)? {
             return Ok(Step::Stalled);
         }
-        let (mut so_far, mut next) = (Aligned([0; SLOT_BYTES]), Aligned([0; SLOT_BYTES]));
-        let (so_far, next, share) = (&mut so_far.0[..self.len], &mut next.0[..self.len], self.share(team));
-        if share.is_empty() {
-            return Ok(Step::Done(()));
+        let share = self.share(team);
+        if !share.is_empty() {
+            let (own, start) = input.map_or((None, share.start), |input| (Some(&input[share.clone()]), 0));
+            let of = |source: usize| &team.slot_bytes(source)[share.clone()];
+            let folding =
+                Folding { rank: team.rank(), ranks: team.size(), commutes: self.signature.commutes(), of, fold };
+            folding.into_result::<SLOT_BYTES>(own, &mut result[start..start + share.len()]);
         }
-        for source in 0..team.size() {
-            let into = if source == 0 { &mut *so_far } else { &mut *next };
-            if source == team.rank() {
-                copy_bytes_inline(into, mine)
-            } else {
-                team.read_slot(source, into)
-            }
-            if source != 0 {
-                fold(&mut so_far[share.clone()], &next[share.clone()]);
-            }
-        }
-        copy_bytes_inline(&mut result[if input.is_some() { 0 } else { share.start }..], &so_far[share]);
         Ok(Step::Done(()))
     }
 
     fn step_rounds(&mut self, team: &mut TeamGuard<'_>, operands: &mut DynOperands<'_>) -> Result<Step<()>> {
         let (call, share) = (self.call(), self.share(team));
+        team.choose_lap(Lap::Short);
         let rounds =
-            self.rounds.get_or_insert_with(|| Rounds::new(self.audience, self.signature, self.len, share, team));
+            self.rounds.get_or_insert_with(|| Rounds::new(self.audience, self.signature, self.len, share, team).into());
         let before = (rounds.written, rounds.folded, rounds.gathered, rounds.sources_gathered);
         if !self.has_posted {
             rounds.try_write(team, operands, false)?;
             team.post_with_chunks(call);
+            team.chunks().prepare_for_next(self.len);
             self.has_posted = true;
         }
         while rounds.gathered < rounds.count {
@@ -158,7 +149,7 @@ impl Rounds {
         let is_sliced = audience == Audience::Scattered || ranks.saturating_sub(2).saturating_mul(len) > CHUNK_BYTES;
         let slices = if is_sliced { ranks } else { 1 };
         let slice_len = (len / size).div_ceil(slices) * size;
-        let longest_piece = CHUNK_BYTES / slices.div_ceil(team.chunks().per_rank() / 2);
+        let longest_piece = CHUNK_BYTES / slices.div_ceil(team.chunks().lap() / 2);
         let piece_len = slice_len.min(longest_piece / size * size);
         let pieces_per_chunk = (CHUNK_BYTES / piece_len).min(slices);
         Self {
@@ -205,10 +196,8 @@ impl Rounds {
 
     fn try_write(&mut self, team: &mut TeamGuard<'_>, operands: &DynOperands<'_>, has_posted: bool) -> Result<bool> {
         let (round, input) = (self.written, operands.input.unwrap_or(operands.result));
-        let is_too_far =
-            (round - self.gathered) * self.slices * self.piece_len >= MOST_AHEAD && round > self.gathered + 1;
         let is_read_by_others = self.slices > 1 || (team.size() > 1 && self.audience != Audience::Root(team.rank()));
-        if round == self.count || is_too_far || (is_read_by_others && !team.has_free_chunks(self.chunks_per_round)) {
+        if round == self.count || (is_read_by_others && !team.has_free_chunks(self.chunks_per_round)) {
             return Ok(false);
         }
         self.written += 1;
@@ -253,42 +242,27 @@ impl Rounds {
     fn fold_piece(&self, team: &TeamGuard<'_>, operands: &mut DynOperands<'_>, slice: usize) {
         let (rank, piece, (index, place)) =
             (team.rank(), self.piece(slice, self.folded), self.place(slice, self.folded));
-        let (block_len, fold, mut spare) = (BLOCK / self.signature.size() * self.signature.size(), operands.fold, None);
+        let (block_len, commutes) = (BLOCK / self.signature.size() * self.signature.size(), self.signature.commutes());
         let chunk_of = |source: usize| chunks::nth(team.slot_of(source), index);
         for done in (0..piece.len()).step_by(block_len) {
             let (at, len) = (place.start + done, block_len.min(piece.len() - done));
             let block = piece.start + done..piece.start + done + len;
             let of = |source: usize| team.chunks().bytes(source, chunk_of(source), at..at + len);
-            let fold_up_to_own = |so_far: &mut [u8], own: &[u8]| {
-                if rank == 0 {
-                    return copy_bytes(so_far, own);
+            let folding = Folding { rank, ranks: team.size(), commutes, of, fold: operands.fold };
+            let show = |folded: &[u8]| {
+                if self.has_gathering() && self.audience != Audience::Root(rank) {
+                    team.chunks().write(chunk_of(rank), at, folded);
                 }
-                copy_bytes(so_far, of(0));
-                (1..rank).for_each(|source| fold(so_far, of(source)));
-                fold(so_far, own);
             };
-            let so_far = if self.share.is_empty() {
-                let so_far = spare_block(&mut spare, len);
-                fold_up_to_own(so_far, &operands.input.unwrap_or(operands.result)[block]);
-                so_far
+            if self.share.is_empty() {
+                let spare = &mut Aligned([0; BLOCK]).0[..len];
+                folding.into_result::<0>(Some(&operands.input.unwrap_or(operands.result)[block]), spare);
+                show(spare);
             } else {
                 let range = self.in_result(block.clone(), operands);
                 let result = &mut operands.result[range];
-                match operands.input {
-                    Some(input) => fold_up_to_own(result, &input[block]),
-                    None if rank == 0 => {}
-                    None if rank == 1 && self.signature.commutes() => fold(result, of(0)),
-                    None => {
-                        let so_far = spare_block(&mut spare, len);
-                        fold_up_to_own(so_far, result);
-                        copy_bytes(result, so_far);
-                    }
-                }
-                result
-            };
-            (rank + 1..team.size()).for_each(|source| fold(so_far, of(source)));
-            if self.has_gathering() && self.audience != Audience::Root(rank) {
-                team.chunks().write(chunk_of(rank), at, so_far);
+                folding.into_result::<BLOCK>(operands.input.map(|input| &input[block]), result);
+                show(result);
             }
         }
     }
@@ -317,7 +291,39 @@ impl Rounds {
     }
 }
 
-/// Most folds need none, so it is cleared only on first use.
-fn spare_block(spare: &mut Option<Aligned<BLOCK>>, len: usize) -> &mut [u8] {
-    &mut spare.get_or_insert_with(|| Aligned([0; BLOCK])).0[..len]
+/// The fold of some values of every rank. `of` gives another rank's.
+struct Folding<Of, F> {
+    rank: usize,
+    ranks: usize,
+    commutes: bool,
+    of: Of,
+    fold: F,
+}
+
+impl<'a, Of: Fn(usize) -> &'a [u8], F: Fn(&mut [u8], &[u8])> Folding<Of, F> {
+    /// Without `own`, this rank's values are in `result`, and have at most `MOST` bytes.
+    #[inline(always)]
+    fn into_result<const MOST: usize>(self, own: Option<&[u8]>, result: &mut [u8]) {
+        match own {
+            Some(own) => self.up_to_own(result, own),
+            None if self.rank == 0 => {}
+            None if self.rank == 1 && self.commutes => (self.fold)(result, (self.of)(0)),
+            None => self.up_to_own_in_place::<MOST>(result),
+        }
+        (self.rank + 1..self.ranks).for_each(|source| (self.fold)(result, (self.of)(source)));
+    }
+
+    #[inline]
+    fn up_to_own(&self, so_far: &mut [u8], own: &[u8]) {
+        let of = |source: usize| if source == self.rank { own } else { (self.of)(source) };
+        copy_bytes_inline(so_far, of(0));
+        (1..=self.rank).for_each(|source| (self.fold)(so_far, of(source)));
+    }
+
+    #[inline(never)]
+    fn up_to_own_in_place<const MOST: usize>(&self, values: &mut [u8]) {
+        let so_far = &mut Aligned([0; MOST]).0[..values.len()];
+        self.up_to_own(so_far, values);
+        copy_bytes_inline(values, so_far);
+    }
 }

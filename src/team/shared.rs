@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::board::{Awaited, Board};
 use super::succession::Succession;
+use crate::error::Boxed;
 use crate::os::atomic::AtomicU64;
 use crate::os::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::segment::life::Status;
@@ -93,10 +94,15 @@ impl SharedTeam {
     /// A death is the better explanation of a revocation.
     #[inline(always)]
     pub fn check_not_revoked(&self) -> Result<()> {
-        match self.roster.is_troubled().then(|| self.roster.revoker()).flatten() {
-            Some(rank) => Err(self.death().unwrap_or(Error::Revoked { rank })),
-            None => Ok(()),
+        if self.roster.is_troubled() {
+            self.look_for_revocation().map_err(Boxed::unbox)?;
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn look_for_revocation(&self) -> Result<(), Boxed> {
+        self.roster.revoker().map_or(Ok(()), |rank| Err(self.death().unwrap_or(Error::Revoked { rank }).into()))
     }
 
     pub fn revoke(&self) {
@@ -124,7 +130,12 @@ impl SharedTeam {
     }
 
     pub fn quit(&self) {
-        if self.board.header.quitter.compare_exchange(0, self.job_rank() as u32 + 1, Release, Relaxed).is_ok() {
+        self.quit_for(self.job_rank());
+    }
+
+    /// Ends the team's collectives, and blames a rank of the job.
+    pub fn quit_for(&self, rank: usize) {
+        if self.board.header.quitter.compare_exchange(0, rank as u32 + 1, Release, Relaxed).is_ok() {
             self.roster.mark_troubled();
             self.seat.segment().raise_alarm();
         }

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::call::{Call, Flow};
-use super::chunks::SLOT_BYTES;
+use super::chunks::{Lap, SLOT_BYTES};
 use super::guard::{Arrivals, TeamGuard};
 use crate::os::atomic::Ordering::Relaxed;
 use crate::os::copy::copy_bytes_inline;
@@ -37,9 +37,17 @@ impl Parts {
     #[inline]
     pub fn new(count: usize, size: usize, ranks: usize, lengths: Option<&[usize]>) -> Result<Self> {
         let Some(lengths) = lengths else {
-            let uneven = Error::Misuse("the buffer must hold one equal part for each rank, unless lengths are given");
-            return if count.is_multiple_of(ranks) { Ok(Self::Even(count / ranks * size)) } else { Err(uneven) };
+            if !count.is_multiple_of(ranks) {
+                return Err(Error::Misuse(
+                    "the buffer must hold one equal part for each rank, unless lengths are given",
+                ));
+            }
+            return Ok(Self::Even(count / ranks * size));
         };
+        Self::uneven(count, size, ranks, lengths)
+    }
+
+    fn uneven(count: usize, size: usize, ranks: usize, lengths: &[usize]) -> Result<Self> {
         if lengths.len() != ranks || lengths.iter().try_fold(0, |sum: usize, &len| sum.checked_add(len)) != Some(count)
         {
             return Err(Error::Misuse("there must be a length for each rank, and they must add up to the buffer's"));
@@ -84,7 +92,7 @@ pub struct Shuffle {
     unread: BinaryHeap<Reverse<Unread>>,
     chunks_read: usize,
     /// The pair that disagrees is passed over, so that all ranks stay in step.
-    mismatch: Option<Error>,
+    mismatch: Option<Box<str>>,
 }
 
 impl Shuffle {
@@ -108,12 +116,13 @@ impl Shuffle {
     }
 
     /// The buffers are the same in every step.
+    #[inline(always)]
     pub fn step(&mut self, team: &mut TeamGuard<'_>, input: &[u8], result: &mut [u8]) -> Result<Step<()>> {
-        let mut has_moved = false;
         if !self.has_posted {
             if !team.has_free_slots() {
                 return Ok(Step::Stalled);
             }
+            team.choose_lap(Lap::Short);
             self.post(team, input)?;
             let (rank, (from, to)) =
                 (team.rank(), (self.sent_to(team, team.rank()), self.expected_of(team, team.rank())));
@@ -121,6 +130,15 @@ impl Shuffle {
                 copy_bytes_inline(&mut result[to], &input[from]);
             }
         }
+        // A short stream is read as soon as all have posted, so a look for them is all that a wait repeats.
+        if self.written == self.stream_len && !team.has_met_all(&mut self.arrivals)? {
+            return Ok(Step::Stalled);
+        }
+        self.pass_parts(team, input, result)
+    }
+
+    fn pass_parts(&mut self, team: &mut TeamGuard<'_>, input: &[u8], result: &mut [u8]) -> Result<Step<()>> {
+        let mut has_moved = false;
         loop {
             let has_written = self.written < self.stream_len && self.try_write(team, input)?;
             let (_, keeps_from_writing) = team.awaited();
@@ -134,7 +152,7 @@ impl Shuffle {
             let has_read = self.try_read(team, result)?;
             let has_read_all = self.prefaces_read == team.size() - 1 && self.unread.is_empty();
             if has_read_all && self.written == self.stream_len {
-                return self.mismatch.take().map_or(Ok(Step::Done(())), Err);
+                return self.mismatch.take().map_or(Ok(Step::Done(())), |cause| Err(Error::Mismatch(cause)));
             }
             if !has_written && !has_read {
                 // Waiting for whichever is further behind keeps all ranks from waiting for each other.
@@ -163,13 +181,19 @@ impl Shuffle {
         if self.flows(from, team.rank()) { self.expected.range(from) } else { 0..0 }
     }
 
-    fn agrees(&mut self, team: &TeamGuard<'_>, (from, sent): (usize, usize), (to, expected): (usize, usize)) -> bool {
-        if sent != expected {
-            let [from, to] = [from, to].map(|rank| team.team().board().job_ranks[rank]);
-            let cause = format!("rank {from} has {sent} bytes for rank {to}, which expects {expected}");
-            self.mismatch.get_or_insert(Error::Mismatch(cause.into()));
+    #[inline(always)]
+    fn agrees(&mut self, team: &TeamGuard<'_>, sent: (usize, usize), expected: (usize, usize)) -> bool {
+        if sent.1 != expected.1 {
+            self.note_mismatch(team, sent, expected);
         }
-        sent == expected
+        sent.1 == expected.1
+    }
+
+    #[cold]
+    fn note_mismatch(&mut self, team: &TeamGuard<'_>, (from, sent): (usize, usize), (to, expected): (usize, usize)) {
+        let [from, to] = [from, to].map(|rank| team.team().board().job_ranks[rank]);
+        let cause = || format!("rank {from} has {sent} bytes for rank {to}, which expects {expected}").into();
+        self.mismatch.get_or_insert_with(cause);
     }
 
     fn is_even(&self) -> bool {
@@ -188,6 +212,7 @@ impl Shuffle {
             self.stream_len = first_place(self.is_even(), false, team.size()) + parts_len;
             self.try_write(team, input)?;
             team.post_with_chunks(call);
+            team.chunks().prepare_for_next(self.stream_len);
         }
         self.has_posted = true;
         Ok(())
@@ -224,7 +249,8 @@ impl Shuffle {
             }
         }
         while self.written < end {
-            let part = &input[self.sent_to(team, (team.rank() + 1 + self.parts_written) % team.size())];
+            let to = team.rank() + 1 + self.parts_written;
+            let part = &input[self.sent_to(team, if to < team.size() { to } else { to - team.size() })];
             let rest = &part[self.written_of_part..];
             let len = rest.len().min(end - self.written);
             write(self.written - start, &rest[..len]);
@@ -265,46 +291,38 @@ impl Shuffle {
         Ok(has_read)
     }
 
+    #[inline(always)]
     fn read_later(&mut self, unread: Unread) {
-        self.unread.extend((unread.start < unread.end).then_some(Reverse(unread)));
+        if unread.start < unread.end {
+            self.unread.push(Reverse(unread));
+        }
     }
 
     /// Reads a rank's preface, and as much of its part for this one as came with that.
     fn try_open(&mut self, team: &mut TeamGuard<'_>, source: usize, result: &mut [u8]) -> Result<bool> {
-        let (rank, ranks, mut from_slot) = (team.rank(), team.size(), [0; SLOT_BYTES]);
-        let first_word = team.slot_of(source).data[0].load(Relaxed);
-        let in_slot = first_word & PREFACE != 0;
+        let (rank, ranks) = (team.rank(), team.size());
+        let in_slot = team.slot_of(source).data[0].load(Relaxed) & PREFACE != 0;
         let Some(chunk) = (if in_slot { Some(0) } else { team.find_chunk(source, 0) }) else { return Ok(false) };
-        let mut bytes = |range: Range<usize>, into: &mut [u8]| {
-            if in_slot {
-                // A slot's second line is left alone if it can be.
-                team.read_slot(source, from_slot.get_mut(..range.end)?);
-            }
-            copy_bytes_inline(
-                into,
-                if in_slot { &from_slot[range] } else { team.chunks().bytes(source, chunk, range) },
-            );
-            Some(())
-        };
+        let head = if in_slot { team.slot_bytes(source) } else { team.chunks().bytes(source, chunk, 0..CHUNK_BYTES) };
         let damaged = || Error::Damaged("a collective's part overruns its place");
-        let mut words = [0_usize; 3];
-        bytes(0..16, bytemuck::cast_slice_mut(&mut words[..2])).ok_or_else(damaged)?;
-        if words[0] as u64 == UNEVEN {
-            bytes(8 + 24 * rank..32 + 24 * rank, bytemuck::cast_slice_mut(&mut words)).ok_or_else(damaged)?;
+        let word =
+            |index: usize| head.as_chunks().0.get(index).map(|&word| usize::from_ne_bytes(word)).ok_or_else(damaged);
+        let (place, sent, expected) = if word(0)? as u64 == UNEVEN {
+            (word(1 + 3 * rank)?, word(2 + 3 * rank)?, word(3 + 3 * rank)?)
         } else {
-            let (sent, expected) = (words[0] & !(PREFACE as usize), words[1]);
-            let earlier = if matches!(self.flow, Flow::ToRoot(_)) { 0 } else { (rank + ranks - source - 1) % ranks };
+            let (sent, expected) = (word(0)? & !(PREFACE as usize), word(1)?);
+            let earlier = if rank > source { rank - source - 1 } else { rank + ranks - source - 1 };
+            let earlier = if matches!(self.flow, Flow::ToRoot(_)) { 0 } else { earlier };
             let place = first_place(true, in_slot, ranks).saturating_add(earlier.saturating_mul(sent));
             let only_if = |flows: bool, len: usize| if flows { len } else { 0 };
-            words = [place, only_if(self.flows(source, rank), sent), only_if(self.flows(rank, source), expected)];
-        }
-        let ([place, sent, expected], Range { start, end }) = (words, self.expected_of(team, source));
+            (place, only_if(self.flows(source, rank), sent), only_if(self.flows(rank, source), expected))
+        };
+        let Range { start, end } = self.expected_of(team, source);
         if sent == end - start && sent != 0 {
-            place.checked_add(sent).ok_or_else(damaged)?;
-            let len = if in_slot { sent } else { sent.min(CHUNK_BYTES.saturating_sub(place)) };
-            (len == 0 || bytes(place..place + len, &mut result[start..]).is_some())
-                .then_some(())
-                .ok_or_else(damaged)?;
+            place.checked_add(sent).filter(|&end| !in_slot || end <= SLOT_BYTES).ok_or_else(damaged)?;
+            let here = head.get(place..).unwrap_or_default();
+            let len = sent.min(here.len());
+            copy_bytes_inline(&mut result[start..], &here[..len]);
             self.read_later(Unread { place: place + len, source, start: start + len, end });
         }
         self.agrees(team, (source, sent), (rank, end - start));

@@ -11,7 +11,7 @@ use crate::segment::waits::WaitNote;
 use crate::team::backlog::Started;
 use crate::team::barrier::{self, Barrier};
 use crate::team::broadcast::Broadcast;
-use crate::team::call::Flow;
+use crate::team::call::{Call, Flow};
 use crate::team::exchange::Exchange;
 use crate::team::guard::{Arrivals, TeamGuard};
 use crate::team::shuffle::{Parts, Shuffle};
@@ -37,6 +37,8 @@ impl<'a> Team<'a> {
     /// Waits until every member has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
+        // After a failure it would go on with the last barrier, which may be complete.
+        self.shared().check_not_revoked()?;
         self.endpoint.pass_barrier(&self.member, Deadline::NEVER)
     }
 
@@ -85,7 +87,7 @@ impl<'a> Team<'a> {
         O: AsMut<[T]> + Send + 'static,
     {
         let fits = mine.as_ref().len().checked_mul(self.size()) == Some(all.as_mut().len());
-        let mut exchange = Exchange::new(Arrivals::new(false));
+        let mut exchange = Exchange::new(Call::exchange(size_of_val(mine.as_ref())), Arrivals::new(false));
         let step = move |team: &mut TeamGuard<'_>, (mine, all): &mut (I, O)| {
             exchange.step(team, bytes(mine.as_ref()), bytes_mut(all.as_mut()))
         };
@@ -201,8 +203,14 @@ impl<'a> Team<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn run<B>(&self, plan: Result<impl Steps<B>>, mut buffers: B) -> Result<()> {
-        let step = plan.map(|mut step| move |team: &mut TeamGuard<'_>| step(team, &mut buffers));
+    pub(super) fn run<B>(&self, mut plan: Result<impl Steps<B>>, mut buffers: B) -> Result<()> {
+        let step = match &mut plan {
+            Ok(step) => Ok(
+                #[inline(always)]
+                |team: &mut TeamGuard<'_>| step(team, &mut buffers),
+            ),
+            Err(error) => Err(error.clone()),
+        };
         self.endpoint.run_collective(&self.member, Deadline::NEVER, step)
     }
 

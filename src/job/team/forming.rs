@@ -12,7 +12,10 @@ use crate::progress::peers::Peers;
 use crate::progress::wait::Wait;
 use crate::segment::teams::TOO_MANY_TEAMS;
 use crate::segment::waits::{Reason, WaitNote};
+use crate::team::call::Call;
+use crate::team::exchange::Exchange;
 use crate::team::forming::{self, Invitations};
+use crate::team::guard::TeamGuard;
 use crate::team::member::TeamMember;
 use crate::team::shared::SharedTeam;
 use crate::{Deadline, Error, Result};
@@ -105,7 +108,9 @@ impl<'a> Team<'a> {
         deadline.remaining();
         let may_create = endpoint.seat().segment().may_create_team(endpoint.rank());
         let (mine, mut all) = ([colour.map_or(-1, i64::from), key, may_create.into()], vec![[0_i64; 3]; self.size()]);
-        endpoint.exchange_bytes(&self.member, bytes_of(&mine), cast_slice_mut(&mut all), deadline)?;
+        let mut exchange = Exchange::new(Call::split(), endpoint.arrivals());
+        let step = |team: &mut TeamGuard<'_>| exchange.step(team, bytes_of(&mine), cast_slice_mut(&mut all));
+        endpoint.run_collective(&self.member, deadline, Ok(step))?;
 
         let mut sorted = Vec::from_iter((0..self.size()).filter(|&rank| all[rank][0] >= 0));
         sorted.sort_by_key(|&rank| (all[rank][0], all[rank][1]));
@@ -122,7 +127,7 @@ impl<'a> Team<'a> {
     }
 
     /// Ends all of the team's waits and operations, on every member, and refuses later ones. They fail with
-    /// [`Revoked`](Error::Revoked), or with [`Died`](Error::Died) if a member has. Only [`shrink`](Self::shrink) still works.
+    /// [`Revoked`](Error::Revoked), or perhaps with [`Died`](Error::Died) if a member has. Only [`shrink`](Self::shrink) still works.
     ///
     /// It never waits. Revoking the world leaves the endpoint's own sends and receives working.
     pub fn revoke(&self) -> Result<()> {

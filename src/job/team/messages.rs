@@ -85,7 +85,7 @@ impl<'a> Team<'a> {
     }
 
     /// Starts [`send`](Self::send), and gives the buffer back at its end. Later messages do not overtake it.
-    #[inline]
+    #[inline(always)]
     pub fn start_send<T: Pod, B: AsRef<[T]> + Send + 'static>(
         &self,
         to: usize,

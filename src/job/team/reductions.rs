@@ -203,9 +203,7 @@ impl<'a> Team<'a> {
                 "a reduction's result must be as long as its input; in a reduce-scatter, as one part",
             ));
         }
-        // `size` takes the place of the size of `T`.
-        let signature = Signature((size as u32) << 8 | Signature::of(&operator).0 & 0xff);
-        let mut reduce = Reduce::new(audience, signature, len, arrivals);
+        let mut reduce = Reduce::new(audience, Signature::new(size, &operator), len, arrivals);
         Ok(
             #[inline(always)]
             move |team: &mut TeamGuard<'_>, buffers: &mut B| {
