@@ -236,8 +236,8 @@ impl Mailbox {
         answer: NextLines,
         is_wanted: impl FnOnce(Stamp, usize) -> bool,
     ) -> Option<(Stamp, PlainMessage<'a>)> {
-        let mut reader = inbox.try_read_favoured().filter(|reader| reader.look_out(looks, answer))?;
-        matches!(reader.state(), Parked::Nothing).then_some(())?;
+        let mut reader = inbox.try_read_favoured()?;
+        (reader.look_out(looks, answer) && matches!(reader.state(), Parked::Nothing)).then_some(())?;
         let mut stamp = Stamp::untagged(inbox.source());
         let message = Received::take_if(&mut reader, |parcel| {
             stamp = Stamp::read(parcel.source, parcel.args());

@@ -116,6 +116,27 @@ fn a_flush_waits_for_a_queued_send_and_a_purge_ends_it() {
 }
 
 #[test]
+fn a_flush_waits_for_a_long_send_whose_handle_was_dropped() {
+    Job::new(2).run(|endpoint| {
+        let world = endpoint.world();
+        if endpoint.rank() == 0 {
+            drop(start_send(&world, 1, 1, LONG));
+            world.send(1, 2, &[0_u8]).unwrap();
+            world.recv(1, 3).unwrap();
+            assert_fails!(endpoint.flush_by(1, BRIEFLY), Error::TimedOut);
+            world.barrier().unwrap();
+            endpoint.flush(1).unwrap();
+        } else {
+            // This takes the long message's offer off the ring, and leaves its bytes with their sender.
+            world.recv(0, 2).unwrap();
+            world.send(0, 3, &[0_u8]).unwrap();
+            world.barrier().unwrap();
+            check(1_u64, LONG, &world.recv(0, 1).unwrap());
+        }
+    });
+}
+
+#[test]
 fn a_sleeping_progress_thread_takes_up_what_is_started() {
     let program = Job::new(2).program(|| {
         let endpoint = Arc::new(join());

@@ -62,6 +62,21 @@ fn any_two_kinds_of_call_mismatch_and_the_team_goes_on() {
 }
 
 #[test]
+fn a_split_is_not_taken_for_an_exchange_of_any_small_length() {
+    Job::new(2).run(|endpoint| {
+        let world = endpoint.world();
+        for len in 0..=64 {
+            let result = match endpoint.rank() {
+                0 => world.split(0, 0, NEVER).map(drop),
+                _ => world.exchange(&vec![0_u8; len], &mut vec![0; 2 * len]),
+            };
+            assert_fails!(result, Error::Mismatch(_));
+        }
+        assert_works(&world);
+    });
+}
+
+#[test]
 fn the_error_shows_both_operators_types_or_lengths() {
     Job::new(2).run(|endpoint| {
         let (team, is_first) = (endpoint.team_of(&[1, 0], 0, NEVER).unwrap(), endpoint.rank() == 1);
