@@ -100,7 +100,9 @@ impl Part {
                 vec![Span { offset: geometry.members.offset + usize::from(rank) % ranks * MEMBER, len: MEMBER }]
             }
             Self::Team => vec![geometry.world_entry, geometry.world.header],
-            Self::Awaited => vec![Span { len: geometry.world.awaited.len.next_multiple_of(8), ..geometry.world.awaited }],
+            Self::Awaited => {
+                vec![Span { len: geometry.world.awaited.len.next_multiple_of(8), ..geometry.world.awaited }]
+            }
             Self::Progress => vec![geometry.world.progress],
             Self::Slots => vec![geometry.world.slots],
             Self::RingControls => rings.map(|ring| Span { len: CONTROL, ..ring }).collect(),
