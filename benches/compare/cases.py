@@ -38,7 +38,9 @@ class Case(NamedTuple):
     def steps(self) -> int:
         """Steps in a round, so that the fastest take some milliseconds and the slowest under a second."""
         usual = {"pingpong": 20_000, "oneline": 5_000, "broadcast": 100_000, "bulk": 100_000, "mixed": 1_000_000}
-        steps = usual.get(self.work, 20_000 if self.work in COLLECTIVES | TEAMS | {"alltoall", "queue", "teambarrier"} else 300_000)
+        steps = usual.get(
+            self.work, 20_000 if self.work in COLLECTIVES | TEAMS | {"alltoall", "queue", "teambarrier"} else 300_000
+        )
         # A round beside busy loops or other threads has to last for many time slices.
         if self.condition in BUSY:
             steps = 10_000
@@ -73,7 +75,11 @@ GROUPS = {
     ],
     "teams": [
         Case("tagged", 8, 2),
-        *(Case("allreduce", 4 << power, ranks) for ranks in (2, 8) for power in (0, 4, 6, 8, 10, 12, 14, 16, 18, 21, 24)),
+        *(
+            Case("allreduce", 4 << power, ranks)
+            for ranks in (2, 8)
+            for power in (0, 4, 6, 8, 10, 12, 14, 16, 18, 21, 24)
+        ),
         *(Case("transpose", size, ranks) for ranks in (2, 8) for size in (8, 64, *(256 << 2 * n for n in range(7)))),
         *(Case(work, 0, ranks) for ranks in (2, 8) for work in ("barrier", "teambarrier")),
     ],

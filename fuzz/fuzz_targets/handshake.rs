@@ -73,7 +73,7 @@ impl Input {
         };
         let description = read(std::mem::offset_of!(Header, next_extent));
         self.damage.iter().for_each(|damage| damage.apply(segment));
-        let start = read(segment.geometry.progress.end());
+        let start = read(segment.geometry.world.progress.end());
         let len = self.other_len.map_or(segment.geometry.len(), |len| len as usize);
         let seals = SealFlag::from_bits_truncate(self.flipped_seals.into()) ^ SealFlag::F_SEAL_SHRINK;
 
