@@ -25,7 +25,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs, reason = "the messages show what each field means")]
 pub enum Error {
     /// A rank's process ended, or called `exec`, without leaving the job.
-    #[error("rank {rank} died; carry on without it, replace it or restart the job")]
+    #[error("rank {rank} died; carry on without it or restart the job")]
     Died { rank: usize },
     /// A rank dropped its endpoint.
     #[error("rank {rank} has left the job; see why it did, and have it stay for as long as others need it")]
@@ -73,9 +73,14 @@ pub enum Error {
     #[non_exhaustive]
     Denied { owner: u32 },
     /// No rank has this number.
-    #[error("there is no rank {rank} in a job or team of {size}; ranks count from 0")]
+    #[error("there is no rank {rank} in a {} of {size}; ranks count from 0", if *.is_team { "team" } else { "job" })]
     #[non_exhaustive]
-    NoSuchRank { rank: usize, size: usize },
+    NoSuchRank {
+        rank: usize,
+        size: usize,
+        #[doc(hidden)]
+        is_team: bool,
+    },
     /// A count or a length is past its limit.
     #[error("{what} is {value}, but at most {limit} is allowed{}", way_past(what))]
     #[non_exhaustive]

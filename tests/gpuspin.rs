@@ -66,7 +66,12 @@ impl Experiment {
 
     /// Lets every task run a few jobs, and returns their reports.
     fn finish(&self, mut tasks: Vec<Process>) -> Vec<Value> {
-        tasks.iter_mut().for_each(|task| self.await_spans(task, "kernel", 4));
+        // One reading serves all: on a busy machine the timeline grows faster than it is parsed.
+        let pids = Vec::from_iter(tasks.iter().map(|task| task.pid().as_raw()));
+        tasks[0].await_that("each task has run 4 kernels", || {
+            let kernels = Vec::from_iter(self.spans().into_iter().filter(|span| span["name"] == "kernel"));
+            pids.iter().all(|&pid| kernels.iter().filter(|span| span["args"]["task"] == pid).count() >= 4)
+        });
         tasks.iter_mut().map(|task| end(task, SIGTERM)).collect()
     }
 

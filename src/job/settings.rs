@@ -140,7 +140,7 @@ impl Choices {
             return Err(Error::setting("the job's size (PSHM_SIZE)", size, "1 to 1024 ranks"));
         }
         if rank >= size {
-            return Err(Error::NoSuchRank { rank, size });
+            return Err(Error::NoSuchRank { rank, size, is_team: false });
         }
         match &job {
             Some(name) => check_name(name)?,

@@ -58,7 +58,7 @@ impl Seat {
     #[inline]
     pub fn check_rank(&self, rank: usize) -> Result<()> {
         self.segment.origin.check()?;
-        if rank < self.size() { Ok(()) } else { Err(Error::NoSuchRank { rank, size: self.size() }) }
+        if rank < self.size() { Ok(()) } else { Err(Error::NoSuchRank { rank, size: self.size(), is_team: false }) }
     }
 
     #[inline]

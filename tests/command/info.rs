@@ -39,6 +39,7 @@ fn each_setting_has_its_value_and_its_source() {
         "queue_memory": good(1 << 30, "GASNET_PSHMNET_QUEUE_MEMORY"),
         "pending_limit": good(1024, "default"),
         "receive_limit": good(1 << 30, "default"),
+        "unmatched_limit": good(64 << 20, "default"),
         "direct_threshold": good((), "default"),
         "huge_pages": good(true, "PSHM_HUGE_PAGES"),
         "join_timeout": good(0.5, "PSHM_JOIN_TIMEOUT"),

@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Endpoint;
+use crate::segment::roster::TeamId;
 use crate::team::member::TeamMember;
 use crate::team::shared::SharedTeam;
 use crate::{Error, Result};
@@ -71,7 +72,11 @@ impl Team<'_> {
 
     #[inline(always)]
     fn job_rank(&self, rank: usize) -> Result<usize> {
-        self.members().get(rank).copied().ok_or_else(|| Error::NoSuchRank { rank, size: self.size() })
+        self.members().get(rank).copied().ok_or_else(|| Error::NoSuchRank {
+            rank,
+            size: self.size(),
+            is_team: self.shared().roster().id() != TeamId::WORLD,
+        })
     }
 }
 
