@@ -84,10 +84,8 @@ fn the_solver_converges_from_its_checkpoint_after_a_kill() {
         let mut job = Process::spawn(format!("solver with {ranks} ranks"), command);
         job.expect_exit(128 + libc::SIGKILL);
         let (output, survivors) = (job.output().join("\n"), Vec::from_iter((0..ranks).filter(|&rank| rank != victim)));
-        assert!(
-            output.contains(&format!("ranks {survivors:?} go on from step 150, since rank {victim} died")),
-            "{output}"
-        );
+        // It may learn of the death from another's revoking, so the reason varies.
+        assert!(output.contains(&format!("ranks {survivors:?} go on from step 150, since rank")), "{output}");
         assert_eq!(output.matches("pshm run:").count(), 1, "{output}");
         let verdict = output.lines().find(|line| line.starts_with(&format!("converged on {} ranks", ranks - 1)));
         let error: f64 = verdict.and_then(|line| line.rsplit(' ').next()?.parse().ok()).expect(&output);
