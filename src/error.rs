@@ -144,7 +144,7 @@ pub enum Error {
     #[error("the store has format version {theirs}, and this pshm reads version {ours}; use a later release")]
     #[non_exhaustive]
     StoreVersion { ours: u64, theirs: u64 },
-    /// An object has another kind, type or length than the one asked for.
+    /// An object or a channel has another kind, type or length than the one asked for.
     #[error("{0}; ask for what it is, or destroy it first")]
     WrongType(Box<str>),
     /// An unnamed block has been freed, or never existed.
@@ -157,10 +157,17 @@ pub enum Error {
     /// A party of a store's barrier has died, or the barrier was reset during the wait.
     #[error("a party of the barrier died, or it was reset; call reset once a replacement is ready")]
     PartyDied,
-    /// A partition was created with another value of the [`PartitionOptions`](crate::gpu::PartitionOptions) method `what`.
-    #[error("{what} is {ours} here but {theirs} in the partition; give the same, omit it, or choose another name")]
+    /// A channel or a partition was created with another value of the method `what`, of [`Channel`](crate::Channel) or
+    /// [`PartitionOptions`](crate::gpu::PartitionOptions).
+    #[error(
+        "{what} is {ours} here but {theirs} in the channel or partition; give the same, omit it, or choose another name"
+    )]
     #[non_exhaustive]
     Conflict { what: &'static str, ours: Box<str>, theirs: Box<str> },
+    /// A call will get no further answer: its server has died with it, or has let it go.
+    #[error("the call's server {} before it gave this answer; call again if that is safe", if *.has_died { "died" } else { "dropped or finished it" })]
+    #[non_exhaustive]
+    Unanswered { has_died: bool },
     /// There is no CUDA in this build, no driver, no GPU, or none of that name.
     #[error("no GPU: {0}")]
     NoGpu(Box<str>),
@@ -172,7 +179,7 @@ pub enum Error {
     #[non_exhaustive]
     NoMemory { needed: u64, free: u64, limit: &'static str },
     /// Shared memory holds a value that the protocol never writes.
-    #[error("shared memory is damaged ({0}); look for a stray write, and start a new job or store")]
+    #[error("shared memory is damaged ({0}); look for a stray write, and start a new job, channel or store")]
     Damaged(&'static str),
     /// The handle was inherited through `fork`.
     #[error("this handle belongs to the parent process; a forked child must join or open for itself")]
@@ -186,6 +193,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn setting(name: &'static str, value: impl std::fmt::Debug, expected: &'static str) -> Self {
         Self::Setting { name, value: format!("{value:?}").into(), expected }
+    }
+
+    pub(crate) fn conflict(what: &'static str, ours: impl std::fmt::Debug, theirs: impl std::fmt::Debug) -> Self {
+        Self::Conflict { what, ours: format!("{ours:?}").into(), theirs: format!("{theirs:?}").into() }
     }
 
     /// A time-out of a call that `wait` describes.
@@ -254,11 +265,13 @@ fn way_past(what: &str) -> &'static str {
     match what {
         PAYLOAD_LENGTH => "; a plain `send`, a Long message and a shared buffer can be of any length",
         UNWAITING_LENGTH => "; a send that may wait can be of any length, and so can a shared buffer",
+        SAMPLE_LENGTH => "; create the channel with more memory",
         _ => "",
     }
 }
 
 pub const PAYLOAD_LENGTH: &str = "the payload's length";
+pub const SAMPLE_LENGTH: &str = "the sample's length in bytes";
 pub const UNWAITING_LENGTH: &str = "the length of a message that is sent without waiting";
 
 /// "rank 3", or "ranks 1, 4-9".

@@ -32,6 +32,7 @@
 //! | overlap that with work, or await it | [`Operation`] |
 //! | go on after a death | [`Team::shrink`], [`Endpoint::rejoin`] |
 //! | read and write their memory | [`Window`] |
+//! | publish, queue work or call, among processes that come and go | [`channel`] |
 //! | share named objects and crash-safe locks with processes that know only a name | [`store`] |
 //! | take turns on GPUs | [`gpu`] |
 //!
@@ -47,6 +48,7 @@
 compile_error!("pshm needs 64-bit Linux");
 
 mod am;
+pub mod channel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod command;
@@ -74,6 +76,7 @@ mod window;
 pub use am::table::MAX_HANDLERS;
 /// For its `Pod` trait, which collectives and stores ask for, and its casts between values and bytes.
 pub use bytemuck;
+pub use channel::Channel;
 pub use deadline::Deadline;
 pub use error::{Error, Result};
 /// For `f16` and `bf16`, which reductions take.
@@ -118,6 +121,7 @@ pub use window::{Atomic32, Atomic64, Dimension, MAX_DIMENSIONS, SharedBytes, Win
 #[doc = include_str!("../docs/teams.md")]
 #[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/recovery.md")]
+#[doc = include_str!("../docs/channels.md")]
 #[doc = include_str!("../docs/store.md")]
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/events.md")]

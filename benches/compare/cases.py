@@ -8,6 +8,7 @@ CPUS = sorted(os.sched_getaffinity(0))
 COLLECTIVES = {"barrier", "broadcast", "exchange"}
 TEAMS = {"allreduce", "transpose", "tagged"}
 """Of the peers, only Open MPI has these."""
+CHANNELS = {"topic", "call"}
 BUSY = {"busy1": 1, "busy2": 2}
 """The cores that the ranks share with one busy loop each."""
 THREADED = {"used", "progress"}
@@ -15,6 +16,7 @@ CONDITIONS = {
     "": "",
     "busy1": "on one busy core",
     "busy2": "on two busy cores",
+    "asleep": "asleep between samples",
     "used": "after another thread",
     "progress": "beside the progress thread",
 }
@@ -37,10 +39,22 @@ class Case(NamedTuple):
 
     def steps(self) -> int:
         """Steps in a round, so that the fastest take some milliseconds and the slowest under a second."""
-        usual = {"pingpong": 20_000, "oneline": 5_000, "broadcast": 100_000, "bulk": 100_000, "mixed": 1_000_000}
+        if self.condition == "asleep":
+            return 300
+        usual = {
+            "topic": 20_000,
+            "call": 20_000,
+            "pingpong": 20_000,
+            "oneline": 5_000,
+            "broadcast": 100_000,
+            "bulk": 100_000,
+            "mixed": 1_000_000,
+        }
         steps = usual.get(
             self.work, 20_000 if self.work in COLLECTIVES | TEAMS | {"alltoall", "queue", "teambarrier"} else 300_000
         )
+        if self.work == "fanout":
+            return 200_000 // self.ranks**2
         # A round beside busy loops or other threads has to last for many time slices.
         if self.condition in BUSY:
             steps = 10_000
@@ -82,6 +96,12 @@ GROUPS = {
         ),
         *(Case("transpose", size, ranks) for ranks in (2, 8) for size in (8, 64, *(256 << 2 * n for n in range(7)))),
         *(Case(work, 0, ranks) for ranks in (2, 8) for work in ("barrier", "teambarrier")),
+    ],
+    "channels": [
+        Case("pingpong", 8, 2),
+        *(Case(work, size, 2) for work in ("topic", "call") for size in (8, 64, 1 << 10, 32 << 10)),
+        *(Case(work, 8, 2, condition) for condition in ("asleep", *BUSY) for work in ("topic", "call")),
+        *(Case("fanout", size, ranks) for ranks in (2, 8) for size in (4 << 10, 64 << 20)),
     ],
     "threaded": [Case(work, 8, 2, condition) for condition in ("used", "progress") for work in ("pingpong", "stream")],
     "busy": [

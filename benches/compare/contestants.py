@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cases import BUSY, COLLECTIVES, TEAMS, THREADED, Case
+from cases import BUSY, CHANNELS, COLLECTIVES, TEAMS, THREADED, Case
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -37,7 +37,8 @@ class Contestant(NamedTuple):
     """The peers that only spin would take minutes beside a busy loop."""
 
     def can_run(self, case: Case) -> bool:
-        has_ranks = case.ranks == 2 or case.work not in PAIRS or not self.works <= PAIRS | {"queue", "barrier"}
+        is_of_two = self.works <= PAIRS | CHANNELS | {"queue", "barrier"}
+        has_ranks = case.ranks == 2 or case.work not in PAIRS | CHANNELS or not is_of_two
         return case.work in self.works and case.condition in self.conditions and has_ranks
 
     def time(self, case: Case) -> float:
@@ -108,15 +109,16 @@ def pshm_bench(name: str, folder: Path) -> Contestant:
 
     def command(case: Case) -> list[str]:
         options = f"{case.work} -n {case.ranks} --bytes {case.size} --count {case.steps()} --json".split()
+        is_asleep = case.condition == "asleep"
         thread = ["--other-thread", case.condition] * (case.condition in THREADED and name not in ALONE)
-        return [str(folder / "bin/pshm"), "bench", *options, *kind, *thread]
+        return [str(folder / "bin/pshm"), "bench", *options, *kind, *thread, *["--asleep"] * is_asleep]
 
     if name == "batch":
         return Contestant(name, MESSAGES - {"pingpong"}, command)
     if name == "plain":
         return Contestant(name, MESSAGES, command, frozenset(["", *BUSY]))
-    conditions = THREADED if name in ALONE else {"", *BUSY, *THREADED}
-    works = MESSAGES | COLLECTIVES | TEAMS | {"bulk", "threads", "queue", "teambarrier"}
+    conditions = THREADED if name in ALONE else {"", "asleep", *BUSY, *THREADED}
+    works = MESSAGES | COLLECTIVES | TEAMS | CHANNELS | {"fanout", "bulk", "threads", "queue", "teambarrier"}
     return Contestant(name, works, command, frozenset(conditions))
 
 
@@ -158,7 +160,9 @@ def iceoryx2() -> Contestant:
     target = TARGET / "iceoryx2"
     build = ["cargo", "build", "--quiet", "--release", "--target-dir", str(target)]
     subprocess.run(build, cwd=HERE / "iceoryx2", check=True)
-    return Contestant("iceoryx2", PAIRS, with_arguments(target / "release/compare-iceoryx2"))
+    program = with_arguments(target / "release/compare-iceoryx2")
+    conditions = frozenset(["", "asleep"])
+    return Contestant("iceoryx2", PAIRS | CHANNELS, lambda case: [*program(case), case.condition], conditions)
 
 
 def of_two_ranks(name: str, folder: Path, source: str, words: list[str] | None) -> Contestant | None:
@@ -167,7 +171,7 @@ def of_two_ranks(name: str, folder: Path, source: str, words: list[str] | None) 
 
 def posix(folder: Path) -> Contestant:
     program = compiled(folder / "posix", "posix.c", [])
-    works = PAIRS | {"queue", "barrier"}
+    works = PAIRS | CHANNELS | {"queue", "barrier"}
     return Contestant("posix", works, lambda case: [*program(case), str(case.ranks)], frozenset(["", *BUSY]))
 
 

@@ -1,5 +1,5 @@
 /* The comparison over the kernel's own means; same usage and output as am.c, with the ranks as a fourth argument.
-   pingpong, queue, stream: a pipe each way. barrier: a process-shared pthread_barrier. */
+   pingpong, queue, topic, call, stream: a pipe each way. barrier: a process-shared pthread_barrier. */
 #include "common.h"
 #include <pthread.h>
 #include <sys/mman.h>

@@ -111,11 +111,7 @@ impl PartitionOptions {
 
     fn compare(&self, theirs: &Settings) -> Result<()> {
         fn same<T: PartialEq + Debug>(what: &'static str, ours: &Option<T>, theirs: &T) -> Result<()> {
-            let conflict = |ours: &T| Error::Conflict {
-                what,
-                ours: format!("{ours:?}").into(),
-                theirs: format!("{theirs:?}").into(),
-            };
+            let conflict = |ours: &T| Error::conflict(what, ours, theirs);
             ours.as_ref().filter(|&ours| ours != theirs).map_or(Ok(()), |ours| Err(conflict(ours)))
         }
         same("gpus", &self.gpus, &theirs.gpus)?;

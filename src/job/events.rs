@@ -1,11 +1,13 @@
-//! A descriptor for event loops.
+//! An endpoint in an event loop: behind a descriptor, or beside channels.
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
 use super::Endpoint;
+use crate::progress::any::{Source, Watched};
 use crate::progress::watcher::Watcher;
+use crate::progress::watchers::Sleep;
 use crate::{Error, Result};
 
 impl Endpoint {
@@ -20,6 +22,41 @@ impl Endpoint {
                 || self.mailbox.is_matching()
         };
         Ok(Events { watcher: Watcher::start(self.seat(), has_any).inspect_err(Error::trace)?, endpoint: self.clone() })
+    }
+
+    /// If there is none, a wake-up follows once there is.
+    fn has_work(&self) -> bool {
+        self.dispatcher.has_work() || self.mailbox.has_work() || self.operations.matcher().has_work()
+    }
+
+    fn new_sleep(&self) -> Sleep {
+        Sleep::new(&self.seat().doorbell().map(|doorbell| &doorbell.bell), self.seat().prepare_to_sleep())
+    }
+}
+
+/// What an endpoint last told a caller of `wait_any` or a `Notifier`. Any wake-up since then is news.
+#[derive(Default)]
+pub(super) struct Told {
+    sleep: Option<Sleep>,
+    alarms: u64,
+}
+
+impl Source for Endpoint {}
+
+impl Watched for Endpoint {
+    fn is_ready(&self) -> Result<bool> {
+        self.seat().segment().origin.check()?;
+        let mut told = self.told.lock();
+        let has_woken = told.sleep.as_ref().map_or_else(|| self.operations.has_work(), Sleep::is_over);
+        if has_woken || told.sleep.is_none() {
+            told.sleep = Some(self.new_sleep());
+        }
+        let alarms = self.seat().segment().alarms();
+        Ok((std::mem::replace(&mut told.alarms, alarms) != alarms) | has_woken || self.has_work())
+    }
+
+    fn prepare_to_sleep(&self) -> Sleep {
+        self.told.lock().sleep.get_or_insert_with(|| self.new_sleep()).clone()
     }
 }
 
@@ -44,8 +81,7 @@ impl Events {
     /// A message that the endpoint's own receives would take counts as work, whatever its tag. Another team's counts
     /// only until a receive has looked past it.
     pub fn clear(&self) -> Result<()> {
-        let Endpoint { dispatcher, mailbox, operations, .. } = &*self.endpoint;
-        self.watcher.clear(|| dispatcher.has_work() || mailbox.has_work() || operations.matcher().has_work())
+        self.watcher.clear(|| self.endpoint.has_work())
     }
 }
 

@@ -85,6 +85,7 @@ pub struct Endpoint {
     windows: Arc<Windows>,
     operations: Arc<Operations>,
     driver: OnceBox<Driver>,
+    told: crate::os::mutex::Mutex<events::Told>,
 }
 
 static_assertions::assert_impl_all!(Endpoint: Send, Sync);
@@ -111,6 +112,7 @@ impl Endpoint {
         Self {
             operations: Operations::new(&port, &pending, matcher, Sends::new(seat, &transfers)).into(),
             driver: OnceBox::new(),
+            told: Default::default(),
             dispatcher: Dispatcher::new(&port),
             held_error: HeldError::default(),
             departures: Departures::new(seat),

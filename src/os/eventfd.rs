@@ -12,9 +12,18 @@ use crate::Result;
 pub struct Flag(Descriptor);
 
 impl Flag {
+    /// One whose number the program knows.
     pub fn new() -> Result<Self> {
+        Self::open(InChild::NewEventFd)
+    }
+
+    pub fn closed_in_child() -> Result<Self> {
+        Self::open(InChild::Closed)
+    }
+
+    fn open(in_child: InChild) -> Result<Self> {
         let open = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map(OwnedFd::from);
-        Descriptor::new(InChild::NewEventFd, open).map(Self).to("create an eventfd")
+        Descriptor::new(in_child, open).map(Self).to("create an eventfd")
     }
 
     /// Makes it readable. Each call is a new edge.

@@ -50,6 +50,12 @@ impl MemoryFile {
         Self::adopt(Self::new_sealed(label, 0, MFdFlags::MFD_HUGETLB)?, None)
     }
 
+    /// As `create`, for a file that each member opens anew, and that carries no classic locks.
+    pub fn create_for_group(label: &[u8], len: usize, group: Option<u32>) -> Result<Descriptor> {
+        let descriptor = Self::new_sealed(label, len, MFdFlags::empty())?;
+        share_with(descriptor.get()?, group).map(|()| descriptor)
+    }
+
     fn new_sealed(label: &[u8], len: usize, flags: MFdFlags) -> Result<Descriptor> {
         limits::check_file_size(len)?;
         let flags = flags | MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
@@ -64,10 +70,7 @@ impl MemoryFile {
 
     /// Takes a descriptor that another member sent.
     pub fn adopt(descriptor: Descriptor, huge: Option<Self>) -> Result<Self> {
-        let seals = fcntl(descriptor.get()?, FcntlArg::F_GET_SEALS).unwrap_or(0);
-        if seals & libc::F_SEAL_SHRINK == 0 {
-            return Err(Error::Damaged("its file could shrink"));
-        }
+        check_is_sealed(&descriptor)?;
         let status = fstat(descriptor.get()?).to("examine the segment")?;
         let identity = [status.st_dev, status.st_ino];
         let huge = huge.as_ref().map(|file| file.identity);
@@ -115,14 +118,9 @@ impl MemoryFile {
         allocate(self.descriptor().get()?, offset, len)
     }
 
-    /// Gives whole pages back to the system, and says whether it could. A sandbox may deny each of the two ways.
+    /// Gives whole pages back to the system, and says whether it could.
     pub fn discard(&self, offset: usize, len: usize) -> bool {
-        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let punch = |file| uninterrupted(|| fallocate(file, flags, offset as libc::off_t, len as libc::off_t)).is_ok();
-        // SAFETY: the range is a mapping of our own.
-        let remove =
-            |pages: Region| unsafe { libc::madvise(pages.pointer(0, 0).as_ptr().cast(), len, libc::MADV_REMOVE) };
-        self.descriptor().get().is_ok_and(punch) || self.map_ahead(offset, len).map(remove) == Ok(0)
+        self.descriptor().get().is_ok_and(|file| discard(file, offset, len))
     }
 
     /// Makes whole pages read as zeros, and gives them back if it can.
@@ -179,6 +177,27 @@ impl Drop for MemoryFile {
             files.retain(|open| Arc::strong_count(&open.descriptors[0]) > 1);
         }
     }
+}
+
+pub(super) fn check_is_sealed(descriptor: &Descriptor) -> Result<()> {
+    let seals = fcntl(descriptor.get()?, FcntlArg::F_GET_SEALS).unwrap_or(0);
+    if seals & libc::F_SEAL_SHRINK == 0 { Err(Error::Damaged("its file could shrink")) } else { Ok(()) }
+}
+
+/// Opens a file to its owner and the group alone, whatever the umask.
+pub(super) fn share_with(file: BorrowedFd<'_>, group: Option<u32>) -> Result<()> {
+    nix::unistd::fchown(file, None, group.map(nix::unistd::Gid::from_raw)).to("give the file to the group")?;
+    let mode = Mode::from_bits_truncate(if group.is_some() { 0o660 } else { 0o600 });
+    fchmod(file, mode).to("set the file's permissions")
+}
+
+/// Gives whole pages back to the system, and says whether it could. A sandbox may deny each of the two ways.
+pub(super) fn discard(file: BorrowedFd<'_>, offset: usize, len: usize) -> bool {
+    let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    // SAFETY: the range is a mapping of our own.
+    let remove = |pages: Mapping| unsafe { libc::madvise(pages.start().as_ptr().cast(), len, libc::MADV_REMOVE) };
+    uninterrupted(|| fallocate(file, flags, offset as libc::off_t, len as libc::off_t)).is_ok()
+        || Mapping::new(file, offset, len).map(remove) == Ok(0)
 }
 
 pub(super) fn byte_lock(byte: usize, kind: libc::c_int) -> libc::flock {

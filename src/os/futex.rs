@@ -1,7 +1,8 @@
 //! Sleeping on a shared word. Every wait may return early, so callers loop.
 
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -9,6 +10,9 @@ use nix::sys::time::TimeSpec;
 
 /// A longer time could overflow the kernel's.
 const LONGEST_WAIT: Duration = Duration::from_secs(1 << 30);
+
+/// The kernel's `FUTEX_WAITV_MAX`.
+pub const MOST_WORDS: usize = 128;
 
 static CAN_WAIT_ON_BOTH: AtomicBool = AtomicBool::new(true);
 
@@ -32,17 +36,49 @@ pub fn can_wait_on_both() -> bool {
     CAN_WAIT_ON_BOTH.load(Relaxed)
 }
 
+/// As `can_wait_on_both`, but it finds out.
+pub fn can_wait_on_many() -> bool {
+    static HAS_TRIED: AtomicBool = AtomicBool::new(false);
+    if !HAS_TRIED.load(Acquire) {
+        wait_on_both([(&AtomicU32::new(0), 1); 2], None);
+        HAS_TRIED.store(true, Release);
+    }
+    can_wait_on_both()
+}
+
+/// The kernel's `futex_waitv`: a value, an address, flags, and a reserved word.
+#[repr(C)]
+struct Entry(u64, *mut u32, u32, u32);
+
+impl Entry {
+    fn new((word, expected): (&AtomicU32, u32)) -> Self {
+        const FUTEX2_SIZE_U32: u32 = 2;
+        Self(expected.into(), word.as_ptr(), FUTEX2_SIZE_U32, 0)
+    }
+}
+
 /// Sleeps if each word still holds its value, until either is woken.
 pub fn wait_on_both(words: [(&AtomicU32, u32); 2], timeout: Option<Duration>) {
-    /// The kernel's `futex_waitv`: a value, an address, flags, and a reserved word.
-    #[repr(C)]
-    struct Entry(u64, *mut u32, u32, u32);
-    const FUTEX2_SIZE_U32: u32 = 2;
-    let entries = words.map(|(word, expected)| Entry(expected.into(), word.as_ptr(), FUTEX2_SIZE_U32, 0));
+    wait_on_entries(&words.map(Entry::new), timeout);
+}
+
+/// The same for up to `MOST_WORDS`.
+pub fn wait_on_many<'a>(words: impl Iterator<Item = (&'a AtomicU32, u32)>, timeout: Option<Duration>) {
+    wait_on_entries(&Vec::from_iter(words.map(Entry::new)), timeout);
+}
+
+fn wait_on_entries(entries: &[Entry], timeout: Option<Duration>) {
     let end = timeout.map(|time| (super::monotonic_now() + time.min(LONGEST_WAIT)).into());
     // SAFETY: the pointers are valid for the call.
     let result = unsafe {
-        libc::syscall(libc::SYS_futex_waitv, entries.as_ptr(), 2, 0, pointer_to(&end), libc::CLOCK_MONOTONIC)
+        libc::syscall(
+            libc::SYS_futex_waitv,
+            entries.as_ptr(),
+            entries.len(),
+            0,
+            pointer_to(&end),
+            libc::CLOCK_MONOTONIC,
+        )
     };
     if !matches!(Errno::result(result), Ok(_) | Err(Errno::EAGAIN | Errno::ETIMEDOUT | Errno::EINTR)) {
         CAN_WAIT_ON_BOTH.store(false, Relaxed);

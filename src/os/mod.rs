@@ -7,6 +7,7 @@ pub mod checker;
 pub mod copy;
 pub mod cpu;
 pub mod descriptor;
+pub mod door;
 pub mod eventfd;
 pub mod file;
 pub mod fork;
@@ -41,6 +42,12 @@ use crate::{Error, Result};
 /// The protocols import their atomics from here, so that a model checker can supply its own.
 pub mod atomic {
     pub use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence, fence};
+
+    /// A full fence, where the thread's last write that matters was a read-modify-write. On x86 that has been one.
+    #[inline(always)]
+    pub fn fence_after_update() {
+        if cfg!(target_arch = "x86_64") { compiler_fence(Ordering::SeqCst) } else { fence(Ordering::SeqCst) }
+    }
 }
 
 pub fn page_size() -> usize {

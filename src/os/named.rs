@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, OFlag, fcntl};
-use nix::sys::stat::{Mode, fchmod, fstat};
+use nix::sys::stat::fstat;
 use nix::sys::statvfs::fstatvfs;
-use nix::unistd::{Gid, fchown, geteuid, linkat};
+use nix::unistd::{geteuid, linkat};
 
 use super::descriptor::{Descriptor, InChild};
-use super::file::{allocate, byte_lock, is_locked, map};
+use super::file::{allocate, byte_lock, discard, is_locked, map, share_with};
 use super::mapping::Mapping;
 use super::memory::Region;
 use super::mutex::Mutex;
@@ -68,9 +68,7 @@ impl NamedFile {
     }
 
     fn prepare(descriptor: Descriptor, hidden: Option<Hidden>, len: usize, group: Option<u32>) -> Result<Self> {
-        fchown(descriptor.get()?, None, group.map(Gid::from_raw)).to("give the store to the group")?;
-        let mode = Mode::from_bits_truncate(if group.is_some() { 0o660 } else { 0o600 });
-        fchmod(descriptor.get()?, mode).to("set the store's permissions")?;
+        share_with(descriptor.get()?, group)?;
         let file = Self { len, hidden: Mutex::new(hidden), ..Self::describe(descriptor)? };
         file.reserve(len).map(|()| file)
     }
@@ -103,6 +101,37 @@ impl NamedFile {
             return Err(Error::Denied { owner: status.st_uid });
         }
         Self::describe(descriptor).map(Some)
+    }
+
+    /// The same file, through an open file of its own.
+    pub fn reopen(descriptor: &Descriptor) -> Result<Self> {
+        Self::describe(open_anew(descriptor)?)
+    }
+
+    pub fn open_again(&self) -> Result<Self> {
+        Self::reopen(&self.descriptor)
+    }
+
+    pub fn open_without_locks(&self) -> Result<Descriptor> {
+        open_anew(&self.descriptor)
+    }
+
+    /// Tells a place in this file from all others on the machine.
+    pub fn key(&self, offset: usize) -> [u64; 3] {
+        [self.device, self.inode, offset as u64]
+    }
+
+    /// For a sparse file in memory.
+    pub fn reserve_part(&self, offset: usize, len: usize) -> Result<()> {
+        limits::check_memory(len)?;
+        allocate(self.descriptor.get()?, offset, len)
+    }
+
+    /// Gives the whole pages within a range back to the system, if it can.
+    pub fn discard(&self, offset: usize, len: usize) {
+        let page = super::page_size();
+        let (start, end) = (offset.next_multiple_of(page), (offset + len) / page * page);
+        _ = self.descriptor.get().is_ok_and(|file| start < end && discard(file, start, end - start));
     }
 
     fn describe(descriptor: Descriptor) -> Result<Self> {
@@ -209,6 +238,10 @@ impl NamedFile {
     pub fn is_locked(&self, byte: usize) -> bool {
         is_locked(&self.descriptor, byte)
     }
+}
+
+fn open_anew(descriptor: &Descriptor) -> Result<Descriptor> {
+    open(descriptor.link()?.as_ref(), libc::O_NONBLOCK | libc::O_NOCTTY).to("open shared memory anew through /proc")
 }
 
 fn open(path: &Path, flags: libc::c_int) -> std::io::Result<Descriptor> {

@@ -27,11 +27,11 @@ use crate::{Deadline, Error, Result};
 
 /// Followed by the file's identity.
 pub(super) const GREETING: &[u8] = b"pshm job";
-/// The socket's name, where a job's path is a folder.
+/// The socket's name, where a path is a folder.
 pub const SOCKET_NAME: &str = "pshm.socket";
 pub(super) const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
-/// Where a job's members meet, and whom they let in besides their own user.
+/// Where the members of a job or a channel meet, and whom they let in besides their own user.
 pub struct Venue {
     place: Place,
     group: Option<u32>,
@@ -47,38 +47,51 @@ struct SocketFile {
     path: PathBuf,
     /// In a sticky folder, a user cannot remove the socket that another has left. It then listens at `PATH~UID`.
     may_stand_aside: bool,
+    tidies: bool,
     origin: Origin,
 }
 
 /// What a visit to a place found.
-pub enum Visit {
+pub enum Visit<Gift = MemoryFile> {
     /// Nobody was there, so the name is now ours.
     Host(Descriptor),
-    Guest(MemoryFile),
+    Guest(Gift),
     /// The host is coming or going.
     Retry,
 }
+
+/// Takes what a host sends.
+pub(super) trait Receive<Gift>: FnMut(BorrowedFd<'_>) -> Result<Visit<Gift>> {}
+
+impl<Gift, F: FnMut(BorrowedFd<'_>) -> Result<Visit<Gift>>> Receive<Gift> for F {}
 
 impl Venue {
     /// A name in the abstract socket namespace, which leaves no file.
     pub fn named(name: &[u8], group: Option<u32>) -> Result<Self> {
         let scope = group.map_or_else(|| format!("pshm/{}/", geteuid()), |group| format!("pshm/g{group}/"));
-        let address = UnixAddr::new_abstract(&[scope.as_bytes(), name].concat()).to("use the job's name")?;
+        let address = UnixAddr::new_abstract(&[scope.as_bytes(), name].concat()).to("use the name")?;
         Ok(Self { place: Place::Abstract(address), group })
     }
 
     /// A socket file, or a folder to keep one in.
     pub fn at(path: &Path, group: Option<u32>) -> Result<Self> {
         let in_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let mut path = std::path::absolute(path).to("resolve the job's path")?;
+        let mut path = std::path::absolute(path).to("resolve the name's path")?;
         if in_folder {
             path.push(SOCKET_NAME);
         }
         let open =
             || nix::fcntl::open(path.parent().unwrap_or(&path), OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
-        let folder = Descriptor::new(InChild::Closed, open).to("open the folder of the job's path")?;
-        let is_sticky = fstat(folder.get()?).to("examine the job's folder")?.st_mode & libc::S_ISVTX != 0;
-        let file = SocketFile { folder, path, may_stand_aside: is_sticky && group.is_some(), origin: Origin::here() };
+        let folder = Descriptor::new(InChild::Closed, open)
+            .to("open the folder of the name's path (a name with a `/` is a path)")?;
+        let is_sticky = fstat(folder.get()?).to("examine the folder of the name's path")?.st_mode & libc::S_ISVTX != 0;
+        let file = SocketFile {
+            folder,
+            path,
+            may_stand_aside: is_sticky && group.is_some(),
+            tidies: true,
+            origin: Origin::here(),
+        };
         Ok(Self { place: Place::File(file), group })
     }
 
@@ -90,39 +103,55 @@ impl Venue {
         matches!(self.place, Place::File(_))
     }
 
+    /// Has this venue leave its socket's file alone when it is dropped.
+    pub(super) fn leave_file(&mut self) {
+        if let Place::File(file) = &mut self.place {
+            file.tidies = false;
+        }
+    }
+
     pub fn visit(&self, deadline: &mut Deadline) -> Result<Visit> {
+        self.visit_with(|socket| receive(socket, deadline))
+    }
+
+    pub(super) fn visit_with<Gift>(&self, mut receive: impl Receive<Gift>) -> Result<Visit<Gift>> {
         let file = match &self.place {
             Place::Abstract(address) => {
-                return self.call(address, None, deadline)?.map_or_else(|| listen(address, || Ok(())), Ok);
+                return self.call(address, None, &mut receive)?.map_or_else(|| listen(address, || Ok(())), Ok);
             }
             Place::File(file) => file,
         };
         for path in file.paths() {
-            if let Some(visit) = self.call(&file.address(&path)?, Some(&path), deadline)? {
+            if let Some(visit) = self.call(&file.address(&path)?, Some(&path), &mut receive)? {
                 return Ok(visit);
             }
         }
         let Some(_lock) = file.try_lock()? else { return Ok(Visit::Retry) };
         let Some(path) = file.clear_stale()? else { return Ok(Visit::Retry) };
         listen(&file.address(&path)?, || {
-            std::os::unix::fs::lchown(&path, None, self.group).to("give the job to the group")?;
+            std::os::unix::fs::lchown(&path, None, self.group).to("give the socket to the group")?;
             let mode = if self.group.is_some() { 0o660 } else { 0o600 };
-            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).to("set the job's permissions")
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).to("set the socket's permissions")
         })
     }
 
     /// `None` if nobody answers.
-    fn call(&self, address: &UnixAddr, path: Option<&Path>, deadline: &mut Deadline) -> Result<Option<Visit>> {
+    fn call<Gift>(
+        &self,
+        address: &UnixAddr,
+        path: Option<&Path>,
+        receive: &mut impl Receive<Gift>,
+    ) -> Result<Option<Visit<Gift>>> {
         match knock(address)? {
             Ok(socket) => {
                 users::check_peer(socket.get()?, self.group, || path.is_some_and(is_owned))?;
-                receive(socket.get()?, deadline).map(Some)
+                receive(socket.get()?).map(Some)
             }
             Err(Errno::ECONNREFUSED | Errno::ENOENT) => Ok(None),
             Err(Errno::EAGAIN | Errno::EINTR) => Ok(Some(Visit::Retry)),
             // A new host's file is closed to its group at first. `clear_stale` looks again under the lock.
             Err(Errno::EACCES) if path.is_some() => Ok(None),
-            Err(errno) => Err(errno).to("connect to the job"),
+            Err(errno) => Err(errno).to("connect to the name's socket"),
         }
     }
 }
@@ -132,14 +161,14 @@ fn is_owned(path: &Path) -> bool {
     utimensat(AT_FDCWD, path, &TimeSpec::new(0, 0), &TimeSpec::UTIME_OMIT, UtimensatFlags::NoFollowSymlink).is_ok()
 }
 
-fn listen(address: &UnixAddr, prepare: impl FnOnce() -> Result<()>) -> Result<Visit> {
+fn listen<Gift>(address: &UnixAddr, prepare: impl FnOnce() -> Result<()>) -> Result<Visit<Gift>> {
     let listener = new_socket()?;
     match socket::bind(listener.get()?.as_raw_fd(), address) {
         Err(Errno::EADDRINUSE) => return Ok(Visit::Retry),
-        result => result.to("claim the job's name")?,
+        result => result.to("claim the name")?,
     }
     prepare()?;
-    socket::listen(&listener.get()?, socket::Backlog::MAXCONN).to("listen for ranks")?;
+    socket::listen(&listener.get()?, socket::Backlog::MAXCONN).to("listen for members")?;
     Ok(Visit::Host(listener))
 }
 
@@ -148,15 +177,26 @@ fn receive(socket: BorrowedFd<'_>, deadline: &mut Deadline) -> Result<Visit> {
     if !is_readable_within(socket, timeout) {
         return Ok(Visit::Retry);
     }
-    // Only a peek, since a descriptor once received cannot be closed while the file is in use.
-    let mut greeting = [0; 32];
-    let len = socket::recv(socket.as_raw_fd(), &mut greeting, MsgFlags::MSG_PEEK).unwrap_or(0);
-    let Some(identity) = read_greeting(&greeting[..len])? else { return Ok(Visit::Retry) };
+    let Some(identity) = read_greeting(&peek(socket))? else { return Ok(Visit::Retry) };
     if let Some(file) = MemoryFile::reopen(identity) {
         return Ok(Visit::Guest(file));
     }
+    let mut descriptors = receive_descriptors(socket)?.into_iter();
+    let segment = descriptors.next().ok_or(Errno::ECONNRESET).to("receive the segment")?;
+    let huge = descriptors.next().map(|huge| MemoryFile::adopt(huge, None)).transpose()?;
+    MemoryFile::adopt(segment, huge).map(Visit::Guest)
+}
 
+/// The greeting, without its descriptors: one of a job's, once received, cannot be closed while the file is in use.
+pub(super) fn peek(socket: BorrowedFd<'_>) -> Vec<u8> {
+    let mut greeting = [0; 32];
+    let len = socket::recv(socket.as_raw_fd(), &mut greeting, MsgFlags::MSG_PEEK).unwrap_or(0);
+    greeting[..len].to_vec()
+}
+
+pub(super) fn receive_descriptors(socket: BorrowedFd<'_>) -> Result<Vec<Descriptor>> {
     let descriptors = Descriptor::several(InChild::Closed, || {
+        let mut greeting = [0; 32];
         // Room for the most that Linux passes, since those of a message that is cut short would stay open.
         let mut control = nix::cmsg_space!([RawFd; 253]);
         let mut buffers = [IoSliceMut::new(&mut greeting)];
@@ -169,19 +209,20 @@ fn receive(socket: BorrowedFd<'_>, deadline: &mut Deadline) -> Result<Visit> {
         // SAFETY: the kernel has just opened these for us.
         Ok(received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect())
     });
-    let mut descriptors = descriptors.to("receive the segment")?.into_iter();
-    let segment = descriptors.next().ok_or(Errno::ECONNRESET).to("receive the segment")?;
-    let huge = descriptors.next().map(|huge| MemoryFile::adopt(huge, None)).transpose()?;
-    MemoryFile::adopt(segment, huge).map(Visit::Guest)
+    descriptors.to("receive the segment")
 }
 
-/// `None` if the host hung up. A refusal is the host's user id.
+/// `None` if the host hung up.
 pub fn read_greeting(greeting: &[u8]) -> Result<Option<Identity>> {
     let identity = greeting.strip_prefix(GREETING).and_then(|rest| bytemuck::try_pod_read_unaligned(rest).ok());
+    if greeting.is_empty() { Ok(None) } else { identity.map(Some).ok_or_else(|| refusal(greeting)) }
+}
+
+/// What a greeting other than the expected one means. A host refuses with its user id.
+pub(super) fn refusal(greeting: &[u8]) -> Error {
     match *greeting {
-        [] => Ok(None),
-        [a, b, c, d] => Err(Error::Denied { owner: u32::from_ne_bytes([a, b, c, d]) }),
-        _ => identity.map(Some).ok_or(Error::Misuse("another program answers at the job's name; choose another name")),
+        [a, b, c, d] => Error::Denied { owner: u32::from_ne_bytes([a, b, c, d]) },
+        _ => Error::Misuse("another program answers at that name; choose another"),
     }
 }
 
@@ -214,7 +255,7 @@ impl SocketFile {
             .into_iter()
             .find_map(|path| UnixAddr::new(path).ok())
             .ok_or(Errno::ENAMETOOLONG)
-            .to("use the job's path")
+            .to("use the name's path")
     }
 
     /// Removes the sockets at which nobody listens. Unless somebody does, returns the path for a new host.
@@ -224,7 +265,11 @@ impl SocketFile {
         for path in self.paths() {
             let Ok(found) = fs::symlink_metadata(&path) else { continue };
             if !found.file_type().is_socket() {
-                return Err(Error::setting("the job's path", &path, "a folder or an unused name, but a file is there"));
+                return Err(Error::setting(
+                    "the name's path",
+                    &path,
+                    "a folder or an unused name, but a file is there",
+                ));
             }
             match knock(&self.address(&path)?)? {
                 Err(Errno::EACCES) if !users::is_own_user(found.uid(), || is_owned(&path)) => {
@@ -234,7 +279,7 @@ impl SocketFile {
                     Err(error) if self.may_stand_aside && error.kind() == ErrorKind::PermissionDenied => {
                         free = self.aside(geteuid());
                     }
-                    removed => removed.to("remove the socket of an earlier job")?,
+                    removed => removed.to("remove an earlier socket")?,
                 },
                 _ => return Ok(None),
             }
@@ -255,7 +300,9 @@ impl Drop for SocketFile {
     /// Every member tidies up, since the host may have been killed.
     fn drop(&mut self) {
         let (mut pause, mut patience) = (Pause::default(), Duration::from_millis(50).into());
-        while let Ok(lock) = self.origin.check().and_then(|()| self.try_lock()) {
+        while self.tidies
+            && let Ok(lock) = self.origin.check().and_then(|()| self.try_lock())
+        {
             if lock.is_some() {
                 return drop(self.clear_stale());
             }

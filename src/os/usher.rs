@@ -23,6 +23,8 @@ use crate::Result;
 /// Nothing wakes the thread if the program has closed its socket, and reused the number. So it looks this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
+pub(super) const SEND_FLAGS: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
+
 pub struct Usher {
     door: Arc<Door>,
     address: Option<UnixAddr>,
@@ -80,19 +82,26 @@ impl Door {
     }
 
     fn admit(&self) -> Result<()> {
-        let listener = self.listener.get()?.as_raw_fd();
-        // SAFETY: accept4 has just opened the descriptor for us.
-        let accept = || socket::accept4(listener, FLAGS).map(|raw| unsafe { OwnedFd::from_raw_fd(raw) });
-        let (visitor, file) = (Descriptor::new(InChild::Closed, accept).to("accept a rank")?, self.file.upgrade());
-        let (socket, flags) = (visitor.get()?, MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT);
-        let Some(file) = file else { return Ok(()) };
-        if users::check_peer(socket, self.group, || self.has_file).is_err() {
-            return socket::send(socket.as_raw_fd(), &geteuid().as_raw().to_ne_bytes(), flags).map(drop).to("refuse");
-        }
+        let (visitor, file) = (accept(&self.listener, self.group, self.has_file)?, self.file.upgrade());
+        let (Some(visitor), Some(file)) = (visitor, file) else { return Ok(()) };
         let files = [&*file].into_iter().chain(file.huge.as_deref());
         let descriptors = files.map(|file| Ok(file.descriptor().get()?.as_raw_fd())).collect::<Result<Vec<_>>>()?;
         let greeting = [GREETING, bytemuck::bytes_of(&file.identity)].map(IoSlice::new);
         let control = [ControlMessage::ScmRights(&descriptors)];
-        socket::sendmsg::<()>(socket.as_raw_fd(), &greeting, &control, flags, None).map(drop).to("greet a rank")
+        socket::sendmsg::<()>(visitor.get()?.as_raw_fd(), &greeting, &control, SEND_FLAGS, None)
+            .map(drop)
+            .to("greet a rank")
     }
+}
+
+/// The next visitor, unless it has been refused. With a file, the kernel has let in only those who may write to it.
+pub(super) fn accept(listener: &Descriptor, group: Option<u32>, has_file: bool) -> Result<Option<Descriptor>> {
+    let listener = listener.get()?.as_raw_fd();
+    // SAFETY: accept4 has just opened the descriptor for us.
+    let accept = || socket::accept4(listener, FLAGS).map(|raw| unsafe { OwnedFd::from_raw_fd(raw) });
+    let visitor = Descriptor::new(InChild::Closed, accept).to("accept a visitor")?;
+    if users::check_peer(visitor.get()?, group, || has_file).is_ok() {
+        return Ok(Some(visitor));
+    }
+    socket::send(visitor.get()?.as_raw_fd(), &geteuid().as_raw().to_ne_bytes(), SEND_FLAGS).map(|_| None).to("refuse")
 }

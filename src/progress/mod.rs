@@ -3,12 +3,14 @@
 //! An operation that can take long is a struct with a `step`, which does what can be done now and keeps its own place.
 //! A blocking call is a [`wait::Wait`] on one.
 
+pub mod any;
 pub mod attendance;
 pub mod in_handler;
 pub mod peers;
 pub mod pending;
 pub mod wait;
 pub mod watcher;
+pub mod watchers;
 
 /// What one step of an operation came to.
 pub enum Step<T> {

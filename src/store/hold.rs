@@ -12,6 +12,7 @@ use super::journal::Directory;
 use super::members::Membership;
 use crate::os::mapping::OnLoan;
 use crate::os::memory::{Region, Shared};
+use crate::os::named::NamedFile;
 use crate::{Error, Result, SharedBytes};
 
 /// How many holds this member has on each entry, by offset.
@@ -75,6 +76,12 @@ impl Hold {
         let mut name = vec![0; if self.store.whole.contains(start, len) { len.min(MAX_NAME) } else { 0 }];
         self.store.whole.read(start, &mut name);
         format!("{:?}", String::from_utf8_lossy(&name))
+    }
+
+    /// The store's file, and the data's offset in it.
+    pub fn file(&self) -> (&NamedFile, usize) {
+        let address = |region: &Region| region.pointer(0, 0).addr().get();
+        (&self.member().members.file, address(&self.data) - address(&self.store.whole))
     }
 
     pub fn entry(&self) -> &Entry {

@@ -48,7 +48,7 @@ pub use opaque::{OfType, Opaque};
 pub use open::Options;
 pub use queue::Queue;
 pub use types::{Kind, Listing, Stored};
-pub(crate) use {hold::Hold, naming::Handle};
+pub(crate) use {hold::Hold, naming::Handle, types::Type};
 #[cfg(feature = "cli")]
 pub(crate) use {
     members::token,

@@ -79,7 +79,7 @@ impl Store {
     }
 
     /// In the functions that take a type, it must be that of `H::Value` unless that is `Opaque`.
-    pub(super) fn construct_as<H: Handle, E: From<Error>>(
+    pub(crate) fn construct_as<H: Handle, E: From<Error>>(
         &self,
         name: &str,
         of: Type<'_>,
@@ -132,7 +132,7 @@ impl Store {
         self.await_creation(name, deadline, || self.find_as(name, of, deadline))
     }
 
-    pub(super) fn find_as<H: Handle>(&self, name: &str, of: Type<'_>, deadline: Deadline) -> Result<Option<H>> {
+    pub(crate) fn find_as<H: Handle>(&self, name: &str, of: Type<'_>, deadline: Deadline) -> Result<Option<H>> {
         let (name, directory) = (check_name(name)?, self.inner.directory(deadline)?);
         let Some(found) = directory.look_up(name)?.filter(Found::is_ready) else { return Ok(None) };
         self.hold_as::<H>(&directory, &found, name, of, None).map(|hold| Some(H::wrap(hold, of.layout)))

@@ -103,12 +103,13 @@ pub enum Kind {
     Barrier = 7,
     Queue = 8,
     Partition = 9,
+    Channel = 10,
 }
 
 impl Kind {
     pub(crate) fn from_number(number: u32) -> Self {
         use Kind::*;
-        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue, Partition]
+        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue, Partition, Channel]
             .into_iter()
             .find(|&kind| kind as u32 == number)
             .unwrap_or(Unknown)
@@ -131,7 +132,7 @@ impl fmt::Display for Described<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(Identity { kind, type_name, size, align }, len) = *self;
         write!(formatter, "{kind:?}")?;
-        if !matches!(kind, Kind::Condvar | Kind::Barrier | Kind::Partition) {
+        if !matches!(kind, Kind::Condvar | Kind::Barrier | Kind::Partition | Kind::Channel) {
             write!(
                 formatter,
                 "<{}> (size {size}, alignment {align})",

@@ -36,6 +36,13 @@ pub type Bell = Event<2>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Ticket(u32);
 
+impl Ticket {
+    /// What the event's word holds until then.
+    pub fn value(self) -> u32 {
+        self.0
+    }
+}
+
 impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
     const ONE_SLEEP: u32 = 1 << FLAG_BITS;
 
@@ -75,6 +82,11 @@ impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
     /// it. If not, a notification that is under way may be lost, so the first sleep on this ticket must be short.
     pub fn prepare_to_sleep_unfenced(&self) -> (Ticket, bool) {
         (self.prepare_to_sleep(), thread::fence_processes())
+    }
+
+    /// For sleeping on several events at once.
+    pub fn word(&self) -> &AtomicU32 {
+        &self.0
     }
 
     pub fn sleep(&self, ticket: Ticket, timeout: Option<Duration>) {

@@ -25,6 +25,8 @@ pub struct Trial<'a> {
     pub steps_per_sample: u64,
     /// Whether all is done when rank 0 is. If not, a round's time includes its closing barrier.
     pub ends_at_rank_0: bool,
+    /// What each operation spends on purpose, and its time leaves out.
+    pub untimed_nanos: f64,
     pub steps_done: u64,
     /// Checks what the step of this number has left, untimed, after each round.
     pub audit: Box<dyn FnMut(u64) -> Result<()> + 'a>,
@@ -48,6 +50,7 @@ impl<'a> Trial<'a> {
             operations_per_step: 1,
             steps_per_sample: 1,
             ends_at_rank_0: false,
+            untimed_nanos: 0.0,
             steps_done: 0,
             audit: Box::new(|_| Ok(())),
             memcpy: None,
@@ -121,7 +124,8 @@ impl<'a> Trial<'a> {
             self.advance(samples * batch)?;
         }
         endpoint.barrier()?;
-        Ok(PERCENTILES.map(|(_, quantile)| picoseconds.value_at_quantile(quantile) as f64 / 1000.0))
+        Ok(PERCENTILES
+            .map(|(_, quantile)| picoseconds.value_at_quantile(quantile) as f64 / 1000.0 - self.untimed_nanos))
     }
 }
 
@@ -138,7 +142,7 @@ pub fn measure(endpoint: &Endpoint, trial: &mut Trial, count: Option<u64>) -> Re
         times.sort();
         times[ROUNDS / 2].as_nanos() as f64 / count as f64
     };
-    let median = per_step(rounds) / trial.operations_per_step as f64;
+    let median = per_step(rounds) / trial.operations_per_step as f64 - trial.untimed_nanos;
     let memcpy = trial.memcpy.is_some().then(|| per_step(copies));
     Ok(Timing { count, median, memcpy, percentiles: trial.percentiles(endpoint, count)? })
 }

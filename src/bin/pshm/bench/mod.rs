@@ -1,6 +1,7 @@
 //! `pshm bench`: measures the library through its public API. The manual is docs/bench.md.
 
 mod bulk;
+mod channels;
 mod collectives;
 mod error;
 mod fresh;

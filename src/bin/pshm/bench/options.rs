@@ -43,6 +43,10 @@ pub struct Options {
     #[arg(long, value_name = "HOW", ignore_case = true)]
     pub other_thread: Option<OtherThread>,
 
+    /// In topic or call, let each side fall asleep before every sample
+    #[arg(long)]
+    asleep: bool,
+
     /// Print one JSON object a line instead of a table
     #[arg(long)]
     pub json: bool,
@@ -68,6 +72,9 @@ impl Options {
                 "--other-thread is for pingpong and stream with 2 ranks or more; name one".into(),
             ));
         }
+        if self.asleep && !(matches!(self.work, Some(Work::Topic | Work::Call)) && ranks > 1) {
+            return Err(Error::Usage("--asleep is for topic and call with 2 ranks or more; name one".into()));
+        }
         let works = if self.work.is_some() { self.work.as_slice() } else { Work::value_variants() };
         let cases = works.iter().flat_map(|&work| {
             let plain = (self.plain || self.batch) && work.sends_messages() && !matches!(work, Work::Threads);
@@ -76,6 +83,7 @@ impl Options {
                 bytes,
                 plain,
                 in_batches: plain && self.batch,
+                asleep: self.asleep,
             })
         });
         cases.map(|case| case.check(ranks).map(|()| case)).collect()
@@ -86,6 +94,7 @@ impl Options {
             (0, _) => vec![0],
             (_, Some(bytes)) => vec![bytes],
             (_, None) if matches!(work, Work::Bulk | Work::Handover) => LONG_SIZES.into(),
+            (_, None) if matches!(work, Work::Fanout) => vec![4 << 10, 64 << 20],
             (_, None) if matches!(work, Work::Mixed) => vec![32 << 10],
             (_, None) if matches!(work, Work::Duplex | Work::Threads) => vec![8],
             (copies, None) => {

@@ -41,6 +41,7 @@ impl Row {
             "bytes": self.case.bytes,
             "plain": self.case.plain,
             "batch": self.case.in_batches,
+            "asleep": self.case.asleep,
             "count": self.timing.count,
             "ns_per_op": self.timing.median,
             "memcpy_ns": self.timing.memcpy,

@@ -11,7 +11,7 @@ use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
 use super::payloads::Payloads;
-use super::{bulk, collectives, messages, put, store, tagged, token};
+use super::{bulk, channels, collectives, messages, put, store, tagged, token};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -41,6 +41,12 @@ pub enum Work {
     Teambarrier,
     /// A tagged message and its answer, through non-blocking calls
     Tagged,
+    /// A sample through a topic, and one back through another
+    Topic,
+    /// A call to a service, and its answer
+    Call,
+    /// A sample from one publisher to all other ranks, of which two words are touched
+    Fanout,
     /// A long message between private buffers, beside a plain memcpy
     Bulk,
     /// A shared buffer, handed from one rank to another
@@ -71,13 +77,14 @@ impl Work {
         match self {
             Self::Barrier | Self::Teambarrier | Self::Lock | Self::Queue | Self::Token => 0,
             Self::Broadcast => peers,
+            Self::Fanout => channels::subscribers(ranks),
             Self::Allreduce => ranks,
             Self::Alltoall | Self::Exchange | Self::Transpose => ranks * peers,
             _ => 1,
         }
     }
 
-    /// How many payloads the ranks hold in private memory.
+    /// How many payloads the ranks hold in memory.
     fn buffers(self, ranks: usize) -> usize {
         match self {
             Self::Barrier | Self::Teambarrier | Self::Lock | Self::Queue | Self::Token => 0,
@@ -86,6 +93,8 @@ impl Work {
             Self::Exchange => (1 + ranks) * ranks,
             Self::Bulk | Self::Put => 5,
             Self::Handover => 1,
+            Self::Topic | Self::Call => ranks + 4,
+            Self::Fanout => channels::SAMPLES,
             _ => ranks,
         }
     }
@@ -104,6 +113,7 @@ pub struct Case {
     pub bytes: usize,
     pub plain: bool,
     pub in_batches: bool,
+    pub asleep: bool,
 }
 
 impl Case {
@@ -151,6 +161,9 @@ impl Case {
             Work::Transpose => collectives::transpose(endpoint, self.bytes),
             Work::Teambarrier => collectives::team_barrier(endpoint)?,
             Work::Tagged => tagged::pingpong(endpoint, self.bytes),
+            Work::Topic => channels::topic(endpoint, self.bytes, self.asleep)?,
+            Work::Call => channels::call(endpoint, self.bytes, self.asleep)?,
+            Work::Fanout => channels::fanout(endpoint, self.bytes)?,
             Work::Bulk => bulk::bulk(endpoint, self.bytes),
             Work::Handover => bulk::handover(endpoint, self.bytes)?,
             Work::Lock => store::lock(endpoint)?,

@@ -1,0 +1,101 @@
+//! A worker's claims on a work queue: first the samples that have lost their worker, then the log's.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::board::SAMPLES;
+use super::format::Want;
+use super::log::Found;
+use super::member::Member;
+use super::record::{Claim, Phase};
+use super::sample::{Hold, Sample};
+use super::waiting::Tried;
+use crate::os::mutex::Mutex;
+use crate::sync::event::Fenced;
+
+pub struct Claims {
+    /// A count of deaths that has left no orphan.
+    settled_at: AtomicU64,
+    orphans: Mutex<Orphans>,
+}
+
+#[derive(Default)]
+struct Orphans {
+    /// The count of deaths before the search that found them.
+    found_at: u64,
+    /// The oldest is last.
+    records: Vec<usize>,
+}
+
+impl Claims {
+    pub fn new() -> Self {
+        Self { settled_at: 0.into(), orphans: Mutex::default() }
+    }
+
+    #[inline(always)]
+    fn may_have_orphans(&self, member: &Member) -> bool {
+        member.board.signals().deaths.load(Acquire) != self.settled_at.load(Relaxed)
+    }
+
+    pub fn has_any(&self, member: &Member) -> bool {
+        has_queued(member) || (self.may_have_orphans(member) && self.oldest_orphan(member).is_some())
+    }
+
+    #[inline(always)]
+    pub fn try_take<T: ?Sized>(&self, member: &Arc<Member>) -> Tried<Sample<T>> {
+        let adopted = if self.may_have_orphans(member) { self.adopt(member) } else { None };
+        adopted.or_else(|| claim_queued(member)).map_or(Ok(Err(Want::Sample)), |hold| Sample::new(hold, 0).map(Ok))
+    }
+
+    #[cold]
+    fn adopt(&self, member: &Arc<Member>) -> Option<Hold> {
+        loop {
+            let (index, claim) = self.oldest_orphan(member)?;
+            let retry = claim.retried_by(member.token);
+            if member.board.record(SAMPLES, index).try_change_claim(claim, retry) {
+                return Some(Hold::new(member, index, retry.0));
+            }
+        }
+    }
+
+    /// It gives up those that have run out of retries.
+    #[cold]
+    pub fn oldest_orphan(&self, member: &Member) -> Option<(usize, Claim)> {
+        let (board, mut orphans) = (&*member.board, self.orphans.lock());
+        let (deaths, record) = (board.signals().deaths.load(Acquire), |index| board.record(SAMPLES, index));
+        if std::mem::replace(&mut orphans.found_at, deaths) != deaths {
+            let all = 0..board.arena(SAMPLES).records_used();
+            orphans.records = all.filter(|&index| record(index).claim().is_orphan(&board.places)).collect();
+            orphans.records.sort_by_cached_key(|&index| std::cmp::Reverse(record(index).position.load(Relaxed)));
+        }
+        while let Some(&index) = orphans.records.last() {
+            let claim = record(index).claim();
+            if claim.is_orphan(&board.places) {
+                if claim.retries() < board.settings.retries {
+                    return Some((index, claim));
+                }
+                if record(index).try_change_claim(claim, claim.to(Phase::Done, member.token)) {
+                    board.header.given_up.fetch_add(1, Relaxed);
+                    board.signals().room.notify(Fenced::ByBoth);
+                }
+            }
+            orphans.records.pop();
+        }
+        self.settled_at.store(deaths, Relaxed);
+        None
+    }
+}
+
+/// For a worker or a server.
+pub fn has_queued(member: &Member) -> bool {
+    member.board.log().find(member.board.log().floor()) != Found::NotYet
+}
+
+#[inline(always)]
+pub fn claim_queued(member: &Arc<Member>) -> Option<Hold> {
+    let board = &*member.board;
+    let (index, claim) = board.log().claim_first(member.token, |index| member.prefetch(SAMPLES, index))?;
+    board.signals().room.notify_after_fence();
+    Some(Hold::new(member, index, claim.0))
+}

@@ -1,0 +1,167 @@
+//! The channels that this process has open, and the one thread that looks after all of them.
+//!
+//! It admits their visitors, looks for the dead, and gives idle memory back. It does so under the list's lock, so that a
+//! channel's name and memory have gone by the time that its last member's drop returns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::board::Board;
+use super::format::{Role, Want};
+use super::trim::{Trimmer, trim_if_due};
+use crate::Result;
+use crate::os::background::{self, Background};
+use crate::os::door::{Door, Doorbells};
+use crate::os::fork::{Origin, PerProcess};
+use crate::sync::event::Fenced;
+
+/// How often it looks for the dead in a channel where a member waits for another.
+const TICK: Duration = Duration::from_millis(100);
+/// In any other, it does so at every this many ticks.
+const TICKS_PER_ROUND: u32 = 10;
+
+static OPEN: PerProcess<Open> = PerProcess::new();
+
+/// A channel's device, inode and offset.
+pub type Key = [u64; 3];
+
+#[derive(Default)]
+struct Open {
+    channels: HashMap<Key, Entry>,
+    /// The channel behind each door, by the number that `Doorbells` gives back.
+    doors: HashMap<u64, Key>,
+    last_door: u64,
+    keeper: Option<(Arc<Doorbells>, Background)>,
+}
+
+struct Entry {
+    board: Arc<Board>,
+    door: Option<(u64, Door)>,
+    leases: usize,
+    trimmers: [Trimmer; 2],
+}
+
+/// Keeps a channel open in this process.
+pub struct Lease {
+    board: Arc<Board>,
+    key: Key,
+    origin: Origin,
+}
+
+impl Lease {
+    /// Shares this process's view of a channel, which `open` makes if there is none.
+    pub fn new(key: Key, door: Option<Door>, open: impl FnOnce() -> Result<Board>) -> Result<Self> {
+        let mut all = OPEN.lock();
+        if !all.channels.contains_key(&key) {
+            let board = Arc::new(open()?);
+            if let Err(error) = all.add(key, board, door) {
+                let _keeper = all.end_keeper_if_idle();
+                drop(all);
+                return Err(error);
+            }
+        }
+        let entry = all.channels.get_mut(&key).expect("it was there, or has just been added");
+        entry.leases += 1;
+        Ok(Self { board: entry.board.clone(), key, origin: Origin::here() })
+    }
+
+    pub fn board(&self) -> &Arc<Board> {
+        &self.board
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if !self.origin.is_here() {
+            return;
+        }
+        let mut all = OPEN.lock();
+        let entry = all.channels.get_mut(&self.key).expect("it has a lease");
+        entry.leases -= 1;
+        let door = if entry.leases == 0 { all.remove(self.key) } else { None };
+        let keeper = all.end_keeper_if_idle();
+        drop(all);
+        drop((door, keeper));
+    }
+}
+
+impl Open {
+    fn add(&mut self, key: Key, board: Arc<Board>, door: Option<Door>) -> Result<()> {
+        if self.keeper.is_none() {
+            let bells = Arc::new(Doorbells::new()?);
+            self.keeper = Some((bells.clone(), Background::spawn(c"pshm-channels", move || keep(&bells))?));
+        }
+        self.last_door += 1;
+        if let (Some(door), Some((bells, _))) = (&door, &self.keeper) {
+            bells.add(door, self.last_door)?;
+            self.doors.insert(self.last_door, key);
+        }
+        let door = door.map(|door| (self.last_door, door));
+        self.channels.insert(key, Entry { board, door, leases: 0, trimmers: Default::default() });
+        Ok(())
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Door> {
+        let (number, door) = self.channels.remove(&key)?.door?;
+        self.doors.remove(&number);
+        self.keeper.as_ref().inspect(|(bells, _)| bells.remove(&door));
+        Some(door)
+    }
+
+    /// Dropping the result waits for the thread, which needs the lock.
+    fn end_keeper_if_idle(&mut self) -> Option<Background> {
+        let (bells, thread) = self.keeper.take_if(|_| self.channels.is_empty())?;
+        bells.interrupt();
+        Some(thread)
+    }
+}
+
+fn keep(bells: &Arc<Doorbells>) {
+    let (mut next_tick, mut ticks) = (Instant::now() + TICK, 0_u32);
+    loop {
+        let rung = bells.wait(next_tick.saturating_duration_since(Instant::now()));
+        let mut all = OPEN.lock();
+        if !all.keeper.as_ref().is_some_and(|(current, _)| Arc::ptr_eq(current, bells)) {
+            return;
+        }
+        let entries = rung.iter().filter_map(|number| all.channels.get(all.doors.get(number)?));
+        let admit =
+            |Entry { board, door, .. }: &Entry| door.as_ref().map_or(Ok(()), |(_, door)| door.admit(&board.home.file));
+        let has_failed = entries.filter(|entry| admit(entry).is_err()).count() != 0;
+        if Instant::now() >= next_tick {
+            (next_tick, ticks) = (Instant::now() + TICK, ticks.wrapping_add(1));
+            all.channels.values_mut().for_each(|entry| entry.look_after(ticks.is_multiple_of(TICKS_PER_ROUND)));
+            if ticks.is_multiple_of(TICKS_PER_ROUND) {
+                background::exit_if_only_ours_are_left();
+            }
+        }
+        drop(all);
+        if has_failed {
+            // Out of descriptors or memory, the visitor is still queued.
+            std::thread::sleep(TICK / 10);
+        }
+    }
+}
+
+impl Entry {
+    fn look_after(&mut self, is_round: bool) {
+        let (board, mut is_held_up) = (&*self.board, false);
+        for place in board.own_places.lock().iter().map(|&index| &board.places[index]) {
+            let (want, is_worker) = (place.awaits.load(Relaxed), place.role.load(Relaxed) == Role::Worker as u32);
+            // No death brings a subscriber or a server a sample.
+            is_held_up |= want != 0 && (want != Want::Sample as u32 || is_worker);
+            if is_round {
+                // A server may have been stopped just before its own notification.
+                place.answered.notify(Fenced::ByBoth);
+            }
+        }
+        if is_held_up || is_round {
+            board.sweep_if_due();
+        }
+        if is_round {
+            trim_if_due(board, &mut self.trimmers);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Finding a channel by its name, or else creating it: behind a door, or in a store.
+
+use std::alloc::Layout;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use super::board::{Board, Home};
+use super::format::Header;
+use super::keeper::Lease;
+use super::settings::{PART_ALIGN, Plan, Settings};
+use crate::os::descriptor::Descriptor;
+use crate::os::door::{Address, Arrival, Door};
+use crate::os::file::MemoryFile;
+use crate::os::named::NamedFile;
+use crate::os::pause::Pause;
+use crate::store::{Handle, Hold, Kind, Type};
+use crate::{Deadline, Error, Result, Store};
+
+/// The name of a channel's memory file starts with this.
+pub const LABEL: &str = "pshm-channel:";
+/// What a file's name has room for besides.
+const LABEL_ROOM: usize = 230;
+
+/// A visitor whose admitter is stopped calls again after this long, and then after twice as long each time.
+const FIRST_PATIENCE: Duration = Duration::from_millis(50);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// `settings` are for a new channel.
+pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings) -> Result<Lease> {
+    let (address, mut pause, mut patience) = (Address::new(name, settings.group)?, Pause::default(), FIRST_PATIENCE);
+    let (door, memory) = loop {
+        match address.visit(deadline.remaining().map_or(patience, |left| left.clamp(FIRST_PATIENCE, patience)))? {
+            Arrival::First(door) => break (door, create(name, settings)?),
+            Arrival::Admitted(door, memory) => break (door, memory),
+            Arrival::Retry => patience = (2 * patience).min(LONGEST_PATIENCE),
+        }
+        pause.take(&mut deadline).map_err(|error| {
+            error
+                .after(format_args!("opening the channel {name:?} waited for any of its members, which may be stopped"))
+        })?;
+    };
+    open(name, door, &memory)
+}
+
+fn open(name: &OsStr, door: Door, memory: &Descriptor) -> Result<Lease> {
+    let file = NamedFile::reopen(memory)?;
+    Lease::new(file.key(0), Some(door), || {
+        let whole = file.map_to_lend(name.as_ref(), file.len)?;
+        Board::new(Home { file, offset: 0, whole, hold: None }, &name.to_string_lossy())
+    })
+}
+
+fn create(name: &OsStr, settings: &Settings) -> Result<Descriptor> {
+    let (plan, name) = (Plan::new(settings), name.as_bytes());
+    let label = [LABEL.as_bytes(), &name[name.len().saturating_sub(LABEL_ROOM)..]].concat();
+    let memory = MemoryFile::create_for_group(&label, plan.len, settings.group)?;
+    let file = NamedFile::reopen(&memory)?;
+    file.reserve_part(0, size_of::<Header>())?;
+    file.reserve_part(Plan::SLOTS, plan.extents(0) - Plan::SLOTS)?;
+    settings.write(&file.map(size_of::<Header>())?.view(0));
+    Ok(memory)
+}
+
+/// A store's entry that holds a channel. Its count is its length, in parts.
+struct InStore(Hold);
+
+impl Handle for InStore {
+    type Value = ();
+    const KIND: Kind = Kind::Channel;
+
+    fn data_len(part: Layout, count: usize) -> Option<usize> {
+        count.checked_mul(part.size())
+    }
+
+    fn wrap(hold: Hold, _: Layout) -> Self {
+        Self(hold)
+    }
+}
+
+pub fn in_store(store: &Store, name: &str, deadline: Deadline, settings: &Settings) -> Result<Lease> {
+    let (part, store) = (Type::new("channel", PART_ALIGN, PART_ALIGN)?, store.by(deadline).only_new());
+    let InStore(hold) = loop {
+        if let Some(found) = store.find_as(name, part, deadline)? {
+            break found;
+        }
+        let fill = |new: &Hold| {
+            settings.write(&new.data.view(0));
+            Ok(())
+        };
+        match store.construct_as(name, part, Plan::new(settings).len / PART_ALIGN, fill) {
+            Err(Error::Exists { .. }) => {}
+            created => break created?,
+        }
+    };
+    let (file, offset) = hold.file();
+    Lease::new(file.key(offset), None, || {
+        let (file, whole) = (hold.file().0.open_again()?, hold.data.clone());
+        Board::new(Home { file, offset, whole, hold: Some(hold) }, name)
+    })
+}

@@ -1,0 +1,140 @@
+//! Taking and leaving places, and noticing deaths.
+//!
+//! A member holds a lock on its place's byte of the file, which goes only after its process's last thread. Whoever finds a
+//! place taken but unlocked ends its token. Nobody is told of that by the kernel, so members take turns at looking.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use super::board::{Board, SAMPLES};
+use super::format::{Listening, MAX_MEMBERS, Place, Role};
+use super::record::{TOKEN_BITS, Token};
+use super::settings::Plan;
+use crate::os::monotonic_nanos;
+use crate::os::named::Access;
+use crate::sync::event::Fenced;
+use crate::{Error, Result};
+
+/// A sweep takes a few microseconds for each member. With this long a gap for each, all of them take under 1% of a core.
+const SWEEP_GAP_PER_MEMBER: Duration = Duration::from_millis(1);
+const LEAST_SWEEP_GAP: Duration = Duration::from_millis(10);
+
+/// `Place::charged` counts in this many bits.
+pub const CHARGE_BITS: u32 = u64::BITS - TOKEN_BITS;
+pub const CHARGE_MASK: u64 = (1 << CHARGE_BITS) - 1;
+
+impl Board {
+    pub fn join(&self, role: Role) -> Result<Token> {
+        let mut own = self.own_places.lock();
+        let mut found = self.lock_free_place()?;
+        if found.is_none() {
+            self.sweep(&own);
+            found = self.lock_free_place()?;
+        }
+        let full =
+            Error::TooLarge { what: "the number of the channel's members", value: MAX_MEMBERS + 1, limit: MAX_MEMBERS };
+        let index = found.ok_or(full)?;
+        let place = &self.places[index];
+        // Another may have come and died since the look at it.
+        let generation = place.generation.load(Acquire);
+        if generation & 1 != 0 {
+            _ = place.generation.compare_exchange(generation, generation.wrapping_add(1), AcqRel, Acquire);
+        }
+        self.mourn(place);
+        if place.may_hold.load(Acquire) != 0 {
+            (0..self.arena(SAMPLES).records_used()).for_each(|record| self.record(SAMPLES, record).stop_reading(index));
+        }
+        place.may_hold.store((role == Role::Subscriber).into(), Release);
+        let generation = generation.wrapping_add(1) | 1;
+        let token = Token::new(index, generation);
+        let count = |word: u64| word & CHARGE_MASK;
+        let retag = |word: u64| Some(token.word() << CHARGE_BITS | count(word));
+        let (Ok(charged) | Err(charged)) = place.charged.fetch_update(Relaxed, Relaxed, retag);
+        [&place.taken, &place.taken_as_seen].iter().for_each(|word| word.store(count(charged), Relaxed));
+        place.lost.store(0, Relaxed);
+        place.awaits.store(0, Relaxed);
+        place.listening.store(Listening::No as u32, Relaxed);
+        place.role.store(role as u32, Relaxed);
+        place.pid.store(std::process::id(), Relaxed);
+        place.generation.store(generation, Release);
+        own.push(index);
+        Ok(token)
+    }
+
+    fn lock_free_place(&self) -> Result<Option<usize>> {
+        for (index, place) in self.places.iter().enumerate() {
+            if index >= self.used_places().len() {
+                self.home.reserve(Plan::PLACES + index * size_of::<Place>(), size_of::<Place>())?;
+                self.signals().places_used.fetch_max(index as u64 + 1, AcqRel);
+            }
+            let is_free = place.generation.load(Acquire) & 1 == 0;
+            if is_free && self.home.file.try_lock(self.home.offset + index, Access::Exclusive)? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    /// For a member that holds nothing any more.
+    pub fn leave(&self, token: Token) {
+        let (mut own, place) = (self.own_places.lock(), &self.places[token.place()]);
+        let generation = place.generation.load(Relaxed).wrapping_add(1);
+        place.may_hold.store(0, Relaxed);
+        place.mourned.store(generation, Relaxed);
+        place.generation.store(generation, Release);
+        // If the program has closed the descriptor, the place stays unused until this process's last member leaves.
+        _ = self.home.file.try_lock(self.home.offset + token.place(), Access::None);
+        own.retain(|&index| index != token.place());
+        self.signals().room.notify(Fenced::ByBoth);
+    }
+
+    /// Looks for the dead, unless somebody has just done so.
+    pub fn sweep_if_due(&self) {
+        if take_turn(&self.header.swept_at, LEAST_SWEEP_GAP.max(SWEEP_GAP_PER_MEMBER * self.used_places().len() as u32))
+        {
+            self.sweep(&self.own_places.lock());
+        }
+    }
+
+    /// It also makes the notifications of those who were stopped or killed just before their own.
+    fn sweep(&self, own: &[usize]) {
+        for (index, place) in self.used_places().iter().enumerate() {
+            let generation = place.generation.load(Acquire);
+            if generation & 1 != 0 && !own.contains(&index) && !self.home.file.is_locked(self.home.offset + index) {
+                _ = place.generation.compare_exchange(generation, generation.wrapping_add(1), AcqRel, Acquire);
+            }
+            self.mourn(place);
+        }
+        let tail = self.log().tail(self.log().floor());
+        if self.header.announced.load(Relaxed) != tail {
+            self.signals().arrived.notify(Fenced::ByBoth);
+            self.header.announced.store(tail, Relaxed);
+        }
+        self.signals().room.notify(Fenced::ByBoth);
+    }
+
+    /// Tells everybody of a place's death, unless that has been done to the end.
+    fn mourn(&self, place: &Place) {
+        let generation = place.generation.load(Acquire);
+        if generation & 1 == 0 && place.mourned.load(Acquire) != generation {
+            self.announce_orphans();
+            self.signals().room.notify_after_fence();
+            self.used_places().iter().for_each(|place| place.answered.notify_after_fence());
+            place.mourned.store(generation, Release);
+        }
+    }
+
+    /// Has a work queue's receivers look for samples that have lost theirs.
+    #[cold]
+    pub fn announce_orphans(&self) {
+        self.signals().deaths.fetch_add(1, AcqRel);
+        self.signals().arrived.notify(Fenced::ByBoth);
+    }
+}
+
+/// Whether a chore that any member may do is due, and now the caller's. A clock of another namespace only adds turns.
+pub fn take_turn(done_at: &AtomicU64, gap: Duration) -> bool {
+    let (before, now) = (done_at.load(Relaxed), monotonic_nanos(Instant::now()));
+    now.abs_diff(before) >= gap.as_nanos() as u64 && done_at.compare_exchange(before, now, Relaxed, Relaxed).is_ok()
+}

@@ -1,0 +1,61 @@
+//! Topics, work queues and services, for processes that know only a name and come and go.
+//!
+//! A sender borrows a sample, fills it in place and publishes it. Receivers read the same bytes.
+//!
+//! ```
+//! # let name = format!("camera-{}", std::process::id());
+//! let camera = pshm::Channel::named(name);
+//! let (publisher, subscriber) = (camera.publisher::<[u8]>()?, camera.subscriber::<[u8]>()?);
+//!
+//! let mut frame = publisher.loan_slice(6 << 20).wait()?;
+//! frame.fill(7);
+//! publisher.publish(frame)?;
+//! assert_eq!(subscriber.recv().wait()?[0], 7);
+//! # Ok::<(), pshm::Error>(())
+//! ```
+//!
+//! | kind | its ends | a sample goes to |
+//! | --- | --- | --- |
+//! | topic | [`publisher`](Channel::publisher), [`subscriber`](Channel::subscriber) | every subscriber |
+//! | work queue | [`producer`](Channel::producer), [`worker`](Channel::worker) | one worker, or another if that dies |
+//! | service | [`client`](Channel::client), [`server`](Channel::server) | one server, which answers |
+//!
+//! Each call that can wait returns a [`Waiting`], which takes a deadline or is awaited. [`wait_any`] and a [`Notifier`]
+//! wait for many channels and a job. Any number of threads may share an end.
+
+mod arena;
+pub(crate) mod board;
+mod claims;
+mod client;
+pub(crate) mod format;
+mod keeper;
+mod lender;
+mod log;
+mod meeting;
+mod member;
+mod members;
+mod open;
+mod payload;
+mod receiver;
+pub(crate) mod record;
+mod sample;
+mod sender;
+mod server;
+pub(crate) mod settings;
+mod subscription;
+mod trim;
+mod waiting;
+
+pub use client::{Call, Client};
+pub use format::MAX_MEMBERS;
+#[cfg(feature = "cli")]
+pub(crate) use meeting::LABEL;
+pub use open::Channel;
+pub use payload::Payload;
+pub use receiver::Receiver;
+pub use sample::{Loan, Sample};
+pub use sender::Sender;
+pub use server::{Request, Server};
+pub use waiting::{Attempt, Waiting};
+
+pub use crate::progress::any::{Notifier, Source, wait_any};

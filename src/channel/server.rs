@@ -1,0 +1,238 @@
+//! A service's server, and the calls that it has taken.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::claims::{claim_queued, has_queued};
+use super::client::charge;
+use super::format::{INDEX_BITS, Listening, Want};
+use super::member::Member;
+use super::members::{CHARGE_BITS, CHARGE_MASK};
+use super::payload::Payload;
+use super::record::Claim;
+use super::sample::{Lent, Loan, Sample};
+use super::waiting::{Attempt, Tried, Waiting};
+use crate::os::atomic::fence_after_update;
+use crate::progress::any::{Source, Watched};
+use crate::progress::watchers::Sleep;
+use crate::store::Stored;
+use crate::{Error, Result};
+
+/// Takes a service's calls, which carry a `Q` and are answered with `A`. Each goes to one server, in the order of sending.
+///
+/// As a [`Source`] it is ready while a call is there, which another server may yet take.
+pub struct Server<Q: ?Sized, A: ?Sized> {
+    member: Arc<Member>,
+    _values: PhantomData<(Box<Q>, Box<A>)>,
+}
+
+impl<Q: Payload + ?Sized, A: Payload + ?Sized> Server<Q, A> {
+    pub(super) fn new(member: Arc<Member>) -> Self {
+        member.listen(Listening::Yes);
+        Self { member, _values: PhantomData }
+    }
+
+    /// Takes the next call that its client still waits for.
+    #[inline(always)]
+    pub fn recv(&self) -> Waiting<'_, impl Attempt<Output = Request<Q, A>>> {
+        self.member.waiting(
+            #[inline(always)]
+            || self.try_take(),
+        )
+    }
+
+    /// Waits for one call, and takes those that are there with it, up to `most` in all.
+    pub fn recv_batch(&self, most: usize) -> Waiting<'_, impl Attempt<Output = Vec<Request<Q, A>>>> {
+        self.member.waiting(move || {
+            if most == 0 {
+                return Err(Error::setting("the batch's size", most, "1 or more"));
+            }
+            let batch = std::iter::from_fn(|| self.try_take().map(Result::ok).transpose()).take(most);
+            batch.collect::<Result<Vec<_>>>().map(|batch| if batch.is_empty() { Err(Want::Sample) } else { Ok(batch) })
+        })
+    }
+
+    #[inline(always)]
+    fn try_take(&self) -> Tried<Request<Q, A>> {
+        while let Some(hold) = claim_queued(&self.member) {
+            if hold.record().is_awaited(&self.member.board.places) {
+                return Ok(Ok(Request { call: Sample::new(hold, 0)?, _answers: PhantomData }));
+            }
+        }
+        Ok(Err(Want::Sample))
+    }
+
+    /// The most bytes that a call, or one answer, can have.
+    pub fn largest(&self) -> usize {
+        self.member.board.plan.largest
+    }
+}
+
+/// A call that a server has taken. It dereferences to the call's value, and can move to any thread.
+///
+/// It takes any number of answers. If it is dropped without [`finish`](Self::finish), a client that asks for more than it
+/// has been given gets an error. Answers to a client that has gone are dropped.
+pub struct Request<Q: ?Sized, A: ?Sized> {
+    call: Sample<Q>,
+    _answers: PhantomData<A>,
+}
+
+impl<Q: ?Sized, A: Stored> Request<Q, A> {
+    /// Borrows an answer to fill in place.
+    #[inline(always)]
+    pub fn loan(&self) -> Waiting<'_, impl Attempt<Output = Loan<A>>> {
+        self.borrow(size_of::<A>())
+    }
+}
+
+impl<Q: ?Sized, A: Stored> Request<Q, [A]> {
+    /// Borrows `len` values for an answer, to fill in place.
+    #[inline(always)]
+    pub fn loan_slice(&self, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<[A]>>> {
+        self.borrow(len.saturating_mul(size_of::<A>()))
+    }
+}
+
+impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
+    #[inline(always)]
+    fn member(&self) -> &Arc<Member> {
+        &self.call.hold.member
+    }
+
+    #[inline(always)]
+    fn borrow(&self, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<A>>> {
+        self.member().waiting(
+            #[inline(always)]
+            move || {
+                Ok(if self.is_client_behind(len)? {
+                    Err(Want::Client)
+                } else {
+                    self.member().try_lend(len)?.map(Loan::new)
+                })
+            },
+        )
+    }
+
+    /// Answers with one of this server's loans.
+    #[inline(always)]
+    pub fn publish(&self, loan: Loan<A>) -> Result<()> {
+        self.deliver(loan.lent)
+    }
+
+    /// Answers with a copy.
+    #[inline(always)]
+    pub fn send<'a>(&'a self, value: &'a A) -> Waiting<'a, impl Attempt<Output = ()>> {
+        self.member().waiting(
+            #[inline(always)]
+            || match self.is_client_behind(value.bytes().len())? {
+                true => Ok(Err(Want::Client)),
+                false => match self.member().try_lend_copy(value.bytes())? {
+                    Ok(lent) => self.deliver(lent).map(Ok),
+                    Err(want) => Ok(Err(want)),
+                },
+            },
+        )
+    }
+
+    /// Says that the answer is complete.
+    #[inline(always)]
+    pub fn finish(mut self) {
+        self.call.hold.is_finished = true;
+    }
+
+    /// Whether its client has dropped the call, or died.
+    pub fn is_abandoned(&self) -> bool {
+        let board = &self.member().board;
+        !board.origin.is_here() || {
+            board.sweep_if_due();
+            !self.call.hold.record().is_awaited(&board.places)
+        }
+    }
+
+    /// One client's unread answers may take half of the arena, so that one which is stopped holds up only its own.
+    #[inline(always)]
+    fn is_client_behind(&self, len: usize) -> Result<bool> {
+        self.member().check_length(len)?;
+        let (board, call) = (&*self.member().board, self.call.hold.record());
+        let client = &board.places[call.caller().place()];
+        let charged = client.charged.load(Relaxed);
+        let is_behind = |taken: u64| {
+            (u64::from(board.plan.units / 2)..CHARGE_MASK / 2).contains(&(charged.wrapping_sub(taken) & CHARGE_MASK))
+        };
+        Ok(is_behind(client.taken_as_seen.load(Relaxed)) && {
+            let taken = client.taken.load(Acquire);
+            client.taken_as_seen.store(taken, Relaxed);
+            is_behind(taken) && call.is_awaited(&board.places)
+        })
+    }
+
+    #[inline(always)]
+    fn deliver(&self, mut lent: Lent) -> Result<()> {
+        let (board, call, answer) = (&*self.member().board, self.call.hold.record(), self.member().seal(&lent)?);
+        let (caller, mut answers) = (call.caller(), call.answers());
+        answer.position.store(call.position.load(Relaxed), Relaxed);
+        answer.claim.store(Claim::open(0).0, Release);
+        while answers.are_awaited() && !lent.is_published {
+            answer.link.store((answers.newest() << INDEX_BITS | self.call.hold.index) as u64, Relaxed);
+            match call.link.compare_exchange(answers.0, answers.with(lent.taken.index).0, AcqRel, Acquire) {
+                Ok(_) => lent.is_published = true,
+                Err(now) => answers.0 = now,
+            }
+        }
+        if lent.is_published {
+            fence_after_update();
+            answer.let_go(lent.taken.turn);
+            let (client, cost) = (&board.places[caller.place()], charge(board, lent.len() as u64));
+            // After the answer, so that a death in between never leaves a client charged for nothing.
+            let add = |word: u64| word & !CHARGE_MASK | word.wrapping_add(cost) & CHARGE_MASK;
+            _ = client
+                .charged
+                .fetch_update(Relaxed, Relaxed, |word| (word >> CHARGE_BITS == caller.word()).then(|| add(word)));
+            client.answered.notify_after_fence();
+        }
+        Ok(())
+    }
+}
+
+impl<Q: Payload + ?Sized, A: ?Sized> Deref for Request<Q, A> {
+    type Target = Q;
+
+    #[inline(always)]
+    fn deref(&self) -> &Q {
+        &self.call
+    }
+}
+
+impl<Q: ?Sized, A: ?Sized> Source for Server<Q, A> {}
+
+impl<Q: ?Sized, A: ?Sized> Watched for Server<Q, A> {
+    fn is_ready(&self) -> Result<bool> {
+        self.member.board.origin.check()?;
+        Ok(has_queued(&self.member))
+    }
+
+    fn prepare_to_sleep(&self) -> Sleep {
+        self.member.prepare_to_sleep(Want::Sample)
+    }
+}
+
+impl<Q: ?Sized, A: ?Sized> Drop for Server<Q, A> {
+    fn drop(&mut self) {
+        self.member.listen(Listening::No);
+    }
+}
+
+impl<Q: ?Sized, A: ?Sized> fmt::Debug for Server<Q, A> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.member.describe("Server", formatter)
+    }
+}
+
+impl<Q: ?Sized, A: ?Sized> fmt::Debug for Request<Q, A> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.call.hold.member.describe("Request", formatter)
+    }
+}
