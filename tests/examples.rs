@@ -23,7 +23,7 @@ fn every_example_passes_at_every_size() {
     for file in files {
         let path = file.unwrap().path();
         let example = path.file_stem().unwrap().to_str().unwrap();
-        if ["stencil", "word_count"].contains(&example) {
+        if ["camera", "inference", "stencil", "word_count"].contains(&example) {
             // They have tests of their own.
             continue;
         }
@@ -39,6 +39,26 @@ fn every_example_passes_at_every_size() {
             assert!(!job.output().is_empty(), "{example} printed no result");
         }
     }
+}
+
+/// The numbers in each line that an example prints, when it starts its own processes.
+fn numbers_of(example: &str) -> Vec<Vec<u64>> {
+    let mut run = Process::spawn(example, Command::new(build_example(example)));
+    run.expect_exit(0);
+    run.output().iter().map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect()).collect()
+}
+
+#[test]
+fn each_of_the_cameras_frames_is_seen_or_counted_as_lost() {
+    let totals = Vec::from_iter(numbers_of("camera").iter().map(|seen_and_lost| seen_and_lost.iter().sum::<u64>()));
+    assert_eq!(totals, [100, 100]);
+}
+
+#[test]
+fn the_inference_service_answers_all_through_the_deaths_of_a_worker_and_a_client() {
+    let clients = numbers_of("inference");
+    assert_eq!(Vec::from_iter(clients.iter().map(|answers_and_repeats| answers_and_repeats[0])), [200; 3]);
+    assert!(clients.iter().any(|answers_and_repeats| answers_and_repeats[1] > 0), "{clients:?}");
 }
 
 #[test]
