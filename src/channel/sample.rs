@@ -281,6 +281,20 @@ impl<T: ?Sized> Sample<T> {
     pub fn retries(&self) -> u32 {
         if self.hold.member.role == Role::Worker { Claim(self.hold.word).retries() } else { 0 }
     }
+
+    /// Drops it as a panic would, for languages that have none.
+    #[doc(hidden)]
+    pub fn fail(self) {
+        if self.hold.member.role == Role::Worker && self.hold.member.board.origin.is_here() {
+            // Dropping the hold would say that the work is done.
+            let hold = std::mem::ManuallyDrop::new(self.hold);
+            // SAFETY: the hold is never dropped, so only this copy is.
+            let member = unsafe { std::ptr::read(&hold.member) };
+            hold.record().end_claim(Claim(hold.word), Phase::Dropped);
+            member.board.announce_orphans();
+            member.board.signals().room.notify_after_fence();
+        }
+    }
 }
 
 impl<T: Payload + ?Sized> Deref for Sample<T> {
