@@ -19,6 +19,41 @@
 // A timeout: wait for as long as it takes.
 #define PSHM_FOREVER -1
 
+// Which end to open. These two are a topic's.
+#define PSHM_END_PUBLISHER 1
+
+#define PSHM_END_SUBSCRIBER 2
+
+// A work queue's.
+#define PSHM_END_PRODUCER 3
+
+#define PSHM_END_WORKER 4
+
+// A service's.
+#define PSHM_END_CLIENT 5
+
+#define PSHM_END_SERVER 6
+
+// The settings of a channel, for `pshm_channel_options_set`. docs/channels.md gives their meanings and defaults.
+#define PSHM_CHANNEL_CAPACITY 1
+
+#define PSHM_CHANNEL_MEMORY 2
+
+#define PSHM_CHANNEL_ALIGN 3
+
+#define PSHM_CHANNEL_HISTORY 4
+
+// 0 or 1.
+#define PSHM_CHANNEL_DROP_OLDEST 5
+
+#define PSHM_CHANNEL_RETRIES 6
+
+// The id of a Unix group whose users may join.
+#define PSHM_CHANNEL_GROUP 7
+
+// Nanoseconds, or PSHM_FOREVER.
+#define PSHM_CHANNEL_OPEN_TIMEOUT 8
+
 // In place of a rank: none.
 #define PSHM_NO_RANK -1
 
@@ -285,6 +320,9 @@
 
 #define PSHM_ERR_CANCELLED 46
 
+// A call will get no further answer. `pshm_last_error_has_died` says why.
+#define PSHM_ERR_UNANSWERED 47
+
 // A setting: the id of a Unix group. A new store is opened to it, and another user's that belongs to it is accepted.
 #define PSHM_STORE_GROUP 1
 
@@ -309,6 +347,8 @@
 #define PSHM_KIND_QUEUE 8
 
 #define PSHM_KIND_PARTITION 9
+
+#define PSHM_KIND_CHANNEL 10
 
 // How to open a store or an object: create it, or fail with PSHM_ERR_EXISTS.
 #define PSHM_CREATE 1
@@ -368,6 +408,16 @@
 
 #define PSHM_REDUCE_XOR 7
 
+// By how many bytes a loan can shrink, and still be of its channel's type.
+typedef struct Step Step;
+
+// One end of a channel, which any number of threads may use at once. The manual is docs/c-channels.md.
+// A call that is for another kind of end gives PSHM_ERR_MISUSE.
+typedef struct pshm_channel pshm_channel;
+
+// Settings and types for any number of ends. Where a call takes it, NULL means bytes, with nothing set.
+typedef struct pshm_channel_options pshm_channel_options;
+
 // Lets a mutex's holder wait until its value has changed.
 typedef struct pshm_condvar pshm_condvar;
 
@@ -391,6 +441,9 @@ typedef struct pshm_mutex pshm_mutex;
 
 // A fixed number of mutexes under one name.
 typedef struct pshm_mutexes pshm_mutexes;
+
+// One descriptor for `poll` or `epoll`, which stands for any number of sources.
+typedef struct pshm_notifier pshm_notifier;
 
 // A send, a receive or a collective that has been started. One thread at a time may use the handle.
 //
@@ -427,6 +480,67 @@ typedef struct pshm_task pshm_task;
 // Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/c-teams.md.
 // Arguments and results count ranks in the team, and `pshm_last_error_rank` in the job.
 typedef struct pshm_team pshm_team;
+
+// A received sample or answer, or a request, which is a call that a server has taken. Its bytes are lent until it is
+// released, on any thread. To move it, copy it and use only the copy.
+typedef struct pshm_sample {
+  // Aligned to at least 64. NULL if the sample is empty, as one of zeros is, but not for a sample of 0 bytes.
+  const void *data;
+  // In bytes.
+  size_t len;
+  // In a topic that drops, how many samples this subscriber has lost just before this one.
+  uint64_t lost_before;
+  // In a work queue, how many workers have died or failed with it.
+  uint32_t retries;
+  // For a later release.
+  uint32_t reserved[5];
+  // pshm's own.
+  uint64_t opaque[12];
+} pshm_sample;
+
+// A sample to fill in place, and then to publish or discard. To move it, copy it and use only the copy.
+typedef struct pshm_loan {
+  // It starts with old bytes. NULL if the loan is empty, as one of zeros is.
+  void *data;
+  // In bytes. Only `pshm_loan_truncate` may change it.
+  size_t len;
+  // For a later release.
+  uint64_t reserved[2];
+  // pshm's own.
+  uint64_t opaque[12];
+} pshm_loan;
+
+// A client's call, for one thread at a time, until `pshm_call_release`. To move it, copy it and use only the copy.
+typedef struct pshm_call {
+  // False if it is empty, as one of zeros is. It stays true after the last answer.
+  bool is_started;
+  // pshm's own.
+  uint64_t opaque[11];
+} pshm_call;
+
+// A type's identity, which all who open an object must agree on. Rust's numbers are called "u8" to "f64".
+typedef struct pshm_type {
+  // Up to 255 bytes of UTF-8.
+  const char *name;
+  size_t size;
+  // A power of two of up to 4,096 that divides the size.
+  size_t alignment;
+  // Zeros, for a later release.
+  uint64_t reserved[2];
+} pshm_type;
+
+// Something to wait for. Set one field and leave the others zero, as in `{.channel = subscriber}`.
+typedef struct pshm_source {
+  // One that receives is ready while a sample or a request is there. One that sends is, unless its last loan had to
+  // wait and still would.
+  const struct pshm_channel *channel;
+  // It is ready once it has an answer, or has ended.
+  const struct pshm_call *call;
+  // It is ready when its `pshm_events` would be readable.
+  const struct pshm_endpoint *endpoint;
+  // Zeros, for a later release.
+  uint64_t reserved[2];
+} pshm_source;
 
 // A request in a partition. A later release may add fields at the end.
 typedef struct pshm_gpu_request {
@@ -526,17 +640,6 @@ typedef bool (*pshm_listing_visitor)(const struct pshm_listing *listing, void *c
 // Tests a mutex's value while the lock is held. It must not lock or unlock that mutex.
 typedef bool (*pshm_condvar_condition)(void *value, void *context);
 
-// A type's identity, which all who open an object must agree on. Rust's numbers are called "u8" to "f64".
-typedef struct pshm_type {
-  // Up to 255 bytes of UTF-8.
-  const char *name;
-  size_t size;
-  // A power of two of up to 4,096 that divides the size.
-  size_t alignment;
-  // Zeros, for a later release.
-  uint64_t reserved[2];
-} pshm_type;
-
 // Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
 // If it returns false, nothing is created and the call fails with PSHM_ERR_ARGUMENT.
 typedef bool (*pshm_initializer)(void *value, size_t index, void *context);
@@ -582,9 +685,154 @@ typedef struct pshm_reduction {
   void *context;
 } pshm_reduction;
 
+
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// As `pshm_channel_loan`, for an answer. It also waits while the client has too many unread answers.
+int pshm_answer_loan(const struct pshm_sample *request, size_t len, int64_t timeout, struct pshm_loan *loan);
+
+// Gives one of this server's loans as the answer, or as one more part, and empties it. A failure discards the loan.
+// An answer to a client that has gone is dropped.
+int pshm_answer_publish(const struct pshm_sample *request, struct pshm_loan *loan);
+
+// Borrows, copies and publishes an answer.
+int pshm_answer_send(const struct pshm_sample *request, const void *data, size_t len, int64_t timeout);
+
+// Says that the answer is complete. It releases the request, and empties it.
+int pshm_answer_finish(struct pshm_sample *request);
+
+// Whether the client has released its call, or died; or true for NULL, and for what is not a request.
+bool pshm_answer_is_abandoned(const struct pshm_sample *request);
+
+// Calls with a copy of `data`, and gives the first answer. A failure abandons the call, and leaves `answer` empty.
+int pshm_channel_call(const struct pshm_channel *client,
+                      const void *data,
+                      size_t len,
+                      int64_t timeout,
+                      struct pshm_sample *answer);
+
+// Takes the next answer, or fails with PSHM_ERR_UNANSWERED if none will come. A failure leaves `answer` empty.
+int pshm_call_recv(struct pshm_call *call, int64_t timeout, struct pshm_sample *answer);
+
+// As `pshm_call_recv`, but after the last part of a finished answer it succeeds, and leaves `answer` empty.
+int pshm_call_next_part(struct pshm_call *call, int64_t timeout, struct pshm_sample *answer);
+
+// Empties a call, which abandons it if it has not ended. The answers that it has given stay valid.
+// It does nothing for an empty one or NULL.
+void pshm_call_release(struct pshm_call *call);
+
+// Opens one of PSHM_END_* of a channel that goes with its last member. The first member creates it.
+// A name has up to 80 bytes. One with a `/` is the path of a socket. `options` may be NULL.
+int pshm_channel_open(int end,
+                      const char *name,
+                      const struct pshm_channel_options *options,
+                      struct pshm_channel **channel);
+
+// As `pshm_channel_open`, in a store, which keeps the channel and its samples until `pshm_store_destroy`.
+int pshm_channel_open_in_store(const struct pshm_store *store,
+                               int end,
+                               const char *name,
+                               const struct pshm_channel_options *options,
+                               struct pshm_channel **channel);
+
+// Frees an end that no other thread is using, or does nothing for NULL. Its samples, loans and calls stay valid, and
+// keep it a member.
+void pshm_channel_free(struct pshm_channel *channel);
+
+// Keeps the first `len` bytes of a slice, if it has more. They must be a whole number of its values.
+int pshm_loan_truncate(struct pshm_loan *loan, size_t len);
+
+// Gives a loan back unpublished, and empties it. It does nothing for an empty one or NULL.
+void pshm_loan_discard(struct pshm_loan *loan);
+
+// Makes options with nothing set.
+int pshm_channel_options_new(struct pshm_channel_options **options);
+
+// Frees options, or does nothing for NULL.
+void pshm_channel_options_free(struct pshm_channel_options *options);
+
+// Sets one of PSHM_CHANNEL_*. Opening checks its range, and that it suits the kind of channel.
+int pshm_channel_options_set(struct pshm_channel_options *options, int setting, int64_t value);
+
+// Says that each sample, or each call of a service, is one value of a type, or with `is_slice` any number of them.
+// The default is a slice of "u8". The type is copied.
+int pshm_channel_options_set_type(struct pshm_channel_options *options,
+                                  const struct pshm_type *value_type,
+                                  bool is_slice);
+
+// As `pshm_channel_options_set_type`, for a service's answers.
+int pshm_channel_options_set_answer_type(struct pshm_channel_options *options,
+                                         const struct pshm_type *value_type,
+                                         bool is_slice);
+
+// Takes a subscriber's or a worker's next sample, or a server's next request. A failure leaves `sample` empty.
+int pshm_channel_recv(const struct pshm_channel *channel, int64_t timeout, struct pshm_sample *sample);
+
+// Waits for one request, and takes those that are there with it, up to `most` in all. It writes only the first
+// `count` of `requests`, and that is 0 after a failure.
+int pshm_channel_recv_batch(const struct pshm_channel *server,
+                            struct pshm_sample *requests,
+                            size_t most,
+                            int64_t timeout,
+                            size_t *count);
+
+// Counts the samples that this subscriber has lost, or those of a worker's queue that have run out of retries.
+int pshm_channel_lost(const struct pshm_channel *channel, uint64_t *count);
+
+// Releases a sample, and empties it. It does nothing for an empty one or NULL.
+// In a work queue this says that the work is done. For a request it says that the answer will stay unfinished.
+void pshm_sample_release(struct pshm_sample *sample);
+
+// As `pshm_sample_release`, but a work queue retries the sample, as if its worker had died.
+void pshm_sample_fail(struct pshm_sample *sample);
+
+// Borrows `len` bytes for a publisher, a producer or a client. They must be one value of the channel's type, or a
+// whole number for a slice. It waits while the backlog or the memory is full. A failure leaves `loan` empty.
+int pshm_channel_loan(const struct pshm_channel *channel, size_t len, int64_t timeout, struct pshm_loan *loan);
+
+// Publishes one of this end's loans, and empties it. It never waits. A failure discards the loan.
+// A client's `call` gets the call that this starts, or is left empty by a failure. For other ends it must be NULL.
+int pshm_channel_publish(const struct pshm_channel *channel, struct pshm_loan *loan, struct pshm_call *call);
+
+// Borrows, copies and publishes. `call` is as for `pshm_channel_publish`.
+int pshm_channel_send(const struct pshm_channel *channel,
+                      const void *data,
+                      size_t len,
+                      int64_t timeout,
+                      struct pshm_call *call);
+
+// The most bytes that a sample, a call or one answer can have; or 0 for a subscriber, a worker or NULL.
+size_t pshm_channel_largest(const struct pshm_channel *channel);
+
+// Counts a publisher's subscribers, a producer's workers or a client's servers.
+int pshm_channel_receivers(const struct pshm_channel *channel, size_t *count);
+
+// Waits until `pshm_channel_receivers` would give at least `count`.
+int pshm_channel_wait_for_receivers(const struct pshm_channel *channel, size_t count, int64_t timeout);
+
+// Waits until one of `count` sources is ready, and gives its `index`. Use that one with PSHM_NOW, since it may have
+// nothing after all. Sources that stay ready take turns. It runs no handlers.
+int pshm_channel_wait_any(const struct pshm_source *sources, size_t count, int64_t timeout, size_t *index);
+
+// Makes a notifier that watches nothing yet.
+int pshm_notifier_open(struct pshm_notifier **notifier);
+
+// The descriptor, to watch but not to read or close; or -1 for NULL.
+int pshm_notifier_fd(const struct pshm_notifier *notifier);
+
+// As `pshm_channel_wait_any` with PSHM_NOW. Call it at first, and whenever the descriptor is readable.
+// If a source is ready, the descriptor becomes readable anew. After PSHM_ERR_WOULD_BLOCK it is quiet until one of
+// these sources may be. The notifier keeps no pointer to them.
+int pshm_notifier_watch(const struct pshm_notifier *notifier,
+                        const struct pshm_source *sources,
+                        size_t count,
+                        size_t *index);
+
+// Closes the descriptor, or does nothing for NULL.
+void pshm_notifier_free(struct pshm_notifier *notifier);
 
 // What an error number means, in a few words. The text is never NULL and is never freed.
 const char *pshm_strerror(int error);
@@ -594,6 +842,10 @@ const char *pshm_last_error(void);
 
 // The rank that this thread's last failure names, such as the one that died; or PSHM_NO_RANK.
 int pshm_last_error_rank(void);
+
+// Whether this thread's last failure is a PSHM_ERR_UNANSWERED whose server died with the call. If the server released
+// or finished it instead, this is false.
+bool pshm_last_error_has_died(void);
 
 // Finds the partition of this name, or creates it if the options give its GPUs. `options` may be NULL.
 // Settings that are left out are adopted; one that differs from the creator's is PSHM_ERR_CONFLICT.

@@ -150,6 +150,14 @@ pub extern "C" fn pshm_last_error_rank() -> c_int {
     rank.unwrap_or(PSHM_NO_RANK)
 }
 
+/// Whether this thread's last failure is a PSHM_ERR_UNANSWERED whose server died with the call. If the server released
+/// or finished it instead, this is false.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_last_error_has_died() -> bool {
+    let has_died = |last: &mut Last| matches!(last.failure, Failure::Pshm(Error::Unanswered { has_died: true, .. }));
+    with_last(|last| Some(has_died(last))).unwrap_or(false)
+}
+
 fn rank_in(error: &Error) -> Option<usize> {
     match error {
         Error::Died { rank }

@@ -6,6 +6,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the header's first comment states what callers promise")]
 
 mod boundary;
+mod channel;
 mod error;
 mod gpu;
 mod job;

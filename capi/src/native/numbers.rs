@@ -56,6 +56,8 @@ pub const PSHM_ERR_FORKED: c_int = 43;
 pub const PSHM_ERR_OS: c_int = 44;
 pub const PSHM_ERR_REVOKED: c_int = 45;
 pub const PSHM_ERR_CANCELLED: c_int = 46;
+/// A call will get no further answer. `pshm_last_error_has_died` says why.
+pub const PSHM_ERR_UNANSWERED: c_int = 47;
 
 pub(super) fn number_of(error: &Error) -> c_int {
     match error {
@@ -101,6 +103,7 @@ pub(super) fn number_of(error: &Error) -> c_int {
         Error::Os { .. } => PSHM_ERR_OS,
         Error::Revoked { .. } => PSHM_ERR_REVOKED,
         Error::Cancelled => PSHM_ERR_CANCELLED,
+        Error::Unanswered { .. } => PSHM_ERR_UNANSWERED,
         _ => PSHM_ERR_OTHER,
     }
 }
@@ -145,7 +148,7 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_STALE => c"the store has no such block",
         PSHM_ERR_OWNER_DIED => c"a holder of the mutex died",
         PSHM_ERR_PARTY_DIED => c"a party of the barrier died, or it was reset",
-        PSHM_ERR_CONFLICT => c"the partition has other options",
+        PSHM_ERR_CONFLICT => c"the partition or channel has other settings",
         PSHM_ERR_NO_GPU => c"there is no GPU",
         PSHM_ERR_GPU => c"the GPU or its driver refused a call",
         PSHM_ERR_NO_MEMORY => c"memory is short",
@@ -154,6 +157,7 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_OS => c"a system call failed",
         PSHM_ERR_REVOKED => c"a rank revoked the team",
         PSHM_ERR_CANCELLED => c"the operation was cancelled",
+        PSHM_ERR_UNANSWERED => c"the call will get no further answer",
         _ => c"not an error number of pshm",
     }
 }

@@ -14,6 +14,7 @@ use pshm::Store;
 use pshm::store::{Kind, Options};
 
 use self::naming::How;
+pub(super) use self::naming::pshm_type;
 use super::boundary::{boundary, call_back, create, deadline, given, os_text, release, report, text};
 use super::error::Failure;
 
@@ -39,6 +40,7 @@ pub const PSHM_KIND_CONDVAR: c_int = 6;
 pub const PSHM_KIND_BARRIER: c_int = 7;
 pub const PSHM_KIND_QUEUE: c_int = 8;
 pub const PSHM_KIND_PARTITION: c_int = 9;
+pub const PSHM_KIND_CHANNEL: c_int = 10;
 
 /// A named object. A later release may add fields at the end.
 #[repr(C)]
@@ -72,6 +74,7 @@ fn kind_number(kind: Kind) -> c_int {
         Kind::Barrier => PSHM_KIND_BARRIER,
         Kind::Queue => PSHM_KIND_QUEUE,
         Kind::Partition => PSHM_KIND_PARTITION,
+        Kind::Channel => PSHM_KIND_CHANNEL,
         _ => PSHM_KIND_UNKNOWN,
     }
 }

@@ -31,6 +31,20 @@ pub struct pshm_type {
     pub reserved: [u64; 2],
 }
 
+impl pshm_type {
+    /// It also checks the reserved field.
+    ///
+    /// # Safety
+    /// As for [`text`], of the name.
+    pub(crate) unsafe fn name<'a>(&self) -> Result<&'a str> {
+        if self.reserved != [0; 2] {
+            return Err(Failure::Argument { name: "the type", expected: "zeros in its reserved field" });
+        }
+        // SAFETY: the caller's promise.
+        unsafe { text(self.name, "the type's name") }
+    }
+}
+
 /// Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
 /// If it returns false, nothing is created and the call fails with PSHM_ERR_ARGUMENT.
 pub type pshm_initializer =
@@ -106,11 +120,8 @@ impl<'a> Opening<'a> {
     /// As for [`text`], of the type's name.
     pub(super) unsafe fn of_type(&self, of: Option<&pshm_type>) -> Result<OfType<'_>> {
         let Some(of) = of else { return Ok(self.store.of_type("()", 0, 1)?) };
-        if of.reserved != [0; 2] {
-            return Err(Failure::Argument { name: "the type", expected: "zeros in its reserved field" });
-        }
         // SAFETY: the caller's promise.
-        Ok(self.store.of_type(unsafe { text(of.name, "the type's name") }?, of.size, of.alignment)?)
+        Ok(self.store.of_type(unsafe { of.name() }?, of.size, of.alignment)?)
     }
 
     /// Takes the way that `how` names.
