@@ -8,4 +8,7 @@
 #include "pshm/locks.hpp"
 #include "pshm/store.hpp"
 
+// Last, or -Wshadow would take the parameters of locks.hpp for the `arguments` of messages.hpp.
+#include "pshm/channel.hpp"
+
 #endif
