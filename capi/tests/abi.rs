@@ -13,7 +13,7 @@ use common::{Installed, Process, has_tool, source};
 const ERRORS: &str = "NULL ARGUMENT PANIC OTHER DIED LEFT TIMED_OUT WOULD_BLOCK JOIN_TIMED_OUT RANK_TAKEN DIFFERS \
     PEER_FAILED ALL_GATHER SETTING DENIED NO_SUCH_RANK TOO_LARGE TOO_LONG PURGED NO_WINDOW OUT_OF_RANGE MISALIGNED \
     HANDLER_TAKEN NO_HANDLER HANDLER IN_HANDLER MISUSE MISMATCH ABANDONED EXISTS NOT_FOUND NOT_A_STORE STORE_VERSION \
-    WRONG_TYPE STALE OWNER_DIED PARTY_DIED CONFLICT NO_GPU GPU NO_MEMORY DAMAGED FORKED OS REVOKED CANCELLED";
+    WRONG_TYPE STALE OWNER_DIED PARTY_DIED CONFLICT NO_GPU GPU NO_MEMORY DAMAGED FORKED OS REVOKED CANCELLED UNANSWERED";
 
 fn output_of(command: Command) -> Vec<String> {
     let mut process = Process::spawn(command.get_program().to_string_lossy().into_owned(), command);
@@ -46,6 +46,12 @@ fn each_error_number_has_its_own_meaning() {
     let meanings = output_of(command);
     // Success and an unknown number are among them.
     assert_eq!(meanings.iter().collect::<BTreeSet<_>>().len(), count + 2, "{meanings:?}");
+}
+
+#[test]
+fn the_structs_of_channels_never_change() {
+    let installed = Installed::new();
+    assert!(output_of(Command::new(installed.compile("tests/channel/layouts.c"))).is_empty());
 }
 
 #[test]

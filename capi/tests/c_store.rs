@@ -2,66 +2,16 @@
 
 mod common;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use common::{Installed, Process, build_example, has_tool};
+use common::{Installed, Process, Site, build_example, has_tool, run_each_alone};
 use pshm::gpu::{CopyEngines, EngineOrder, Mode, Partition};
 use pshm::store::{Mutexes, Queue};
-use pshm::{Deadline, Error, Store};
-use tempfile::TempDir;
+use pshm::{Deadline, Error};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-
-/// A folder for one store, and a program whose roles use it.
-struct Site<'a> {
-    program: &'a Path,
-    folder: TempDir,
-}
-
-impl<'a> Site<'a> {
-    fn new(program: &'a Path) -> Self {
-        Self { program, folder: TempDir::new().unwrap() }
-    }
-
-    fn path(&self) -> PathBuf {
-        self.folder.path().join("store")
-    }
-
-    fn store(&self) -> Store {
-        Store::open(self.path()).unwrap()
-    }
-
-    fn spawn(&self, role: &str) -> Process {
-        let mut command = Command::new(self.program);
-        command.arg(role).arg(self.path());
-        Process::spawn(role, command)
-    }
-
-    fn run(&self, role: &str) {
-        self.spawn(role).expect_exit(0);
-    }
-
-    /// Returns once the role sleeps in the call after its "ready".
-    fn start(&self, role: &str) -> Process {
-        let mut process = self.spawn(role);
-        process.expect_line("ready");
-        process.await_sleep();
-        process
-    }
-
-    /// Kills one role while another waits for it.
-    fn bereave(&self, victim: &str, survivor: &str) {
-        let (mut victim, mut survivor) = (self.start(victim), self.start(survivor));
-        victim.kill();
-        survivor.expect_exit(0);
-    }
-}
-
-fn run_each_alone(program: &Path, roles: &[&str]) {
-    roles.iter().for_each(|role| Site::new(program).run(role));
-}
 
 #[test]
 fn c_names_objects_and_shares_a_queue_with_rust() {

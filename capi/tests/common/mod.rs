@@ -3,12 +3,14 @@
 
 #[path = "../../../tests/common/mod.rs"]
 mod processes;
+mod site;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 
 pub use processes::*;
+pub use site::{Site, run_each_alone};
 use tempfile::TempDir;
 
 /// A fresh prefix, which also holds the programs that are built against it.

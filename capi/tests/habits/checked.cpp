@@ -46,6 +46,34 @@ static void hand_over(int thread) {
     pshm_message_release(&message);
 }
 
+// Each thread has ends of its own, and they share those that receive.
+static void use_channels(const std::string &prefix) {
+    namespace channel = pshm::channel;
+    const auto small = channel::options().set(PSHM_CHANNEL_MEMORY, 1 << 20);
+    const channel::worker<int[]> worker(prefix + "queue", small);
+    const channel::server<int, char[]> server(prefix + "service", small);
+    on_two_threads([&](int) {
+        const channel::subscriber<> subscriber(prefix + "topic", small);
+        const channel::publisher<> publisher(prefix + "topic");
+        const channel::producer<int[]> producer(prefix + "queue");
+        const channel::client<int, char[]> client(prefix + "service");
+        const channel::notifier notifier;
+        for (int round = 0; round < 20; round++) {
+            publisher.send("news");
+            CHECK(subscriber.recv().payload().text() == "news");
+            auto loan = producer.loan_slice(100);
+            for (int &value : loan) value = 7;
+            producer.publish(std::move(loan));
+            CHECK(worker.recv()[99] == 7);
+            auto call = client.send(round);
+            notifier.watch({call});
+            for (auto &request : server.recv_batch(1)) request.send(std::to_string(*request));
+            CHECK(channel::wait_any({call}) == 0 && call.recv().payload().text() == std::to_string(round));
+            THROWS(PSHM_ERR_UNANSWERED, call.recv());
+        }
+    });
+}
+
 int main(int argc, char **argv) {
     OK(pshm_join(nullptr, &endpoint));
     OK(pshm_on_request(endpoint, 1, on_request, nullptr, nullptr));
@@ -61,6 +89,7 @@ int main(int argc, char **argv) {
             ++*count;
         }
     });
+    use_channels(std::string(argv[1]) + "/" + std::to_string(pshm_rank(endpoint)));
     if (argc > 2) on_two_threads([](int) { raced++; });
 
     pshm_events *events;
