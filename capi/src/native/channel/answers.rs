@@ -3,18 +3,16 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use pshm::channel::Request;
-
 use super::end::misuse;
 use super::loan::{Step, pshm_loan};
-use super::sample::{Held, pshm_sample};
+use super::sample::{Held, Request, pshm_sample};
 use crate::native::boundary::{boundary, deadline, given, slice};
 use crate::native::error::Result;
 
 /// # Safety
 /// As for [`pshm_sample::held`].
 #[inline(always)]
-unsafe fn request_in(sample: Option<&pshm_sample>) -> Result<(&Request<[u8], [u8]>, Step)> {
+unsafe fn request_in(sample: Option<&pshm_sample>) -> Result<(&Request, Step)> {
     // SAFETY: the caller's promise.
     match unsafe { given(sample, "request")?.held() } {
         Some(Held::Request(request, step)) => Ok((request, *step)),

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use pshm::channel::{Request, Sample};
+use pshm::channel::Sample;
 
 use super::loan::Step;
 use super::opaque::{place, place_mut};
@@ -27,11 +27,13 @@ pub struct pshm_sample {
     pub opaque: [MaybeUninit<u64>; 12],
 }
 
+pub(super) type Request = pshm::channel::Request<[u8], [u8]>;
+
 /// What lies in `opaque`, unless `data` is NULL.
 pub(super) enum Held {
     Sample(Sample<[u8]>),
     /// With the step of its answers.
-    Request(Request<[u8], [u8]>, Step),
+    Request(Request, Step),
 }
 
 impl pshm_sample {
