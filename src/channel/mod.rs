@@ -27,13 +27,14 @@ mod arena;
 pub(crate) mod board;
 mod claims;
 mod client;
+#[allow(missing_docs, reason = "only the command sees its names")]
 pub(crate) mod format;
 mod keeper;
 mod lender;
 mod log;
 mod meeting;
 mod member;
-mod members;
+pub(crate) mod members;
 mod open;
 mod payload;
 mod receiver;
@@ -41,6 +42,7 @@ pub(crate) mod record;
 mod sample;
 mod sender;
 mod server;
+#[allow(missing_docs, reason = "only the command sees its names")]
 pub(crate) mod settings;
 mod subscription;
 mod trim;

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::fs;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, Clone, Copy)]
@@ -77,6 +78,16 @@ impl OpenFile {
     pub fn has_lock_up_to(&self, byte: usize) -> bool {
         let (details, end) = (fs::read_to_string(&self.details).unwrap_or_default(), format!(" {byte}"));
         details.lines().any(|line| line.starts_with("lock:") && line.contains("OFDLCK") && line.ends_with(&end))
+    }
+
+    /// The bytes that its locks cover, if its file has this inode.
+    pub fn locks_on(&self, inode: u64) -> Vec<RangeInclusive<usize>> {
+        let (details, file) = (fs::read_to_string(&self.details).unwrap_or_default(), format!(":{inode}"));
+        let bytes = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+            ["lock:", .., id, first, last] if id.ends_with(&file) => Some(first.parse().ok()?..=last.parse().ok()?),
+            _ => None,
+        };
+        details.lines().filter_map(bytes).collect()
     }
 }
 

@@ -1,9 +1,10 @@
-//! Finding jobs and stores: among processes' descriptors, and in the stores' folder.
+//! Finding jobs, stores and channels: among processes' descriptors, and in the stores' folder.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::Trouble;
+use crate::channel::LABEL;
 use crate::os::Context;
 use crate::os::file::{Identity, MemoryFile};
 use crate::os::look::ReadOnly;
@@ -22,13 +24,19 @@ use crate::store::{FOLDER, PREFIX, path_of};
 use crate::sync::keeper::THREAD_NAME;
 use crate::{Error, Result};
 
+/// Every process that has a channel open has this thread.
+const CHANNELS_THREAD: &CStr = c"pshm-channels";
+/// A channel's label has the end of its name, up to this many bytes.
+const CHANNEL_LABEL_ROOM: usize = 230;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sort {
     Job,
     Store,
+    Channel,
 }
 
-/// A file that should be a job's or a store's. Nothing has been read from it.
+/// A file that should be a job's, a store's or a channel's. Nothing has been read from it.
 #[derive(Debug, Clone)]
 pub struct Sighting {
     pub sort: Sort,
@@ -68,9 +76,10 @@ impl Census {
         for pid in processes::all().to("list the processes (is /proc mounted?)")? {
             let Some(user) = pid.user() else { continue };
             let is_ours = user == geteuid().as_raw();
+            let uses_pshm = || pid.has_thread(THREAD_NAME) || pid.has_thread(CHANNELS_THREAD);
             match pid.open_files() {
                 Ok(files) => files.iter().for_each(|file| _ = census.add_open(file, pid, is_ours)),
-                Err(error) if error.kind() == ErrorKind::PermissionDenied && pid.has_thread(THREAD_NAME) => {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied && uses_pshm() => {
                     census.hidden.push(Hidden { pid: pid.0, user, is_ours })
                 }
                 Err(_) => {}
@@ -91,6 +100,7 @@ impl Census {
         let path = path_of(name).ok();
         let store = path.as_ref().and_then(|path| self.add(Sort::Store, name.as_bytes(), path)).map(|it| it.identity);
         let socket = socket_path(Path::new("."), name.as_bytes());
+        let channel_label = &name.as_bytes()[name.len().saturating_sub(CHANNEL_LABEL_ROOM)..];
         let mut all = self.all();
         all.retain(|sighting| {
             let meets_there = |pid: &Pid| socket.is_some() && socket_path(&pid.path("cwd"), &sighting.name) == socket;
@@ -98,6 +108,7 @@ impl Census {
                 || match sighting.sort {
                     Sort::Store => store == Some(sighting.identity),
                     Sort::Job => sighting.name == label_of(name.as_bytes()) || sighting.openers.iter().any(meets_there),
+                    Sort::Channel => sighting.name == channel_label || sighting.openers.iter().any(meets_there),
                 }
         });
         match path.filter(|_| all.is_empty()) {
@@ -112,7 +123,11 @@ impl Census {
     fn add_open(&mut self, file: &OpenFile, pid: Pid, is_ours: bool) -> Option<()> {
         let sighting = match file.target.as_os_str().as_bytes().strip_prefix(b"/memfd:") {
             Some(label) => {
-                self.add(Sort::Job, label.strip_prefix(LABEL_PREFIX)?.strip_suffix(b" (deleted)")?, &file.link)?
+                let label = label.strip_suffix(b" (deleted)")?;
+                match label.strip_prefix(LABEL.as_bytes()) {
+                    Some(name) => self.add(Sort::Channel, name, &file.link)?,
+                    None => self.add(Sort::Job, label.strip_prefix(LABEL_PREFIX)?, &file.link)?,
+                }
             }
             None if file.target.is_absolute() && file.has_lock_up_to(USERS_BYTE) && pid.has_thread(THREAD_NAME) => {
                 let path = present_path(file)?;
@@ -169,6 +184,15 @@ impl Sighting {
         }
         Err(trouble)
     }
+
+    /// The bytes of the file that each opener has locked.
+    pub(super) fn locks(&self) -> Vec<(Pid, RangeInclusive<usize>)> {
+        let of = |pid: Pid| {
+            let files = pid.open_files().unwrap_or_default().into_iter();
+            files.flat_map(|file| file.locks_on(self.identity[1])).map(move |bytes| (pid, bytes))
+        };
+        BTreeSet::from_iter(self.openers.iter().map(|pid| pid.0)).into_iter().map(Pid).flat_map(of).collect()
+    }
 }
 
 fn identity(status: &Metadata) -> Identity {
@@ -185,7 +209,7 @@ fn present_path(file: &OpenFile) -> Option<PathBuf> {
     paths.find(|path| fs::symlink_metadata(path).is_ok_and(|status| identity(&status) == wanted))
 }
 
-/// Where the ranks of a job meet if its name is a path, however that is spelled.
+/// Where the members of a job or a channel meet if its name is a path, however that is spelled.
 fn socket_path(base: &Path, name: &[u8]) -> Option<PathBuf> {
     let given = name.contains(&b'/').then(|| base.join(OsStr::from_bytes(name)))?;
     let path = if given.is_dir() { given.join(SOCKET_NAME) } else { given };

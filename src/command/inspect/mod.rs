@@ -1,19 +1,25 @@
-//! Looking at jobs and stores from outside, for `pshm ls` and `pshm inspect`.
+//! Looking at jobs, stores and channels from outside, for `pshm ls` and `pshm inspect`.
 //!
 //! Nothing here joins, locks, maps or writes. A rank is refused a look at its own job; see `os::look`.
 
 mod census;
+mod channel;
 mod collectives;
 mod job;
 mod objects;
+mod samples;
 mod store;
 
 pub use census::{Census, Hidden, Sighting, Sort};
+pub use channel::{Channel, Member};
 pub use collectives::Collective;
 pub use job::{Job, Pool, Queue, Rank, Waiting};
 pub use objects::{Contents, GpuRequest, HeldLock, Object};
+pub use samples::Share;
 pub use store::{Holder, Store, User};
 
+pub use crate::channel::format::{Role, Want};
+pub use crate::channel::settings::Kind as ChannelKind;
 pub use crate::error::list_ranks;
 pub use crate::segment::layout::Kind as QueueKind;
 pub use crate::segment::waits::Reason;
@@ -29,6 +35,8 @@ pub enum Trouble {
     Version { ours: u64, theirs: u64 },
     #[error("it ended just now")]
     Gone,
+    #[error("it is still being created")]
+    Unfinished,
     #[error(transparent)]
     Other(#[from] crate::Error),
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Holder, Store, User};
+use super::{Channel, Holder, Sighting, Store, Trouble, User};
 use crate::gpu::table::{RequestPlace, RequestSlot, Table, read_text};
 use crate::store::Kind;
 use crate::store::format::{ARRIVALS, BLOCK_ALIGN, BarrierState, Entry, MAX_NAME, Plan, QueueEnd, READY, hash};
@@ -26,6 +26,8 @@ pub struct Object {
     /// Indices into the store's users.
     pub waiters: Vec<usize>,
     pub contents: Contents,
+    /// The offset of its data.
+    data: usize,
 }
 
 #[derive(Default)]
@@ -60,6 +62,12 @@ impl Store {
         let mut objects = (0..8).fold(self.walk(), |walked, _| walked.or_else(|_| self.walk()))?;
         objects.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(objects)
+    }
+
+    /// `None` for any other object, and until it has been constructed.
+    pub fn channel(&self, sighting: &Sighting, object: &Object) -> Option<Result<Channel, Trouble>> {
+        (object.kind == Kind::Channel && object.builder.is_none())
+            .then(|| Channel::read_part(sighting, &self.file, object.data, object.bytes))
     }
 
     fn walk(&self) -> Result<Vec<Object>> {
@@ -106,6 +114,7 @@ impl Store {
             handles: self.users.iter().filter(has_handle).map(|user| user.process.pid).collect(),
             waiters: self.waiters(data, bytes),
             contents: if builder == READY { self.contents(kind, len, data, bytes)? } else { Contents::default() },
+            data,
         })
     }
 
