@@ -38,10 +38,26 @@ Examples:
 pub const INSPECT: &str = "\
 Examples:
   pshm inspect solver     # who waits for whom
-  pshm inspect ./cache    # a job or a store at a path
+  pshm inspect ./cache    # a job, a store or a channel at a path
   pshm inspect solver --json | jq .collective.missing
 
-The status is 1 if there is no such job or store, or it cannot be read.";
+The status is 1 if there is no such job, store or channel, or it cannot be read.";
+
+pub const PUB: &str = "\
+Examples:
+  pshm pub log < app.log                       # a sample for each line, once there is a subscriber
+  pshm pub frames a.png b.png                  # a sample for each file
+  pshm pub log --subscribers 0 --drop-oldest   # wait for nobody
+
+It ends once all is published. The status is 124 if --timeout passes.";
+
+pub const SUB: &str = "\
+Examples:
+  pshm sub log | grep error
+  pshm sub frames --into frames --count 2
+  pshm sub frames --raw --count 1 --timeout 10 > first.png
+
+It outlasts the publishers. The status is 124 if --timeout passes.";
 
 pub const RM: &str = "\
 Examples:
@@ -97,7 +113,7 @@ mod tests {
         let examples = Vec::from_iter(help.lines().map(str::trim).filter(|line| line.starts_with("pshm ")));
         assert!(examples.iter().any(|example| example.starts_with(path)), "{path} has no example");
         for example in examples {
-            let words = example.split_whitespace().take_while(|word| !["#", ">", "|"].contains(word));
+            let words = example.split_whitespace().take_while(|word| !["#", "<", ">", "|"].contains(word));
             if let Err(error) = Cli::try_parse_from(words) {
                 assert_eq!(error.kind(), ErrorKind::DisplayHelp, "{example}: {error}");
             }

@@ -11,6 +11,9 @@ mod logging;
 mod output;
 mod rm;
 mod run;
+mod topic;
+mod values;
+mod words;
 
 use std::env;
 use std::fmt::Display;
@@ -21,6 +24,8 @@ use clap::{Parser, Subcommand};
 
 /// The status that clap gives to a bad command line.
 const BAD_USAGE: u8 = 2;
+/// As from timeout(1).
+const TIMED_OUT: u8 = 124;
 
 /// Shared-memory messaging between the processes of one Linux machine
 #[derive(Parser)]
@@ -41,12 +46,18 @@ enum Command {
     /// Run a periodic task that shares GPUs with others
     #[command(after_help = help::GPUSPIN)]
     Gpuspin(Box<gpuspin::Options>),
-    /// List this user's jobs and stores
+    /// List this user's jobs, stores and channels
     #[command(after_help = help::LS)]
     Ls(inspect::ls::Options),
-    /// Show what a job's ranks or a store's users are doing
+    /// Show what the members of a job, a store or a channel are doing
     #[command(after_help = help::INSPECT)]
     Inspect(inspect::Options),
+    /// Send lines or files to a topic
+    #[command(after_help = help::PUB)]
+    Pub(topic::Pub),
+    /// Print a topic's samples, or write them to files
+    #[command(after_help = help::SUB)]
+    Sub(topic::Sub),
     /// Remove stores
     #[command(after_help = help::RM)]
     Rm(rm::Options),
@@ -80,6 +91,8 @@ fn main() -> ExitCode {
         Command::Gpuspin(options) => gpuspin::run(&options),
         Command::Ls(options) => inspect::ls::run(&options),
         Command::Inspect(options) => inspect::run(&options),
+        Command::Pub(options) => topic::publish(&options),
+        Command::Sub(options) => topic::subscribe(&options),
         Command::Rm(options) => rm::run(&options),
         Command::Gpu(command) => gpu::run(&command),
         Command::Info(options) => info::run(&options),

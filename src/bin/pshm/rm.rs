@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use nix::unistd::Group;
 use pshm::Store;
 
 use crate::fail;
+use crate::values::parse_group;
 
 /// What to remove.
 #[derive(Debug, clap::Args)]
@@ -35,9 +35,4 @@ pub fn run(options: &Options) -> ExitCode {
         }
     }
     status
-}
-
-fn parse_group(text: &str) -> Result<u32, &'static str> {
-    let by_name = || Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
-    text.parse().ok().or_else(by_name).ok_or("give a group's name or id")
 }

@@ -1,9 +1,6 @@
 //! Why a command did not get to run.
 
-use crate::{BAD_USAGE, run};
-
-/// As from timeout(1).
-const TIMED_OUT: u8 = 124;
+use crate::{BAD_USAGE, TIMED_OUT, run};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::pool::Pool;
+use crate::values::parse_timeout;
 
 #[derive(Debug, clap::Args)]
 pub struct Run {
@@ -71,8 +72,4 @@ fn parse_gpus(text: &str) -> Result<Gpus, String> {
 
 fn parse_tokens(text: &str) -> Result<usize, &'static str> {
     text.parse().map(NonZeroUsize::get).or(Err("give a whole number of 1 or more"))
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
-    pshm::command::parse_duration(text).ok_or("give a time of 0 or more, such as 30, 500ms or 2min")
 }

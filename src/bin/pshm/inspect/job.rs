@@ -5,7 +5,7 @@ use pshm::command::inspect::{Job, Pool, Queue, QueueKind, Rank, Reason, Sighting
 use serde_json::{Value, json};
 
 use super::Report;
-use super::words::{command, count, or_dash, paragraphs, state, table, title};
+use crate::words::{command, count, or_dash, paragraphs, state, table, title};
 
 /// One rank's messages of all kinds.
 #[derive(Clone, Default)]
@@ -48,7 +48,7 @@ pub fn report(sighting: &Sighting) -> Result<Report, Trouble> {
         "ranks": Value::from_iter(ranks().map(rank_object)),
         "queues": Value::from_iter(queues.iter().map(queue_object)),
     });
-    Ok(Report { text, json })
+    Ok(Report { text, json, troubles: Vec::new() })
 }
 
 fn traffic(size: usize, queues: &[Queue]) -> Vec<Traffic> {

@@ -1,13 +1,13 @@
-//! `pshm ls`: this user's jobs and stores, one a line.
+//! `pshm ls`: this user's jobs, stores and channels, one a line.
 
 use std::process::ExitCode;
 
 use indicatif::HumanBytes;
-use pshm::command::inspect::{Census, Job, Sighting, Sort, Store, Trouble};
+use pshm::command::inspect::{Census, Channel, Job, Sighting, Sort, Store, Trouble};
 use serde_json::{Value, json};
 
-use super::words::{count, table, title};
-use super::{identified, not_allowed, sort};
+use super::{channel, identified, not_allowed, sort};
+use crate::words::{count, table, title};
 use crate::{fail, output};
 
 /// How to list.
@@ -54,5 +54,6 @@ fn summary(sighting: &Sighting) -> Result<(String, Value), Trouble> {
             let text = format!("{}{}", count(alive, "user"), if store.is_temporary { ", temporary" } else { "" });
             (text, json!({ "size": store.size, "alive": alive, "temporary": store.is_temporary }))
         }
+        Sort::Channel => channel::summary(&Channel::read(sighting)?),
     })
 }

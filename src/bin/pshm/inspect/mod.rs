@@ -1,35 +1,37 @@
-//! `pshm inspect` and `pshm ls`: what jobs and stores are doing. The manual is docs/inspect.md.
+//! `pshm inspect` and `pshm ls`: what jobs, stores and channels are doing. The manual is docs/inspect.md.
 
+mod channel;
 mod job;
 pub mod ls;
 mod store;
-mod words;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-use pshm::command::inspect::{Census, Hidden, Sighting, Sort, Trouble};
+use pshm::command::inspect::{Census, Channel, Hidden, Sighting, Sort, Trouble};
 use serde_json::{Value, json};
-use words::{list, shown};
 
+use crate::words::{list, shown};
 use crate::{fail, output};
 
 /// What to look at.
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A job's or a store's name, or its path
+    /// The name or path of a job, a store or a channel
     name: OsString,
 
-    /// Print one JSON object a line, for each job or store of that name
+    /// Print one JSON object a line, for each that has the name
     #[arg(long)]
     json: bool,
 }
 
-/// One job or store, for people and for scripts.
+/// One job, store or channel, for people and for scripts.
 struct Report {
     text: String,
     json: Value,
+    /// Why parts of it are missing.
+    troubles: Vec<String>,
 }
 
 pub fn run(options: &Options) -> ExitCode {
@@ -45,16 +47,21 @@ pub fn run(options: &Options) -> ExitCode {
     };
     if sightings.is_empty() {
         return match not_allowed(census.hidden.iter()) {
-            Some(hidden) => complain(&format_args!("found no such job or store, but {hidden}")),
-            None => complain(&"there is no such job or store; `pshm ls` lists them"),
+            Some(hidden) => complain(&format_args!("found no such job or store, nor a channel, but {hidden}")),
+            None => complain(&"there is no such job or store, nor a channel; `pshm ls` lists them"),
         };
     }
     let (mut status, mut parts) = (ExitCode::SUCCESS, Vec::new());
     for sighting in sightings {
-        match report(sighting) {
-            Ok(report) if options.json => parts.push(format!("{}\n", identified(sighting, report.json))),
-            Ok(report) => parts.push(report.text),
-            Err(trouble) => status = complain(&format_args!("{}: {trouble}", sort(sighting))),
+        let troubles = match report(sighting) {
+            Ok(Report { text, json, troubles }) => {
+                parts.push(if options.json { format!("{}\n", identified(sighting, json)) } else { text });
+                troubles
+            }
+            Err(trouble) => vec![trouble.to_string()],
+        };
+        for trouble in troubles {
+            status = complain(&format_args!("{}: {trouble}", sort(sighting)));
         }
     }
     let printed = output::print(&parts.join(if options.json { "" } else { "\n" }));
@@ -65,6 +72,7 @@ fn report(sighting: &Sighting) -> Result<Report, Trouble> {
     match sighting.sort {
         Sort::Job => job::report(sighting),
         Sort::Store => store::report(sighting),
+        Sort::Channel => Ok(channel::report(&Channel::read(sighting)?, &sighting.name, Some(sighting.memory))),
     }
 }
 
@@ -72,6 +80,7 @@ fn sort(sighting: &Sighting) -> &'static str {
     match sighting.sort {
         Sort::Job => "job",
         Sort::Store => "store",
+        Sort::Channel => "channel",
     }
 }
 

@@ -5,9 +5,9 @@ use pshm::command::inspect::{GpuRequest, HeldLock, Holder, Object, Sighting, Sto
 use pshm::store::Kind;
 use serde_json::{Value, json};
 
-use super::Report;
-use super::words::{command, count, list, or_dash, paragraphs, shown, state, table, title};
+use super::{Report, channel};
 use crate::output::harmless;
+use crate::words::{command, count, list, or_dash, paragraphs, shown, state, table, title};
 
 pub fn report(sighting: &Sighting) -> Result<Report, Trouble> {
     let store = Store::read(sighting)?;
@@ -24,11 +24,32 @@ pub fn report(sighting: &Sighting) -> Result<Report, Trouble> {
     if let Some(holder) = store.directory_holder {
         head += &format!("its directory is locked by {}\n", who(holder));
     }
-    let text = paragraphs([
+    let (mut rows, mut described, mut channels, mut troubles) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for object in &objects {
+        let (mut row, mut json) = (object_row(&store, object), object_object(&store, object));
+        match store.channel(sighting, object) {
+            None => {}
+            Some(Ok(found)) => {
+                let report = channel::report(&found, &object.name, None);
+                // Its entry's type and length say nothing of its samples.
+                row[2..4].fill("-".into());
+                (row[5], json["channel"]) = (channel::summary(&found).0, report.json);
+                channels.push(Some(report.text));
+            }
+            Some(Err(trouble)) => {
+                (row[5], json["channel"]) = (trouble.to_string(), json!({ "error": trouble.to_string() }));
+                troubles.push(format!("channel {}: {trouble}", title(&object.name)));
+            }
+        }
+        rows.push(row);
+        described.push(json);
+    }
+    let tables = [
         Some(head),
         table(["PID", "COMMAND", "STATE", "WAITS FOR"], users().map(user_row)),
-        table(["OBJECT", "KIND", "TYPE", "LENGTH", "BYTES", "STATE"], objects.iter().map(|it| object_row(&store, it))),
-    ]);
+        table(["OBJECT", "KIND", "TYPE", "LENGTH", "BYTES", "STATE"], rows),
+    ];
+    let text = paragraphs(tables.into_iter().chain(channels));
 
     let json = json!({
         "size": store.size,
@@ -37,9 +58,9 @@ pub fn report(sighting: &Sighting) -> Result<Report, Trouble> {
         "blocks": blocks.len(),
         "block_bytes": block_bytes,
         "users": Value::from_iter(users().map(user_object)),
-        "objects": Value::from_iter(objects.iter().map(|it| object_object(&store, it))),
+        "objects": described,
     });
-    Ok(Report { text, json })
+    Ok(Report { text, json, troubles })
 }
 
 enum Awaited<'a> {
