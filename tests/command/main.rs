@@ -1,4 +1,4 @@
-//! `pshm info`, and what all subcommands share.
+//! `pshm info`, `pub` and `sub`, and what all subcommands share.
 
 #![cfg(feature = "cli")]
 
@@ -6,6 +6,7 @@
 mod common;
 mod info;
 mod manners;
+mod topics;
 
 use std::process::Command;
 
@@ -22,6 +23,11 @@ fn pshm(line: &str) -> Command {
     let mut command = program(&[PSHM]);
     command.args(line.split_whitespace());
     command
+}
+
+/// Its reader has been dropped by the time that this returns.
+fn closed_pipe() -> std::io::PipeWriter {
+    std::io::pipe().unwrap().1
 }
 
 /// Returns stdout and stderr.

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use nix::sys::signal::Signal;
 use pshm::{Deadline, Store};
 
 use crate::common::{Job, can_run, hear, say};
-use crate::{PSHM, expect, program, pshm};
+use crate::{PSHM, closed_pipe, expect, program, pshm};
 
 /// Runs a check on each subcommand that prints.
 fn each_printer(check: impl Fn(&mut Command)) {
@@ -30,7 +30,7 @@ fn each_printer(check: impl Fn(&mut Command)) {
 
 #[test]
 fn a_closed_pipe_is_a_quiet_success() {
-    each_printer(|command| assert_eq!(expect(command.stdout(io::pipe().unwrap().1), 0).1, "", "{command:?}"));
+    each_printer(|command| assert_eq!(expect(command.stdout(closed_pipe()), 0).1, "", "{command:?}"));
 }
 
 #[test]
@@ -65,6 +65,7 @@ fn bash_completes_what_users_may_type() {
         let complete = |words: [&str; 2]| expect(program(&["bash", "-c", script, PSHM]).args(words), 0).0;
         assert_eq!(complete(["bench", "ping"]), "pingpong\n");
         assert_eq!(complete(["info", "--"]), "--json --help\n");
+        assert_eq!([complete(["pub", "--su"]), complete(["sub", "--in"])], ["--subscribers\n", "--into\n"]);
         assert_eq!(complete(["gpu", ""]), "-h --help run status help\n");
     }
 }

@@ -1,7 +1,8 @@
-//! `pshm ls` and `pshm inspect`, on real jobs and stores.
+//! `pshm ls` and `pshm inspect`, on real jobs, stores and channels.
 
 #![cfg(feature = "cli")]
 
+mod channels;
 #[path = "../common/mod.rs"]
 mod common;
 mod finding;
