@@ -46,7 +46,7 @@ pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings) -> Res
 fn open(name: &OsStr, door: Door, memory: &Descriptor) -> Result<Lease> {
     let file = NamedFile::reopen(memory)?;
     Lease::new(file.key(0), Some(door), || {
-        let whole = file.map_to_lend(name.as_ref(), file.len)?;
+        let whole = NamedFile::map_unlocked(memory, file.len)?;
         Board::new(Home { file, offset: 0, whole, hold: None }, &name.to_string_lossy())
     })
 }

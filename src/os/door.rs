@@ -29,6 +29,7 @@ const GREETING: &[u8] = b"pshm channel";
 const SCOPE: &[u8] = b"channel/";
 /// What is left of an abstract socket's name.
 const LONGEST_NAME: usize = 80;
+const RECEIVE: &str = "receive the channel";
 
 #[derive(Clone)]
 pub struct Address {
@@ -56,8 +57,8 @@ pub struct Door {
     tidying: Tidying,
 }
 
-/// Removes a socket's file if nobody listens there any more. It keeps no descriptor meanwhile.
-struct Tidying(Address, Origin);
+/// Removes a socket's file if nobody listens there any more, in the process that it names. It keeps no descriptor meanwhile.
+struct Tidying(Address, Option<Origin>);
 
 impl Address {
     pub fn new(name: &OsStr, group: Option<u32>) -> Result<Self> {
@@ -84,16 +85,16 @@ impl Address {
 
     /// Waits that long for somebody to answer.
     pub fn visit(&self, patience: Duration) -> Result<Arrival> {
-        let door = |listener| Door { listener, tidying: Tidying(self.clone(), Origin::here()) };
+        let door = |listener| Door { listener, tidying: Tidying(self.clone(), Some(Origin::here())) };
         let receive = |socket: BorrowedFd<'_>| {
             let greeting = if is_readable_within(socket, Some(patience)) { peek(socket) } else { Vec::new() };
             match &*greeting {
-                [] => return Ok(Visit::Retry),
+                [] => return check_room_for_two(socket).map(|()| Visit::Retry),
                 GREETING => {}
                 other => return Err(refusal(other)),
             }
-            let both: Result<[_; 2], _> = receive_descriptors(socket)?.try_into();
-            let [memory, listener] = both.or(Err(Errno::EMFILE)).to("receive the channel")?;
+            let both: Result<[_; 2], _> = receive_descriptors(socket).to(RECEIVE)?.try_into();
+            let [memory, listener] = both.or(Err(Errno::EPROTO)).to(RECEIVE)?;
             check_is_sealed(&memory).map(|()| Visit::Guest((memory, listener)))
         };
         let mut venue = self.venue()?;
@@ -107,7 +108,18 @@ impl Address {
     }
 }
 
+/// The member that does not answer may be this very process, for want of the descriptors that its visitor needs too.
+fn check_room_for_two(socket: BorrowedFd<'_>) -> Result<()> {
+    let copy = || socket.try_clone_to_owned();
+    Descriptor::several(InChild::Closed, || [copy(), copy()].into_iter().collect()).map(drop).to(RECEIVE)
+}
+
 impl Door {
+    /// For a process that has another. Tidying would take the folder's lock for nothing.
+    pub fn close_copy(mut self) {
+        self.tidying.1 = None;
+    }
+
     /// Answers the visitors that are there. None can hold it up.
     pub fn admit(&self, memory: &NamedFile) -> Result<()> {
         /// So that a crowd at one door does not keep the thread from the others.
@@ -133,7 +145,7 @@ impl Door {
 
 impl Drop for Tidying {
     fn drop(&mut self) {
-        if self.0.has_file() && self.1.is_here() {
+        if self.0.has_file() && self.1.is_some_and(Origin::is_here) {
             drop(self.0.venue());
         }
     }

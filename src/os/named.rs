@@ -108,6 +108,11 @@ impl NamedFile {
         Self::describe(open_anew(descriptor)?)
     }
 
+    /// Maps an open file that will never have locks, so that a forked child may keep the mapping.
+    pub fn map_unlocked(descriptor: &Descriptor, len: usize) -> Result<Region> {
+        map(descriptor.get()?, 0, len)
+    }
+
     pub fn open_again(&self) -> Result<Self> {
         Self::reopen(&self.descriptor)
     }

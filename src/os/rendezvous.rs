@@ -4,7 +4,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io::{ErrorKind, IoSliceMut};
+use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{self, AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
 use nix::sys::stat::{Mode, UtimensatFlags, fstat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::geteuid;
@@ -181,7 +181,7 @@ fn receive(socket: BorrowedFd<'_>, deadline: &mut Deadline) -> Result<Visit> {
     if let Some(file) = MemoryFile::reopen(identity) {
         return Ok(Visit::Guest(file));
     }
-    let mut descriptors = receive_descriptors(socket)?.into_iter();
+    let mut descriptors = receive_descriptors(socket).to("receive the segment")?.into_iter();
     let segment = descriptors.next().ok_or(Errno::ECONNRESET).to("receive the segment")?;
     let huge = descriptors.next().map(|huge| MemoryFile::adopt(huge, None)).transpose()?;
     MemoryFile::adopt(segment, huge).map(Visit::Guest)
@@ -194,22 +194,27 @@ pub(super) fn peek(socket: BorrowedFd<'_>) -> Vec<u8> {
     greeting[..len].to_vec()
 }
 
-pub(super) fn receive_descriptors(socket: BorrowedFd<'_>) -> Result<Vec<Descriptor>> {
-    let descriptors = Descriptor::several(InChild::Closed, || {
-        let mut greeting = [0; 32];
-        // Room for the most that Linux passes, since those of a message that is cut short would stay open.
-        let mut control = nix::cmsg_space!([RawFd; 253]);
-        let mut buffers = [IoSliceMut::new(&mut greeting)];
-        let message =
-            socket::recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
-
-        let Some(ControlMessageOwned::ScmRights(received)) = message.cmsgs().map_err(|_| Errno::EMFILE)?.next() else {
-            return Err(Errno::ECONNRESET);
-        };
+/// At the limit of descriptors, the kernel opens as many as it can. `nix` would hide those, and so leave them open.
+pub(super) fn receive_descriptors(socket: BorrowedFd<'_>) -> nix::Result<Vec<Descriptor>> {
+    /// With room for more than a host sends.
+    #[repr(C)]
+    struct Control(libc::cmsghdr, [RawFd; 4]);
+    Descriptor::several(InChild::Closed, || {
+        // SAFETY: zeros are valid in these structures.
+        let (mut message, mut control, mut greeting): (libc::msghdr, Control, [u8; 32]) = unsafe { std::mem::zeroed() };
+        let mut buffer = libc::iovec { iov_base: greeting.as_mut_ptr().cast(), iov_len: greeting.len() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
+        (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
+        // SAFETY: every pointer is to a local of the length given.
+        Errno::result(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC) })?;
+        let Control(head, numbers) = control;
+        let has_any = (head.cmsg_level, head.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+        let len: usize = if has_any { head.cmsg_len as _ } else { size_of_val(&head) };
+        let opened = numbers.into_iter().take((len - size_of_val(&head)) / size_of::<RawFd>());
         // SAFETY: the kernel has just opened these for us.
-        Ok(received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect())
-    });
-    descriptors.to("receive the segment")
+        let received = Vec::from_iter(opened.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }));
+        if message.msg_flags & libc::MSG_CTRUNC == 0 { Ok(received) } else { Err(Errno::EMFILE) }
+    })
 }
 
 /// `None` if the host hung up.
