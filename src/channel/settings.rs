@@ -113,10 +113,11 @@ impl Settings {
         refuse(self.capacity != 0, "the channel's capacity", 0, "1 or more")?;
         refuse(self.memory != 0, "the channel's memory", 0, "1 or more bytes")?;
         refuse(self.align.is_power_of_two(), "the channel's alignment", self.align, "a power of two")?;
+        // Where no capacity was given, it is the history.
+        Error::at_most("the topic's history", self.history, self.capacity.min(MAX_CAPACITY))?;
         Error::at_most("the channel's capacity", self.capacity, MAX_CAPACITY)?;
         Error::at_most("the channel's memory", self.memory, MAX_MEMORY)?;
         Error::at_most("the channel's alignment", self.align, MAX_ALIGN)?;
-        Error::at_most("the topic's history", self.history, self.capacity)?;
         Error::at_most("the number of retries", self.retries as usize, Claim::MAX_RETRIES as usize)?;
         let is_whole = |shape: &Shape| shape.align <= self.align && (shape.size != 0 || !shape.is_slice);
         let wrong = self.shapes.iter().find(|shape| !is_whole(shape));
