@@ -4,8 +4,8 @@
 //! channel's name and memory have gone by the time that its last member's drop returns.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::board::Board;
@@ -15,6 +15,7 @@ use crate::Result;
 use crate::os::background::{self, Background};
 use crate::os::door::{Door, Doorbells};
 use crate::os::fork::{Origin, PerProcess};
+use crate::os::thread;
 use crate::sync::event::Fenced;
 
 /// How often it looks for the dead in a channel where a member waits for another.
@@ -37,7 +38,8 @@ struct Open {
 }
 
 struct Entry {
-    board: Arc<Board>,
+    /// The leases own it, so that it goes with them in a forked child too.
+    board: Weak<Board>,
     door: Option<(u64, Door)>,
     leases: usize,
     trimmers: [Trimmer; 2],
@@ -54,17 +56,20 @@ impl Lease {
     /// Shares this process's view of a channel, which `open` makes if there is none.
     pub fn new(key: Key, door: Option<Door>, open: impl FnOnce() -> Result<Board>) -> Result<Self> {
         let mut all = OPEN.lock();
-        if !all.channels.contains_key(&key) {
+        let board = if let Some(entry) = all.channels.get_mut(&key) {
+            entry.leases += 1;
+            door.into_iter().for_each(Door::close_copy);
+            entry.board()
+        } else {
             let board = Arc::new(open()?);
-            if let Err(error) = all.add(key, board, door) {
+            if let Err(error) = all.add(key, &board, door) {
                 let _keeper = all.end_keeper_if_idle();
                 drop(all);
                 return Err(error);
             }
-        }
-        let entry = all.channels.get_mut(&key).expect("it was there, or has just been added");
-        entry.leases += 1;
-        Ok(Self { board: entry.board.clone(), key, origin: Origin::here() })
+            board
+        };
+        Ok(Self { board, key, origin: Origin::here() })
     }
 
     pub fn board(&self) -> &Arc<Board> {
@@ -80,7 +85,13 @@ impl Drop for Lease {
         let mut all = OPEN.lock();
         let entry = all.channels.get_mut(&self.key).expect("it has a lease");
         entry.leases -= 1;
-        let door = if entry.leases == 0 { all.remove(self.key) } else { None };
+        let door = if entry.leases == 0 {
+            // A `Notifier` that still watches it would keep its memory.
+            self.board.signals().arrived.notify(Fenced::ByBoth);
+            all.remove(self.key)
+        } else {
+            None
+        };
         let keeper = all.end_keeper_if_idle();
         drop(all);
         drop((door, keeper));
@@ -88,8 +99,10 @@ impl Drop for Lease {
 }
 
 impl Open {
-    fn add(&mut self, key: Key, board: Arc<Board>, door: Option<Door>) -> Result<()> {
+    fn add(&mut self, key: Key, board: &Arc<Board>, door: Option<Door>) -> Result<()> {
         if self.keeper.is_none() {
+            // The members' locks need them to favour a thread.
+            thread::enable_thread_fences();
             let bells = Arc::new(Doorbells::new()?);
             self.keeper = Some((bells.clone(), Background::spawn(c"pshm-channels", move || keep(&bells))?));
         }
@@ -99,7 +112,8 @@ impl Open {
             self.doors.insert(self.last_door, key);
         }
         let door = door.map(|door| (self.last_door, door));
-        self.channels.insert(key, Entry { board, door, leases: 0, trimmers: Default::default() });
+        self.channels
+            .insert(key, Entry { board: Arc::downgrade(board), door, leases: 1, trimmers: Default::default() });
         Ok(())
     }
 
@@ -126,10 +140,11 @@ fn keep(bells: &Arc<Doorbells>) {
         if !all.keeper.as_ref().is_some_and(|(current, _)| Arc::ptr_eq(current, bells)) {
             return;
         }
-        let entries = rung.iter().filter_map(|number| all.channels.get(all.doors.get(number)?));
-        let admit =
-            |Entry { board, door, .. }: &Entry| door.as_ref().map_or(Ok(()), |(_, door)| door.admit(&board.home.file));
-        let has_failed = entries.filter(|entry| admit(entry).is_err()).count() != 0;
+        let admit = |number| {
+            let entry = all.channels.get(all.doors.get(number)?)?;
+            entry.door.as_ref()?.1.admit(&entry.board().home.file).ok()
+        };
+        let has_failed = rung.iter().map(admit).filter(Option::is_none).count() != 0;
         if Instant::now() >= next_tick {
             (next_tick, ticks) = (Instant::now() + TICK, ticks.wrapping_add(1));
             all.channels.values_mut().for_each(|entry| entry.look_after(ticks.is_multiple_of(TICKS_PER_ROUND)));
@@ -139,19 +154,26 @@ fn keep(bells: &Arc<Doorbells>) {
         }
         drop(all);
         if has_failed {
-            // Out of descriptors or memory, the visitor is still queued.
+            // The visitor is still queued, and its next call wakes another member.
             std::thread::sleep(TICK / 10);
         }
     }
 }
 
 impl Entry {
+    fn board(&self) -> Arc<Board> {
+        self.board.upgrade().expect("it has a lease")
+    }
+
     fn look_after(&mut self, is_round: bool) {
-        let (board, mut is_held_up) = (&*self.board, false);
+        let board = &*self.board();
+        let mut is_held_up = board.signals().room.is_awaited();
         for place in board.own_places.lock().iter().map(|&index| &board.places[index]) {
             let (want, is_worker) = (place.awaits.load(Relaxed), place.role.load(Relaxed) == Role::Worker as u32);
             // No death brings a subscriber or a server a sample.
             is_held_up |= want != 0 && (want != Want::Sample as u32 || is_worker);
+            // Of the threads that share an end, the one that gets what it wants clears `awaits` for all.
+            is_held_up |= place.answered.is_awaited() || (is_worker && board.signals().arrived.is_awaited());
             if is_round {
                 // A server may have been stopped just before its own notification.
                 place.answered.notify(Fenced::ByBoth);
@@ -159,6 +181,9 @@ impl Entry {
         }
         if is_held_up || is_round {
             board.sweep_if_due();
+        }
+        if is_round && board.check_sees_deaths().is_err() {
+            board.signals().room.notify(Fenced::ByBoth);
         }
         if is_round {
             trim_if_due(board, &mut self.trimmers);

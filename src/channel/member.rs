@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use once_cell::race::OnceBox;
-
 use super::board::{ANSWERS, Board, SAMPLES};
 use super::format::{Listening, Place, Role, Want};
 use super::keeper::Lease;
@@ -30,8 +28,8 @@ pub struct Member {
     pub refused: AtomicUsize,
     /// In a topic that drops, a byte for each zone counts the samples that this member holds in it.
     pub zones_held: AtomicU64,
-    /// Keeps their threads from one await to the next.
-    watchers: OnceBox<Arc<Watchers>>,
+    /// Keeps their threads, if there are any, from one wait to the next.
+    pub watchers: Arc<Watchers>,
     _lease: Lease,
 }
 
@@ -49,7 +47,7 @@ impl Member {
             place,
             refused: 0.into(),
             zones_held: 0.into(),
-            watchers: OnceBox::new(),
+            watchers: Watchers::of_this_process(),
             _lease: lease,
         }))
     }
@@ -110,10 +108,6 @@ impl Member {
             _ => self.board.header.map(|header| &header.signals.room),
         };
         Sleep::new(&event, event.prepare_to_sleep())
-    }
-
-    pub fn watchers(&self) -> &Arc<Watchers> {
-        self.watchers.get_or_init(|| Watchers::of_this_process().into())
     }
 
     pub fn describe(&self, what: &str, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -19,6 +19,8 @@ use crate::{Error, Result};
 /// A sweep takes a few microseconds for each member. With this long a gap for each, all of them take under 1% of a core.
 const SWEEP_GAP_PER_MEMBER: Duration = Duration::from_millis(1);
 const LEAST_SWEEP_GAP: Duration = Duration::from_millis(10);
+/// Keepers sweep about once a second.
+const LONGEST_SWEEP_GAP: Duration = Duration::from_secs(3);
 
 /// `Place::charged` counts in this many bits.
 pub const CHARGE_BITS: u32 = u64::BITS - TOKEN_BITS;
@@ -27,14 +29,12 @@ pub const CHARGE_MASK: u64 = (1 << CHARGE_BITS) - 1;
 impl Board {
     pub fn join(&self, role: Role) -> Result<Token> {
         let mut own = self.own_places.lock();
-        let mut found = self.lock_free_place()?;
-        if found.is_none() {
-            self.sweep(&own);
-            found = self.lock_free_place()?;
-        }
+        // Members that each stay only for a moment would never look otherwise.
+        take_turn(&self.header.swept_at, Duration::ZERO);
+        self.sweep(&own);
         let full =
             Error::TooLarge { what: "the number of the channel's members", value: MAX_MEMBERS + 1, limit: MAX_MEMBERS };
-        let index = found.ok_or(full)?;
+        let index = self.lock_free_place()?.ok_or(full)?;
         let place = &self.places[index];
         // Another may have come and died since the look at it.
         let generation = place.generation.load(Acquire);
@@ -87,14 +87,23 @@ impl Board {
         _ = self.home.file.try_lock(self.home.offset + token.place(), Access::None);
         own.retain(|&index| index != token.place());
         self.signals().room.notify(Fenced::ByBoth);
+        // A `Notifier` may still be watching one of its calls.
+        place.answered.notify_after_fence();
     }
 
     /// Looks for the dead, unless somebody has just done so.
     pub fn sweep_if_due(&self) {
-        if take_turn(&self.header.swept_at, LEAST_SWEEP_GAP.max(SWEEP_GAP_PER_MEMBER * self.used_places().len() as u32))
-        {
+        let gap = LEAST_SWEEP_GAP.max(SWEEP_GAP_PER_MEMBER * self.used_places().len() as u32);
+        let swept_at = &self.header.swept_at;
+        // Without its descriptor it would see no death, so it leaves the turn to others.
+        if is_due(swept_at.load(Relaxed), gap) && self.home.file.check().is_ok() && take_turn(swept_at, gap) {
             self.sweep(&self.own_places.lock());
         }
+    }
+
+    /// Fails if the program has closed the descriptor, and no other member looks for the dead either.
+    pub fn check_sees_deaths(&self) -> Result<()> {
+        if is_due(self.header.swept_at.load(Relaxed), LONGEST_SWEEP_GAP) { self.home.file.check() } else { Ok(()) }
     }
 
     /// It also makes the notifications of those who were stopped or killed just before their own.
@@ -135,6 +144,10 @@ impl Board {
 
 /// Whether a chore that any member may do is due, and now the caller's. A clock of another namespace only adds turns.
 pub fn take_turn(done_at: &AtomicU64, gap: Duration) -> bool {
-    let (before, now) = (done_at.load(Relaxed), monotonic_nanos(Instant::now()));
-    now.abs_diff(before) >= gap.as_nanos() as u64 && done_at.compare_exchange(before, now, Relaxed, Relaxed).is_ok()
+    let before = done_at.load(Relaxed);
+    is_due(before, gap) && done_at.compare_exchange(before, monotonic_nanos(Instant::now()), Relaxed, Relaxed).is_ok()
+}
+
+fn is_due(done_at: u64, gap: Duration) -> bool {
+    monotonic_nanos(Instant::now()).abs_diff(done_at) >= gap.as_nanos() as u64
 }

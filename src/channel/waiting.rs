@@ -69,7 +69,8 @@ impl Member {
 
     #[cold]
     fn time_out(&self, want: Want) -> Error {
-        let board = &self.board;
+        let (board, receivers) = (&self.board, self.board.listeners(Listening::Yes).count());
+        let plural = if receivers == 1 { "" } else { "s" };
         let what = match want {
             Want::Sample if board.settings.kind == Kind::Service => "a call".into(),
             Want::Sample => "a sample".into(),
@@ -81,8 +82,8 @@ impl Member {
                 Some(_) => "a receiver to take a sample from its full backlog".into(),
             },
             Want::Memory => "memory, which its queued and held samples take".into(),
-            Want::Receivers => format!("more than its {} receivers", board.listeners(Listening::Yes).count()),
-            Want::Answer => format!("an answer; it has {} servers", board.listeners(Listening::Yes).count()),
+            Want::Receivers => format!("more than its {receivers} receiver{plural}"),
+            Want::Answer => format!("an answer; it has {receivers} server{plural}"),
             Want::Client => "a client to take its earlier answers".to_owned(),
         };
         Error::timed_out(format_args!(
@@ -146,6 +147,7 @@ fn stall(
     match *prepared {
         None if may_yield && backoff.try_yield(0) => {}
         Some((before, Some(ticket))) if before == want => {
+            member.board.check_sees_deaths()?;
             event.sleep(ticket, deadline.remaining());
             // It looks before it prepares again, or the next notifier would make a system call for nobody.
             *prepared = Some((want, None));
@@ -162,7 +164,7 @@ impl<A: Attempt> Future for Waiting<'_, A> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let (member, mut prepared) = (self.member, None);
         member.board.origin.check()?;
-        self.watch = None;
+        let mut watch = self.watch.take();
         loop {
             match (self.attempt.try_once()?, prepared) {
                 (Ok(output), _) => {
@@ -170,7 +172,13 @@ impl<A: Attempt> Future for Waiting<'_, A> {
                     return Poll::Ready(Ok(output));
                 }
                 (Err(want), Some((before, sleep))) if before == want => {
-                    self.watch = Some(member.watchers().watch(sleep, context.waker().clone())?.into());
+                    member.board.check_sees_deaths()?;
+                    // A task that awaits many calls polls them all at each wake-up.
+                    watch.take_if(|watch| !watch.is_for(&sleep, context.waker()));
+                    self.watch = match watch {
+                        None => Some(member.watchers.watch(sleep, context.waker().clone())?.into()),
+                        kept => kept,
+                    };
                     return Poll::Pending;
                 }
                 (Err(want), _) => prepared = Some((want, member.prepare_to_sleep(want))),

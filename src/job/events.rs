@@ -8,6 +8,7 @@ use super::Endpoint;
 use crate::progress::any::{Source, Watched};
 use crate::progress::watcher::Watcher;
 use crate::progress::watchers::Sleep;
+use crate::segment::seat::Seat;
 use crate::{Error, Result};
 
 impl Endpoint {
@@ -28,17 +29,30 @@ impl Endpoint {
     fn has_work(&self) -> bool {
         self.dispatcher.has_work() || self.mailbox.has_work() || self.operations.matcher().has_work()
     }
-
-    fn new_sleep(&self) -> Sleep {
-        Sleep::new(&self.seat().doorbell().map(|doorbell| &doorbell.bell), self.seat().prepare_to_sleep())
-    }
 }
 
 /// What an endpoint last told a caller of `wait_any` or a `Notifier`. Any wake-up since then is news.
-#[derive(Default)]
 pub(super) struct Told {
-    sleep: Option<Sleep>,
+    sleep: Sleep,
     alarms: u64,
+}
+
+impl Told {
+    /// It listens from the start, since room or a `wake` that comes before the first look leaves no other trace.
+    pub fn new(seat: &Seat) -> Self {
+        Self { sleep: new_sleep(seat), alarms: 0 }
+    }
+}
+
+impl Drop for Told {
+    /// A `Notifier` that still watches the endpoint would keep the job's memory.
+    fn drop(&mut self) {
+        self.sleep.end();
+    }
+}
+
+fn new_sleep(seat: &Seat) -> Sleep {
+    Sleep::new(&seat.doorbell().map(|doorbell| &doorbell.bell), seat.prepare_to_sleep())
 }
 
 impl Source for Endpoint {}
@@ -47,16 +61,16 @@ impl Watched for Endpoint {
     fn is_ready(&self) -> Result<bool> {
         self.seat().segment().origin.check()?;
         let mut told = self.told.lock();
-        let has_woken = told.sleep.as_ref().map_or_else(|| self.operations.has_work(), Sleep::is_over);
-        if has_woken || told.sleep.is_none() {
-            told.sleep = Some(self.new_sleep());
+        let has_woken = told.sleep.is_over();
+        if has_woken {
+            told.sleep = new_sleep(self.seat());
         }
         let alarms = self.seat().segment().alarms();
         Ok((std::mem::replace(&mut told.alarms, alarms) != alarms) | has_woken || self.has_work())
     }
 
     fn prepare_to_sleep(&self) -> Sleep {
-        self.told.lock().sleep.get_or_insert_with(|| self.new_sleep()).clone()
+        self.told.lock().sleep.clone()
     }
 }
 

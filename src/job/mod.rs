@@ -112,7 +112,7 @@ impl Endpoint {
         Self {
             operations: Operations::new(&port, &pending, matcher, Sends::new(seat, &transfers)).into(),
             driver: OnceBox::new(),
-            told: Default::default(),
+            told: crate::os::mutex::Mutex::new(events::Told::new(seat)),
             dispatcher: Dispatcher::new(&port),
             held_error: HeldError::default(),
             departures: Departures::new(seat),

@@ -58,8 +58,13 @@ static CAN_FENCE_THREADS: AtomicBool = AtomicBool::new(false);
 /// Prepares `fence_threads`, and says whether `fence_processes` will reach this process. The kernel
 /// does this at once only while the process has one thread.
 pub fn enable_remote_fences() -> bool {
-    CAN_FENCE_THREADS.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed);
+    enable_thread_fences();
     membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+}
+
+/// Prepares only `fence_threads`.
+pub fn enable_thread_fences() {
+    CAN_FENCE_THREADS.store(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed);
 }
 
 pub fn can_fence_threads() -> bool {

@@ -31,13 +31,22 @@ pub(crate) trait Watched {
     fn prepare_to_sleep(&self) -> Sleep;
 }
 
-/// Goes round from the one after the last that it found on this thread, so that a busy source starves no other.
+/// Goes round from the one after the last that it found on this thread, so that a busy source starves no other. If that
+/// was in another list, it starts anywhere.
 fn find_ready(sources: &[&dyn Source]) -> Result<Option<usize>> {
-    thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
-    let first = NEXT.get().min(sources.len());
+    // The last list's sum, the index after its find, and a random number.
+    thread_local!(static LAST: Cell<(usize, usize, u64)> = const { Cell::new((0, 0, 0)) });
+    let sum = sources.iter().map(|&source| std::ptr::from_ref(source).addr()).fold(0, usize::wrapping_add);
+    let (last_sum, next, random) = LAST.get();
+    let first = if sum == last_sum {
+        next.min(sources.len())
+    } else {
+        (((random >> 32) * sources.len() as u64) >> 32) as usize
+    };
     for index in (first..sources.len()).chain(0..first) {
         if sources[index].is_ready()? {
-            NEXT.set(index + 1);
+            // Knuth's generator.
+            LAST.set((sum, index + 1, random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407)));
             return Ok(Some(index));
         }
     }
@@ -109,6 +118,7 @@ fn sleep_through(watchers: &Watchers, sleeps: Vec<Sleep>, deadline: &mut Deadlin
 /// Call [`watch`](Self::watch) at first, and each time that it is readable, until that gives `None`.
 pub struct Notifier {
     alarm: Arc<Alarm>,
+    waker: Waker,
     watches: Mutex<Vec<Watch>>,
     watchers: Arc<Watchers>,
     origin: Origin,
@@ -126,7 +136,7 @@ impl Notifier {
     /// One that watches nothing yet.
     pub fn new() -> Result<Self> {
         let (alarm, watchers) = (Arc::new(Alarm(Flag::new()?)), Watchers::of_this_process());
-        Ok(Self { alarm, watches: Mutex::default(), watchers, origin: Origin::here() })
+        Ok(Self { waker: alarm.clone().into(), alarm, watches: Mutex::default(), watchers, origin: Origin::here() })
     }
 
     /// Returns the index of a source that is ready, and makes the descriptor readable anew. If none is, the descriptor is
@@ -143,7 +153,7 @@ impl Notifier {
     }
 
     fn arm(&self, watches: &mut Vec<Watch>, sources: &[&dyn Source]) -> Result<Option<usize>> {
-        // A watch that has fired by now is of a ticket that is void, and so is replaced below.
+        // A watch that has fired by now is replaced below.
         self.alarm.0.lower()?;
         let sleeps = Vec::from_iter(sources.iter().map(|source| source.prepare_to_sleep()));
         if let Some(index) = find_ready(sources)? {
@@ -152,9 +162,9 @@ impl Notifier {
         watches.truncate(sleeps.len());
         for (index, sleep) in sleeps.into_iter().enumerate() {
             match watches.get_mut(index) {
-                Some(watch) if watch.sleep.is_same(&sleep) && !sleep.is_over() => {}
-                Some(watch) => *watch = self.watchers.watch(sleep, Waker::from(self.alarm.clone()))?,
-                None => watches.push(self.watchers.watch(sleep, Waker::from(self.alarm.clone()))?),
+                Some(watch) if watch.is_for(&sleep, &self.waker) => {}
+                Some(watch) => *watch = self.watchers.watch(sleep, self.waker.clone())?,
+                None => watches.push(self.watchers.watch(sleep, self.waker.clone())?),
             }
         }
         Ok(None)

@@ -3,21 +3,22 @@
 //! One sleeps on up to 127 events with `futex_waitv`. Where that is refused, as before Linux 5.16, each event takes a thread.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
 use crate::Result;
-use crate::os::background::Background;
+use crate::os::background::{self, Background};
 use crate::os::fork::{Origin, PerProcess};
 use crate::os::futex::{self, MOST_WORDS};
 use crate::os::memory::Shared;
 use crate::os::mutex::Mutex;
-use crate::sync::event::{Event, Fenced, Ticket};
+use crate::os::thread::wait_for_another;
+use crate::sync::event::{ASLEEP, Event, Fenced, Ticket};
 
-/// A thread that sleeps on one event alone can miss a change of its orders. It looks at them this often.
-const LONE_SLEEP: Duration = Duration::from_millis(250);
+/// With nothing to watch, the first thread may be the process's last. It looks this often.
+const IDLE_SLEEP: Duration = Duration::from_secs(1);
 
 static CURRENT: PerProcess<Weak<Watchers>> = PerProcess::new();
 
@@ -37,11 +38,18 @@ impl Sleep {
         self.word.load(Relaxed) != self.expected
     }
 
+    /// Notifies the event, unless that has happened.
+    pub fn end(&self) {
+        if !self.is_over() {
+            futex::clear_and_wake_all(&self.word, ASLEEP);
+        }
+    }
+
     pub fn as_pair(&self) -> (&AtomicU32, u32) {
         (&self.word, self.expected)
     }
 
-    pub fn is_same(&self, other: &Self) -> bool {
+    fn is_same(&self, other: &Self) -> bool {
         std::ptr::eq::<AtomicU32>(&*self.word, &*other.word) && self.expected == other.expected
     }
 }
@@ -58,6 +66,8 @@ struct Post {
     /// An entry stays until its `Watch` is dropped, but gives up its contents once it has woken its task.
     entries: Mutex<slab::Slab<Option<(Sleep, Waker)>>>,
     changed: Event,
+    /// Odd while the thread sleeps on one event alone, and so cannot hear `changed`. It becomes so under the entries' lock.
+    lone_sleeps: AtomicU64,
     stop: AtomicBool,
 }
 
@@ -66,7 +76,6 @@ pub struct Watch {
     post: Arc<Post>,
     key: usize,
     origin: Origin,
-    pub sleep: Sleep,
 }
 
 impl Watchers {
@@ -81,34 +90,43 @@ impl Watchers {
 
     /// Calls `waker` once the sleep is over.
     pub fn watch(&self, sleep: Sleep, waker: Waker) -> Result<Watch> {
-        let (mut threads, most) = (self.threads.lock(), if futex::can_wait_on_many() { MOST_WORDS - 1 } else { 1 });
-        let post = match threads.iter().find(|(post, _)| post.entries.lock().len() < most) {
-            Some((post, _)) => post.clone(),
-            None => {
-                let post = Arc::new(Post::default());
-                let attended = post.clone();
-                threads.push((post.clone(), Background::spawn(c"pshm-watcher", move || attended.attend())?));
-                post
+        let (mut entry, mut threads) = (Some((sleep, waker)), self.threads.lock());
+        let (post, key) = loop {
+            if let Some(found) = threads.iter().find_map(|(post, _)| Some((post, post.enter(&mut entry)?))) {
+                break (found.0.clone(), found.1);
             }
+            let (post, is_first) = (Arc::new(Post::default()), threads.is_empty());
+            threads.push((post.clone(), Background::spawn(c"pshm-watcher", move || post.attend(is_first))?));
         };
-        let key = post.entries.lock().insert(Some((sleep.clone(), waker)));
         drop(threads);
         post.changed.notify(Fenced::ByBoth);
-        Ok(Watch { post, key, origin: self.origin, sleep })
+        Ok(Watch { post, key, origin: self.origin })
     }
 }
 
 impl Post {
-    fn attend(&self) {
+    /// Takes the entry, if there is room.
+    fn enter(&self, entry: &mut Option<(Sleep, Waker)>) -> Option<usize> {
+        let mut entries = self.entries.lock();
+        (entries.len() < if futex::can_wait_on_many() { MOST_WORDS - 1 } else { 1 })
+            .then(|| entries.insert(entry.take()))
+    }
+
+    fn attend(&self, is_first: bool) {
         loop {
             let (ticket, mut sleeps, mut due) = (self.changed.prepare_to_sleep(), Vec::new(), Vec::new());
             if self.stop.load(Relaxed) {
                 return;
             }
-            for (_, entry) in self.entries.lock().iter_mut() {
-                due.extend(entry.take_if(|(sleep, _)| sleep.is_over()));
+            let (mut entries, is_lone) = (self.entries.lock(), !futex::can_wait_on_many());
+            // After a refusal that came late, its tasks wake and get a thread each.
+            let has_too_many = is_lone && entries.len() > 1;
+            for (_, entry) in entries.iter_mut() {
+                due.extend(entry.take_if(|(sleep, _)| has_too_many || sleep.is_over()));
                 sleeps.extend(entry.as_ref().map(|(sleep, _)| sleep.clone()));
             }
+            self.lone_sleeps.fetch_add((is_lone && !sleeps.is_empty()).into(), Relaxed);
+            drop(entries);
             // A waker's panic has been reported by its hook, and must not strand the others.
             let wake = |(_, waker): (Sleep, Waker)| {
                 _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()))
@@ -116,25 +134,45 @@ impl Post {
             due.into_iter().for_each(wake);
             let orders = (self.changed.word(), ticket.value());
             match &sleeps[..] {
-                [] => self.changed.sleep(ticket, None),
-                _ if futex::can_wait_on_many() => {
-                    futex::wait_on_many(sleeps.iter().map(Sleep::as_pair).chain([orders]), None);
+                [] => {
+                    self.changed.sleep(ticket, is_first.then_some(IDLE_SLEEP));
+                    if orders.0.load(Relaxed) == orders.1 {
+                        background::exit_if_only_ours_are_left();
+                    }
                 }
-                [first, ..] => futex::wait(&first.word, first.expected, Some(LONE_SLEEP)),
+                [only] if is_lone => {
+                    futex::wait(&only.word, only.expected, None);
+                    self.lone_sleeps.fetch_add(1, Relaxed);
+                }
+                _ => futex::wait_on_many(sleeps.iter().map(Sleep::as_pair).chain([orders]), None),
             }
         }
+    }
+}
+
+impl Watch {
+    /// Whether it has yet to wake this waker, at the end of this sleep.
+    pub fn is_for(&self, sleep: &Sleep, waker: &Waker) -> bool {
+        self.post.entries.lock()[self.key].as_ref().is_some_and(|own| own.0.is_same(sleep) && own.1.will_wake(waker))
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         // In a forked child, the thread may have left the lock held.
-        let entry = self.origin.is_here().then(|| self.post.entries.lock().remove(self.key));
+        if !self.origin.is_here() {
+            return;
+        }
+        let (post, mut entries, mut tries) = (&*self.post, self.post.entries.lock(), 0);
+        let (entry, lone_sleeps) = (entries.remove(self.key), post.lone_sleeps.load(Relaxed));
+        drop(entries);
         // The thread keeps the event's memory for as long as it sleeps there.
-        if let Some(Some((sleep, _))) = entry {
-            self.post.changed.notify(Fenced::ByBoth);
-            if !futex::can_wait_on_many() {
+        if let Some((sleep, _)) = entry {
+            post.changed.notify(Fenced::ByBoth);
+            // The word stays as it is, so a call just before the thread sleeps is lost and must be repeated.
+            while lone_sleeps & 1 != 0 && post.lone_sleeps.load(Relaxed) == lone_sleeps {
                 futex::wake_all(&sleep.word);
+                wait_for_another(&mut tries);
             }
         }
     }

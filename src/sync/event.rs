@@ -12,7 +12,7 @@ use crate::os::atomic::Ordering::{Relaxed, SeqCst};
 use crate::os::atomic::{AtomicU32, compiler_fence, fence};
 use crate::os::{futex, thread};
 
-const ASLEEP: u32 = 1;
+pub const ASLEEP: u32 = 1;
 /// In a [`Bell`]: the sleepers want minor news too.
 const WANTS_MINOR: u32 = 2;
 
@@ -82,6 +82,11 @@ impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
     /// it. If not, a notification that is under way may be lost, so the first sleep on this ticket must be short.
     pub fn prepare_to_sleep_unfenced(&self) -> (Ticket, bool) {
         (self.prepare_to_sleep(), thread::fence_processes())
+    }
+
+    /// Whether anybody has prepared to sleep since the last notification.
+    pub fn is_awaited(&self) -> bool {
+        self.0.load(Relaxed) & ASLEEP != 0
     }
 
     /// For sleeping on several events at once.
