@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use pshm::channel::{self, Call, Channel, Client, Loan, Notifier, Receiver, Sample, Sender, Server};
 use pshm::gpu::{Copier, Device, DeviceBuffer, EngineGuard, HostBuffer, Lease, Partition, Task, TaskState, Token};
 use pshm::store::{Array, Barrier, Block, Condvar, Mutex, Mutexes, Object, Queue};
 use pshm::{ActiveMessage, Builder, Endpoint, Error, Events, Kept, Message, Outgoing, Progress, Request, Reserved};
@@ -17,6 +18,8 @@ assert_shareable!(Endpoint, Builder, Events, Progress, Message<'_>, Kept, Shared
 assert_shareable!(Store, Block, Object<u8>, Array<u8>, Mutex<u8>, Mutexes<u8>, Condvar, Barrier, Queue<u8>);
 assert_shareable!(Partition, Lease, Task, Token<'_>, EngineGuard<'_>, Device, DeviceBuffer, HostBuffer<'_>, TaskState);
 assert_shareable!(Team<'_>, Operation<'_, Kept>, Operation<'_, (Vec<u8>, Receipt)>, AnyOperation<'_>, Receipt, Tags);
+assert_shareable!(Channel, Sender<[u8]>, Receiver<[u8]>, Loan<[u8]>, Sample<[u8]>, Notifier);
+assert_shareable!(Client<[u8], u8>, Call<[u8]>, Server<u8, [u8]>, channel::Request<[u8], [u8]>);
 assert_impl_all!(Operation<'_, Kept>: Future, Unpin);
 assert_impl_all!(Copier: Send);
 assert_impl_all!(Error: StdError, Send, Sync, Clone, Eq);
