@@ -196,9 +196,9 @@ pub(super) fn peek(socket: BorrowedFd<'_>) -> Vec<u8> {
 
 /// At the limit of descriptors, the kernel opens as many as it can. `nix` would hide those, and so leave them open.
 pub(super) fn receive_descriptors(socket: BorrowedFd<'_>) -> nix::Result<Vec<Descriptor>> {
-    /// With room for more than a host sends.
+    /// With room for the most that Linux passes.
     #[repr(C)]
-    struct Control(libc::cmsghdr, [RawFd; 4]);
+    struct Control(libc::cmsghdr, [RawFd; 253]);
     Descriptor::several(InChild::Closed, || {
         // SAFETY: zeros are valid in these structures.
         let (mut message, mut control, mut greeting): (libc::msghdr, Control, [u8; 32]) = unsafe { std::mem::zeroed() };

@@ -10,7 +10,8 @@ use crate::*;
 #[test]
 fn settings_reach_their_limits_and_no_further() {
     alone(|| {
-        let settings: [(usize, fn(usize) -> Channel); 5] = [
+        type With = fn(usize) -> Channel;
+        let settings: [(usize, With); 5] = [
             (1 << 20, |value| channel().capacity(value)),
             (1 << 40, |value| channel().memory(value)),
             (1 << 20, |value| channel().history(value)),
