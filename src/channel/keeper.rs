@@ -3,7 +3,8 @@
 //! It admits their visitors, looks for the dead, and gives idle memory back. It does so under the list's lock, so that a
 //! channel's name and memory have gone by the time that its last member's drop returns.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -18,6 +19,8 @@ use crate::os::fork::{Origin, PerProcess};
 use crate::os::thread;
 use crate::sync::event::Fenced;
 
+pub const THREAD_NAME: &CStr = c"pshm-channels";
+
 /// How often it looks for the dead in a channel where a member waits for another.
 const TICK: Duration = Duration::from_millis(100);
 /// In any other, it does so at every this many ticks.
@@ -30,9 +33,9 @@ pub type Key = [u64; 3];
 
 #[derive(Default)]
 struct Open {
-    channels: HashMap<Key, Entry>,
+    channels: BTreeMap<Key, Entry>,
     /// The channel behind each door, by the number that `Doorbells` gives back.
-    doors: HashMap<u64, Key>,
+    doors: BTreeMap<u64, Key>,
     last_door: u64,
     keeper: Option<(Arc<Doorbells>, Background)>,
 }
@@ -104,7 +107,7 @@ impl Open {
             // The members' locks need them to favour a thread.
             thread::enable_thread_fences();
             let bells = Arc::new(Doorbells::new()?);
-            self.keeper = Some((bells.clone(), Background::spawn(c"pshm-channels", move || keep(&bells))?));
+            self.keeper = Some((bells.clone(), Background::spawn(THREAD_NAME, move || keep(&bells))?));
         }
         self.last_door += 1;
         if let (Some(door), Some((bells, _))) = (&door, &self.keeper) {

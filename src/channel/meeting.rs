@@ -20,7 +20,7 @@ use crate::{Deadline, Error, Result, Store};
 /// The name of a channel's memory file starts with this.
 pub const LABEL: &str = "pshm-channel:";
 /// What a file's name has room for besides.
-const LABEL_ROOM: usize = 230;
+pub const LABEL_ROOM: usize = 230;
 
 /// A visitor whose admitter is stopped calls again after this long, and then after twice as long each time.
 const FIRST_PATIENCE: Duration = Duration::from_millis(50);

@@ -50,8 +50,6 @@ mod waiting;
 
 pub use client::{Call, Client};
 pub use format::MAX_MEMBERS;
-#[cfg(feature = "cli")]
-pub(crate) use meeting::LABEL;
 pub use open::Channel;
 pub use payload::Payload;
 pub use receiver::Receiver;
@@ -59,5 +57,10 @@ pub use sample::{Loan, Sample};
 pub use sender::Sender;
 pub use server::{Request, Server};
 pub use waiting::{Attempt, Waiting};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    keeper::THREAD_NAME,
+    meeting::{LABEL, LABEL_ROOM},
+};
 
 pub use crate::progress::any::{Notifier, Source, wait_any};

@@ -1,7 +1,7 @@
 //! Finding jobs, stores and channels: among processes' descriptors, and in the stores' folder.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::ops::RangeInclusive;
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::Trouble;
-use crate::channel::LABEL;
+use crate::channel::{self, LABEL, LABEL_ROOM};
 use crate::os::Context;
 use crate::os::file::{Identity, MemoryFile};
 use crate::os::look::ReadOnly;
@@ -23,11 +23,6 @@ use crate::store::format::USERS_BYTE;
 use crate::store::{FOLDER, PREFIX, path_of};
 use crate::sync::keeper::THREAD_NAME;
 use crate::{Error, Result};
-
-/// Every process that has a channel open has this thread.
-const CHANNELS_THREAD: &CStr = c"pshm-channels";
-/// A channel's label has the end of its name, up to this many bytes.
-const CHANNEL_LABEL_ROOM: usize = 230;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sort {
@@ -76,7 +71,7 @@ impl Census {
         for pid in processes::all().to("list the processes (is /proc mounted?)")? {
             let Some(user) = pid.user() else { continue };
             let is_ours = user == geteuid().as_raw();
-            let uses_pshm = || pid.has_thread(THREAD_NAME) || pid.has_thread(CHANNELS_THREAD);
+            let uses_pshm = || pid.has_thread(THREAD_NAME) || pid.has_thread(channel::THREAD_NAME);
             match pid.open_files() {
                 Ok(files) => files.iter().for_each(|file| _ = census.add_open(file, pid, is_ours)),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied && uses_pshm() => {
@@ -100,7 +95,7 @@ impl Census {
         let path = path_of(name).ok();
         let store = path.as_ref().and_then(|path| self.add(Sort::Store, name.as_bytes(), path)).map(|it| it.identity);
         let socket = socket_path(Path::new("."), name.as_bytes());
-        let channel_label = &name.as_bytes()[name.len().saturating_sub(CHANNEL_LABEL_ROOM)..];
+        let channel_label = &name.as_bytes()[name.len().saturating_sub(LABEL_ROOM)..];
         let mut all = self.all();
         all.retain(|sighting| {
             let meets_there = |pid: &Pid| socket.is_some() && socket_path(&pid.path("cwd"), &sighting.name) == socket;
