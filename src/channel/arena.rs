@@ -25,7 +25,7 @@ pub struct Arena<'a> {
 /// Free places. It holds until another sender places an extent.
 #[derive(Default)]
 pub struct Survey {
-    layout: u64,
+    pub layout: u64,
     /// In order, and below the top.
     pub gaps: VecDeque<Extent>,
     pub top: u32,
@@ -79,11 +79,15 @@ impl Arena<'_> {
         survey
     }
 
-    /// If the survey no longer holds, keeps only what is known without a new one: where the top is.
+    /// If the survey no longer holds, keeps only what is known without a new one: the top, and the last placer's next gap.
     pub fn update(&self, survey: &mut Survey) {
         let layout = self.layout();
         if layout != survey.layout {
-            *survey = Survey { layout, gaps: VecDeque::new(), top: layout as u32 };
+            let [start, end] = self.state.gap.each_ref().map(|word| word.load(Relaxed));
+            (survey.layout, survey.top) = (layout, layout as u32);
+            survey.gaps.clear();
+            let holds = start >> 32 == layout >> 32 && end >> 32 == layout >> 32 && end as u32 <= self.units;
+            survey.gaps.extend((holds && start < end).then_some(start as u32..end as u32));
         }
     }
 
@@ -99,6 +103,11 @@ impl Arena<'_> {
         let is_placed = self.state.layout.compare_exchange(survey.layout, next, AcqRel, Relaxed).is_ok();
         if is_placed {
             (survey.layout, survey.top) = (next, top);
+            // Without this, senders that take turns in a full arena would each need a survey for each placement.
+            let gap = survey.gaps.front().cloned().unwrap_or_default();
+            for (word, unit) in self.state.gap.iter().zip([gap.start, gap.end]) {
+                word.store(next >> 32 << 32 | u64::from(unit), Relaxed);
+            }
         } else {
             self.vacate(index);
         }

@@ -8,7 +8,7 @@ use super::board::SAMPLES;
 use super::format::Want;
 use super::log::Found;
 use super::member::Member;
-use super::record::{Claim, Phase};
+use super::record::Claim;
 use super::sample::{Hold, Sample};
 use super::waiting::Tried;
 use crate::os::mutex::Mutex;
@@ -75,10 +75,8 @@ impl Claims {
                 if claim.retries() < board.settings.retries {
                     return Some((index, claim));
                 }
-                if record(index).try_change_claim(claim, claim.to(Phase::Done, member.token)) {
-                    board.header.given_up.fetch_add(1, Relaxed);
-                    board.signals().room.notify(Fenced::ByBoth);
-                }
+                board.give_up(index, claim);
+                board.signals().room.notify(Fenced::ByBoth);
             }
             orphans.records.pop();
         }

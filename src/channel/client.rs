@@ -6,13 +6,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::board::{ANSWERS, Board, SAMPLES};
 use super::format::{INDEX_BITS, Record, Want};
 use super::member::Member;
 use super::payload::Payload;
-use super::record::{Answers, Claim, Phase};
+use super::record::{Answers, Phase};
 use super::sample::{Hold, Lent, Loan, Sample};
 use super::waiting::{Attempt, Tried, Waiting};
 use crate::os::atomic::fence_after_update;
@@ -54,10 +54,7 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Client<Q, A> {
 
     #[inline(always)]
     fn start(&self, mut lent: Lent) -> Result<Call<A>> {
-        let record = self.member.seal(&lent)?;
-        // Until it has its new position, answers to the record's last call may seem awaited, which only keeps them longer.
-        record.caller.store(self.member.token.word(), Release);
-        record.link.store(Answers::AWAITED.0, Release);
+        self.member.seal(&lent)?.await_answers(self.member.token);
         self.member.append(&mut lent);
         let mailbox = Mailbox { index: lent.taken.index, seen: 0, unread: Vec::new() };
         Ok(Call { member: self.member.clone(), mailbox, _values: PhantomData })
@@ -179,10 +176,8 @@ impl Mailbox {
         };
         let index = index.ok_or(Error::Damaged("a call has too many answers"))? & (board.plan.records - 1);
         member.prefetch(ANSWERS, index);
-        let (answer, held) = (board.record(ANSWERS, index), Claim(0).to(Phase::Held, member.token));
-        answer.claim.store(held.0, Release);
-        let hold = Hold::new(member, index, held.0);
-        credit(member, charge(board, answer.len.load(Relaxed)));
+        let hold = Hold::new(member, index, board.record(ANSWERS, index).take_answer(member.token).0);
+        credit(member, charge(board, index));
         Sample::new(hold, 0).map(|answer| Ok(Some(answer)))
     }
 
@@ -214,11 +209,12 @@ fn ending(board: &Board, call: &Record) -> Option<Result<()>> {
     }
 }
 
-/// What an unread answer counts against its client, in units. Half an arena's worth is also half of its records.
+/// What an unread answer counts against its client: its whole extent, which may be far more than its length. Half an
+/// arena's worth is also half of its records.
 #[inline(always)]
-pub(super) fn charge(board: &Board, len: u64) -> u64 {
+pub(super) fn charge(board: &Board, index: usize) -> u64 {
     let least = (board.plan.units >> board.plan.records.trailing_zeros()) + 1;
-    board.plan.units_for((len as usize).min(board.plan.largest)).max(least).into()
+    (board.arena(ANSWERS).extent(index & (board.plan.records - 1)).len() as u64).max(least.into())
 }
 
 #[inline(always)]
@@ -242,11 +238,8 @@ impl<A: ?Sized> Drop for Call<A> {
             if answers.count() != mailbox.seen {
                 mailbox.list(board, answers);
             }
-            let unread =
-                mailbox.unread.iter().map(|&index| charge(board, board.record(ANSWERS, index).len.load(Relaxed)));
-            let charges = unread.sum();
-            if call.link.compare_exchange(answers.0, Answers::UNWANTED.0, AcqRel, Acquire).is_ok() {
-                fence_after_update();
+            let charges = mailbox.unread.iter().map(|&index| charge(board, index)).sum();
+            if call.try_abandon(answers) {
                 return if charges == 0 {
                     board.signals().room.notify_after_fence()
                 } else {

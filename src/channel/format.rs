@@ -28,6 +28,8 @@ pub struct Header {
     pub announced: AtomicU64,
     /// The samples of a work queue that have run out of retries.
     pub given_up: AtomicU64,
+    /// The latest of them: `| its count: 14 | its position: 28 | its record: 22 |`.
+    pub giving_up: AtomicU64,
     pub signals: Signals,
     pub floor: Floor,
     /// For samples or calls, and for answers.
@@ -62,6 +64,10 @@ pub struct PoolState {
     /// The bytes of the arena, from its start, that have memory behind them.
     pub backed: AtomicU64,
     pub records_used: AtomicU64,
+    /// No byte of the arena past this one has ever had memory behind it.
+    pub reached: AtomicU64,
+    /// The start and the end of a free place, each as `| placements: 32 | unit: 32 |`. It holds while `layout` has that count.
+    pub gap: [AtomicU64; 2],
 }
 
 #[repr(C)]
@@ -130,9 +136,9 @@ pub struct Record {
 
 // Each of these consists of atomics and padding.
 overlay! {
-    Header: 1280 { magic @ 0, version @ 8, settings @ 16, swept_at @ 80, trimmed_at @ 88, announced @ 96, given_up @ 104, signals @ 128, floor @ 256, pools @ 384, types @ 640 }
+    Header: 1280 { magic @ 0, version @ 8, settings @ 16, swept_at @ 80, trimmed_at @ 88, announced @ 96, given_up @ 104, giving_up @ 112, signals @ 128, floor @ 256, pools @ 384, types @ 640 }
     Signals: 128 { arrived @ 0, room @ 4, deaths @ 8, places_used @ 16 }
-    PoolState: 128 { layout @ 0, backed @ 8, records_used @ 16 }
+    PoolState: 128 { layout @ 0, backed @ 8, records_used @ 16, reached @ 24, gap @ 32 }
     TypeRecord: 288 { size @ 0, align @ 8, is_slice @ 16, name_len @ 24, name @ 32 }
     Place: 128 { cursor @ 0, lost @ 8, taken @ 16, awaits @ 24, bell @ 28, generation @ 64, mourned @ 68, role @ 72, listening @ 76, may_hold @ 80, pid @ 84, answered @ 88, charged @ 96, taken_as_seen @ 104 }
     Record: 128 { lender @ 0, position @ 8, len @ 16, claim @ 24, link @ 32, caller @ 40, holders @ 48 }

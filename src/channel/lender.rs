@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::arena::{Extent, Survey};
-use super::board::{Board, Marks, Need, SAMPLES};
+use super::board::{Board, SAMPLES};
 use super::format::{Record, Want};
-use super::record::{Token, Turn};
+use super::needs::{Marks, Need, Taken};
+use super::record::Token;
 use super::settings::{Kind, PART_ALIGN};
 use crate::Result;
 use crate::os::cpu::prefetch_for_writing;
@@ -28,13 +29,8 @@ const SURVEY_BYTES: usize = 64;
 const LEAST_PLACEMENT: usize = 512;
 /// Idle extents may stay while the arena's top is within twice what is needed, and this much.
 const SLACK_BYTES: usize = 1 << 20;
-
-/// A record that a sender has taken.
-#[derive(Clone, Copy)]
-pub struct Taken {
-    pub index: usize,
-    pub turn: Turn,
-}
+/// How often a search that has emptied a topic goes on with what others have published meanwhile.
+const CATCH_UPS: u32 = 4;
 
 /// What one member remembers of one pool.
 pub struct Lender {
@@ -62,9 +58,9 @@ impl Lender {
         }
     }
 
-    /// Takes a record with an extent of at least `units`. `tail` is the log's, if this is its pool.
+    /// Takes a record with an extent of at least `units`, and says whether that is new. `tail` is the log's, if this is its pool.
     #[inline(always)]
-    pub fn lend(&mut self, board: &Board, units: u32, tail: u64) -> Result<Result<Taken, Want>> {
+    pub fn lend(&mut self, board: &Board, units: u32, tail: u64) -> Result<Result<(Taken, bool), Want>> {
         let is_full = |marks: &Marks| tail.saturating_sub(marks.slowest) >= board.settings.capacity as u64;
         if self.pool == SAMPLES && !board.settings.drops && is_full(&self.marks) {
             self.take_stock(board, tail, board.settings.history);
@@ -72,8 +68,8 @@ impl Lender {
                 return Ok(Err(Want::Room));
             }
         }
-        let Some(taken) =
-            self.try_reuse(board, units).map_or_else(|| self.search(board, units, tail), |it| Ok(Some(it)))?
+        let Some((taken, is_placed_anew)) =
+            self.try_reuse(board, units).map_or_else(|| self.search(board, units, tail), |it| Ok(Some((it, false))))?
         else {
             return Ok(Err(Want::Memory));
         };
@@ -84,7 +80,7 @@ impl Lender {
             let extent = board.arena(self.pool).extent(next.index);
             board.pools[self.pool].bytes.prefetch_for_writing(board.offset_of(&extent));
         }
-        Ok(Ok(taken))
+        Ok(Ok((taken, is_placed_anew)))
     }
 
     /// The common case: the oldest of a full round is free again, and fits.
@@ -111,18 +107,23 @@ impl Lender {
     }
 
     #[inline(never)]
-    fn search(&mut self, board: &Board, units: u32, tail: u64) -> Result<Option<Taken>> {
-        let (log, round, mut share) = (board.log(), &mut self.rounds[class_of(units)], 16);
+    fn search(&mut self, board: &Board, units: u32, mut tail: u64) -> Result<Option<(Taken, bool)>> {
+        let (log, round, mut share, mut catch_ups) = (board.log(), &mut self.rounds[class_of(units)], 16, 0);
         // Loans that are given back can pile up behind a sample that stays queued.
         round.truncate(board.plan.records);
         loop {
             if let Some(taken) = self.find_record(board, units, tail)? {
-                if board.arena(self.pool).extent(taken.index).len() >= units as usize
-                    || self.place(board, taken.index, units, tail)
-                {
-                    return Ok(Some(taken));
+                let had = board.arena(self.pool).extent(taken.index).len() as u32;
+                if suits(had, units) || self.place(board, taken.index, units, tail) {
+                    return Ok(Some((taken, !suits(had, units))));
                 }
                 board.record(self.pool, taken.index).let_go(taken.turn);
+                // The next search finds this record first, or each that fails would add one.
+                self.next_probe = taken.index;
+                if had != 0 {
+                    // Another sender may have found its extent taken.
+                    board.signals().room.notify(Fenced::ByBoth);
+                }
             }
             if board.settings.kind != Kind::Topic {
                 return Ok(None);
@@ -131,6 +132,12 @@ impl Lender {
             // gives up a share, and a larger one than the last.
             let (floor, limit) = (self.marks.floor, if board.settings.drops { tail } else { self.marks.slowest });
             if floor >= limit {
+                let before = tail;
+                tail = log.tail(tail);
+                catch_ups += 1;
+                if board.settings.drops && tail != before && catch_ups <= CATCH_UPS {
+                    continue;
+                }
                 return Ok(None);
             }
             let history = (tail - floor - (limit - floor).div_ceil(share)) as usize;
@@ -156,16 +163,17 @@ impl Lender {
         if let Some(taken) = (!is_short).then(|| self.take_oldest(board, units)).flatten() {
             return Ok(Some(taken));
         }
-        let may_add = is_short && round_len != 0 && arena.records_used() < 2 * LEAST_ROUND * board.used_places().len();
+        let plenty = board.plan.records.min(2 * LEAST_ROUND * board.used_places().len());
+        let may_add = is_short && round_len != 0 && arena.records_used() < plenty;
         let fits = |index: usize| {
             let len = arena.extent(index).len() as u32;
-            len == 0 || (len >= units && class_of(len) == class)
+            len == 0 || suits(len, units)
         };
         if let Some(taken) = self.probe(board, if may_add { 0 } else { PROBES }, fits) {
             return Ok(Some(taken));
         }
-        while let Some(index) = self.add_record(board)? {
-            if let Some(taken) = take_spare(board, self.pool, index, self.marks.floor, self.me) {
+        while let Some(index) = add_record(board, self.pool)? {
+            if let Some(taken) = board.take_spare(self.pool, index, self.marks.floor, self.me) {
                 return Ok(Some(taken));
             }
         }
@@ -189,7 +197,7 @@ impl Lender {
                 round.push_front(oldest);
                 break;
             }
-            if let Some(taken) = take_spare(board, pool, oldest.index, floor, self.me) {
+            if let Some(taken) = board.take_spare(pool, oldest.index, floor, self.me) {
                 return Some(taken);
             }
         }
@@ -199,31 +207,19 @@ impl Lender {
     fn probe(&mut self, board: &Board, most: usize, fits: impl Fn(usize) -> bool) -> Option<Taken> {
         let used = board.arena(self.pool).records_used();
         (0..most.min(used)).find_map(|_| {
-            self.next_probe = (self.next_probe + 1) % used;
-            fits(self.next_probe).then(|| take_spare(board, self.pool, self.next_probe, self.marks.floor, self.me))?
+            let index = self.next_probe % used;
+            self.next_probe = index + 1;
+            fits(index).then(|| board.take_spare(self.pool, index, self.marks.floor, self.me))?
         })
-    }
-
-    fn add_record(&self, board: &Board) -> Result<Option<usize>> {
-        let arena = board.arena(self.pool);
-        let index = arena.records_used();
-        if index == board.plan.records {
-            return Ok(None);
-        }
-        for (start, size) in [(board.plan.extents(self.pool), 8), (board.plan.records(self.pool), size_of::<Record>())]
-        {
-            if (index * size).is_multiple_of(PART_ALIGN) {
-                board.home.reserve(start + index * size, PART_ALIGN)?;
-            }
-        }
-        arena.state.records_used.fetch_max(index as u64 + 1, AcqRel);
-        Ok(Some(index))
     }
 
     /// Gives a record a new extent, and says whether there was room.
     fn place(&mut self, board: &Board, index: usize, units: u32, tail: u64) -> bool {
         let (arena, cost) = (board.arena(self.pool), ((units as usize) << board.plan.unit_bits).max(LEAST_PLACEMENT));
         arena.vacate(index);
+        if units == 0 {
+            return true;
+        }
         self.bytes_until_survey = self.bytes_until_survey.saturating_sub(cost);
         loop {
             arena.update(&mut self.survey);
@@ -249,7 +245,7 @@ impl Lender {
         }
         let placed = (0..arena.records_used()).filter(|&index| !arena.extent(index).is_empty());
         let (idle, live): (Vec<_>, Vec<_>) =
-            placed.partition(|&index| look(board, pool, index, floor).1 != Need::Everything);
+            placed.partition(|&index| board.look(pool, index, floor).1 != Need::Everything);
         let needed = units as usize + live.into_iter().map(|index| arena.extent(index).len()).sum::<usize>();
         let above_top = arena.above_top(&self.survey, units);
         if above_top
@@ -258,13 +254,18 @@ impl Lender {
         {
             return above_top;
         }
-        if idle.into_iter().filter(|&index| evict(board, pool, index, floor, self.me)).count() != 0 {
+        if idle.into_iter().filter(|&index| board.evict(pool, index, floor, self.me)).count() != 0 {
             // Another sender may have found these taken.
             board.signals().room.notify(Fenced::ByBoth);
         }
         self.survey = arena.survey();
         self.survey.first_gap(units).or_else(|| arena.above_top(&self.survey, units))
     }
+}
+
+/// Whether a sample may have an extent of that length, which wastes less than half of it.
+fn suits(len: u32, units: u32) -> bool {
+    len >= units && class_of(len) == class_of(units)
 }
 
 #[inline(always)]
@@ -277,42 +278,33 @@ fn round_bytes(board: &Board) -> usize {
     ROUND_BYTES.min(board.plan.largest / 4)
 }
 
-fn look(board: &Board, pool: usize, index: usize, floor: u64) -> (Turn, Need) {
-    let turn = board.record(pool, index).turn();
-    (turn, if turn.lender().is_over(&board.places) { board.need_for(pool, index, floor) } else { Need::Everything })
-}
-
-/// Takes a record that nobody needs.
-pub fn take_spare(board: &Board, pool: usize, index: usize, floor: u64, me: Token) -> Option<Taken> {
-    let (seen, Need::Nothing) = look(board, pool, index, floor) else { return None };
-    let turn = board.record(pool, index).try_take(seen, me)?;
-    if seen.lender() != Token::NOBODY {
-        // Its lender may have died before committing the extent, or putting memory behind it.
-        board.arena(pool).vacate(index);
+/// Returns a record that was not in use. Another may take it first.
+pub fn add_record(board: &Board, pool: usize) -> Result<Option<usize>> {
+    let arena = board.arena(pool);
+    let index = arena.records_used();
+    if index == board.plan.records {
+        return Ok(None);
     }
-    Some(Taken { index, turn })
+    for (start, size) in [(board.plan.extents(pool), 8), (board.plan.records(pool), size_of::<Record>())] {
+        if (index * size).is_multiple_of(PART_ALIGN) {
+            board.home.reserve(start + index * size, PART_ALIGN)?;
+        }
+    }
+    arena.state.records_used.fetch_max(index as u64 + 1, AcqRel);
+    Ok(Some(index))
 }
 
-/// Frees a record's extent, and says whether it could.
-pub fn evict(board: &Board, pool: usize, index: usize, floor: u64, me: Token) -> bool {
-    let ((seen, need), record) = (look(board, pool, index, floor), board.record(pool, index));
-    let Some(turn) = (need != Need::Everything).then(|| record.try_take(seen, me)).flatten() else { return false };
-    board.arena(pool).vacate(index);
-    record.let_go(turn);
-    true
-}
-
-/// Puts memory behind an arena up to `end`. It can take long, so no lock is held.
-#[inline(always)]
-pub fn back(board: &Board, pool: usize, end: usize) -> Result<()> {
-    #[cold]
-    fn reserve(board: &Board, pool: usize, start: usize, end: usize) -> Result<()> {
+/// Puts memory behind a new extent, and behind no gap. It can take long, so no lock is held.
+#[cold]
+pub fn back(board: &Board, pool: usize, index: usize) -> Result<()> {
+    let (arena, offset) =
+        (board.arena(pool), |unit: u32| (unit.min(board.plan.units) as usize) << board.plan.unit_bits);
+    let (extent, backed) = (arena.extent(index), arena.state.backed.load(Relaxed) as usize);
+    let (start, end) = (offset(extent.start).max(backed), offset(extent.end).next_multiple_of(PART_ALIGN));
+    if start < end {
+        arena.state.reached.fetch_max(end as u64, Relaxed);
         board.home.reserve(board.plan.arena(pool) + start, end - start)?;
-        board.header.pools[pool].backed.fetch_max(end as u64, Relaxed);
-        Ok(())
+        _ = arena.state.backed.compare_exchange(start as u64, end as u64, Relaxed, Relaxed);
     }
-    match board.header.pools[pool].backed.load(Relaxed) as usize {
-        backed if backed < end => reserve(board, pool, backed, end.next_multiple_of(PART_ALIGN)),
-        _ => Ok(()),
-    }
+    Ok(())
 }

@@ -107,21 +107,18 @@ impl Log<'_> {
         position >= floor && self.find(position) == Found::Sample(index)
     }
 
-    /// For a subscriber, which is then reading the sample that this finds.
+    /// For a subscriber that has found `index` at `position`. It is then reading that sample, unless that has left the log.
     ///
     /// It sets its bit and reads the floor. A sender sees the floor past the sample and reads the bits. At least one of them
     /// sees the other's change.
     #[inline(always)]
-    pub fn start_reading(&self, position: u64, place: usize, prefetch: impl FnOnce(usize)) -> Found {
-        let found = self.find(position);
-        let Found::Sample(index) = found else { return found };
-        prefetch(index);
+    pub fn try_read(&self, position: u64, index: usize, place: usize) -> bool {
         self.records[index].start_reading(place);
-        if self.floor() <= position {
-            return found;
+        let is_there = self.floor() <= position;
+        if !is_there {
+            self.records[index].stop_reading(place);
         }
-        self.records[index].stop_reading(place);
-        Found::Gone
+        is_there
     }
 
     /// Claims the first sample, where each goes to one receiver. A notification can follow without a fence.

@@ -35,6 +35,7 @@ mod log;
 mod meeting;
 mod member;
 pub(crate) mod members;
+mod needs;
 mod open;
 mod payload;
 mod receiver;

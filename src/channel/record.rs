@@ -61,16 +61,22 @@ pub struct Claim(pub u64);
 
 impl Claim {
     pub const MAX_RETRIES: u32 = 63;
+    pub const POSITION_BITS: u32 = 28;
     const RETRIES_SHIFT: u32 = TOKEN_BITS + 2;
 
     #[inline(always)]
     pub fn open(position: u64) -> Self {
-        Self(position << (Self::RETRIES_SHIFT + 6)).to(Phase::Open, Token::NOBODY)
+        Self(position << (u64::BITS - Self::POSITION_BITS)).to(Phase::Open, Token::NOBODY)
     }
 
     #[inline(always)]
     pub fn to(self, phase: Phase, holder: Token) -> Self {
         Self(self.0 >> Self::RETRIES_SHIFT << Self::RETRIES_SHIFT | (phase as u64) << TOKEN_BITS | holder.word())
+    }
+
+    /// Only its low bits.
+    pub fn position(self) -> u64 {
+        self.0 >> (u64::BITS - Self::POSITION_BITS)
     }
 
     pub fn retried_by(self, holder: Token) -> Self {
@@ -216,6 +222,49 @@ impl Record {
     #[inline(always)]
     pub fn answers(&self) -> Answers {
         Answers(self.link.load(Acquire))
+    }
+
+    /// Makes a record that the caller has taken a call. Until it has its new position, answers to its last call may seem
+    /// awaited, which only keeps them longer.
+    #[inline(always)]
+    pub fn await_answers(&self, me: Token) {
+        self.caller.store(me.word(), Release);
+        self.link.store(Answers::AWAITED.0, Release);
+    }
+
+    /// For the holder of this call, whose record is `call`. It fails if the client has dropped the call.
+    #[inline(always)]
+    pub fn try_answer(&self, call: usize, answer: &Record, index: usize) -> bool {
+        let mut answers = self.answers();
+        answer.position.store(self.position.load(Relaxed), Relaxed);
+        answer.claim.store(Claim::open(0).0, Release);
+        while answers.are_awaited() {
+            answer.link.store((answers.newest() << INDEX_BITS | call) as u64, Relaxed);
+            match self.link.compare_exchange(answers.0, answers.with(index).0, AcqRel, Acquire) {
+                Ok(_) => {
+                    fence_after_update();
+                    return true;
+                }
+                Err(now) => answers.0 = now,
+            }
+        }
+        false
+    }
+
+    /// For the client that awaits this answer.
+    #[inline(always)]
+    pub fn take_answer(&self, me: Token) -> Claim {
+        let held = Claim(0).to(Phase::Held, me);
+        self.claim.store(held.0, Release);
+        held
+    }
+
+    /// Ends a client's wait, unless there are more answers than it has `seen`. Their records may then be taken.
+    #[inline(always)]
+    pub fn try_abandon(&self, seen: Answers) -> bool {
+        let is_abandoned = self.link.compare_exchange(seen.0, Answers::UNWANTED.0, AcqRel, Acquire).is_ok();
+        fence_after_update();
+        is_abandoned
     }
 
     #[inline(always)]

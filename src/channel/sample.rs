@@ -6,12 +6,13 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::board::{ANSWERS, SAMPLES};
 use super::format::{Record, Role, Want};
-use super::lender::{Taken, back};
+use super::lender::back;
 use super::member::Member;
+use super::needs::Taken;
 use super::payload::Payload;
 use super::record::{Claim, Phase};
 use super::waiting::Tried;
@@ -47,6 +48,7 @@ pub(super) struct Lent {
     pub member: Arc<Member>,
     pub taken: Taken,
     bytes: Bytes,
+    is_truncated: bool,
     pub is_published: bool,
 }
 
@@ -63,18 +65,21 @@ impl Member {
     pub(super) fn try_lend(self: &Arc<Self>, len: usize) -> Tried<Lent> {
         self.check_length(len)?;
         let (board, pool) = (&*self.board, self.pool());
-        let tail = if pool == SAMPLES { board.log().tail(self.tail.load(Relaxed)) } else { 0 };
-        self.tail.store(tail, Relaxed);
+        let tail = if pool == SAMPLES { board.log().tail(self.tail.load(Acquire)) } else { 0 };
+        self.tail.store(tail, Release);
         let taken = self.lender.lock().lend(board, board.plan.units_for(len), tail)?;
         self.refused.store(if taken.is_ok() { 0 } else { len + 1 }, Relaxed);
-        let taken = match taken {
+        let (taken, is_placed_anew) = match taken {
             Ok(taken) => taken,
             Err(want) => return Ok(Err(want)),
         };
-        let end = board.offset_of(&board.arena(pool).extent(taken.index)) + len;
-        let bytes = Bytes::of(self, pool, taken.index, len).and_then(|bytes| back(board, pool, end).map(|()| bytes));
-        let bytes = bytes.inspect_err(|_| self.give_back(taken))?;
-        Ok(Ok(Lent { member: self.clone(), taken, bytes, is_published: false }))
+        let backed = if is_placed_anew { back(board, pool, taken.index) } else { Ok(()) };
+        let bytes = backed.and_then(|()| Bytes::of(self, pool, taken.index, len)).inspect_err(|_| {
+            // An extent that stays with its record has memory behind it.
+            board.arena(pool).vacate(taken.index);
+            self.give_back(taken);
+        })?;
+        Ok(Ok(Lent { member: self.clone(), taken, bytes, is_truncated: false, is_published: false }))
     }
 
     #[inline(always)]
@@ -104,6 +109,10 @@ impl Member {
         if !Arc::ptr_eq(self, &lent.member) {
             return Err(Error::Misuse("the loan is another member's; publish it where it was borrowed"));
         }
+        // An end of bytes may stand for another type.
+        if lent.is_truncated {
+            self.check_length(lent.len())?;
+        }
         let record = self.board.record(self.pool(), lent.taken.index);
         record.len.store(lent.len() as u64, Relaxed);
         Ok(record)
@@ -113,14 +122,18 @@ impl Member {
     #[inline(always)]
     pub(super) fn append(&self, lent: &mut Lent) -> u64 {
         let (board, Taken { index, turn }) = (&*self.board, lent.taken);
-        let position = board.log().append(index, self.tail.load(Relaxed));
+        let position = board.log().append(index, self.tail.load(Acquire));
         lent.is_published = true;
         board.record(SAMPLES, index).let_go(turn);
-        self.tail.store(position + 1, Relaxed);
+        let tail = position.wrapping_add(1);
+        self.tail.store(tail, Release);
         if board.settings.drops {
-            board.log().raise_floor((position + 1).saturating_sub(board.settings.capacity as u64));
+            board.log().raise_floor(tail.saturating_sub(board.settings.capacity as u64));
         }
         board.signals().arrived.notify_after_fence();
+        // Another sender can use this memory at once if the topic drops, or if no receiver needs the sample any more. No fence
+        // follows `let_go`, so one that is just falling asleep may have to wait for the next sweep.
+        board.signals().room.notify_after_fence();
         position
     }
 
@@ -177,6 +190,7 @@ impl<T: Stored> Loan<[T]> {
     pub fn truncate(&mut self, len: usize) {
         let len = len.saturating_mul(size_of::<T>()).min(self.lent.len());
         self.lent.bytes.0 = NonNull::slice_from_raw_parts(self.lent.bytes.0.cast(), len);
+        self.lent.is_truncated = true;
     }
 }
 

@@ -4,18 +4,16 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::claims::{claim_queued, has_queued};
 use super::client::charge;
-use super::format::{INDEX_BITS, Listening, Want};
+use super::format::{Listening, Want};
 use super::member::Member;
 use super::members::{CHARGE_BITS, CHARGE_MASK};
 use super::payload::Payload;
-use super::record::Claim;
 use super::sample::{Lent, Loan, Sample};
 use super::waiting::{Attempt, Tried, Waiting};
-use crate::os::atomic::fence_after_update;
 use crate::progress::any::{Source, Watched};
 use crate::progress::watchers::Sleep;
 use crate::store::Stored;
@@ -152,16 +150,17 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
         }
     }
 
-    /// One client's unread answers may take half of the arena, so that one which is stopped holds up only its own.
+    /// One client's unread answers may take half of the arena, or with the last of them three quarters. So one that is
+    /// stopped holds up only its own.
     #[inline(always)]
     fn is_client_behind(&self, len: usize) -> Result<bool> {
         self.member().check_length(len)?;
         let (board, call) = (&*self.member().board, self.call.hold.record());
         let client = &board.places[call.caller().place()];
         let charged = client.charged.load(Relaxed);
-        let is_behind = |taken: u64| {
-            (u64::from(board.plan.units / 2)..CHARGE_MASK / 2).contains(&(charged.wrapping_sub(taken) & CHARGE_MASK))
-        };
+        let (half, units) = (u64::from(board.plan.units / 2), u64::from(board.plan.units_for(len)));
+        let most = half - units.saturating_sub(half / 2);
+        let is_behind = |taken: u64| (most..CHARGE_MASK / 2).contains(&(charged.wrapping_sub(taken) & CHARGE_MASK));
         Ok(is_behind(client.taken_as_seen.load(Relaxed)) && {
             let taken = client.taken.load(Acquire);
             client.taken_as_seen.store(taken, Relaxed);
@@ -172,26 +171,19 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     #[inline(always)]
     fn deliver(&self, mut lent: Lent) -> Result<()> {
         let (board, call, answer) = (&*self.member().board, self.call.hold.record(), self.member().seal(&lent)?);
-        let (caller, mut answers) = (call.caller(), call.answers());
-        answer.position.store(call.position.load(Relaxed), Relaxed);
-        answer.claim.store(Claim::open(0).0, Release);
-        while answers.are_awaited() && !lent.is_published {
-            answer.link.store((answers.newest() << INDEX_BITS | self.call.hold.index) as u64, Relaxed);
-            match call.link.compare_exchange(answers.0, answers.with(lent.taken.index).0, AcqRel, Acquire) {
-                Ok(_) => lent.is_published = true,
-                Err(now) => answers.0 = now,
-            }
-        }
+        let (caller, cost) = (call.caller(), charge(board, lent.taken.index));
+        lent.is_published = call.try_answer(self.call.hold.index, answer, lent.taken.index);
         if lent.is_published {
-            fence_after_update();
             answer.let_go(lent.taken.turn);
-            let (client, cost) = (&board.places[caller.place()], charge(board, lent.len() as u64));
+            let client = &board.places[caller.place()];
             // After the answer, so that a death in between never leaves a client charged for nothing.
             let add = |word: u64| word & !CHARGE_MASK | word.wrapping_add(cost) & CHARGE_MASK;
             _ = client
                 .charged
                 .fetch_update(Relaxed, Relaxed, |word| (word >> CHARGE_BITS == caller.word()).then(|| add(word)));
             client.answered.notify_after_fence();
+            // As in `Member::append`.
+            board.signals().room.notify_after_fence();
         }
         Ok(())
     }

@@ -1,8 +1,7 @@
 //! A subscriber's way through a topic's log.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::board::SAMPLES;
 use super::format::{Listening, Want};
@@ -21,23 +20,22 @@ const MOST_ZONES: usize = 6;
 const MOST_HOLDS: u32 = 255;
 
 pub struct Subscription {
-    /// History that is lost before this position was never this subscriber's.
+    /// Its holder alone moves the cursor.
+    losses: Lock<Losses>,
+}
+
+#[derive(Default)]
+struct Losses {
+    /// History that goes before the first sample has been taken was never this subscriber's. After that one, this is 0.
     first_due: u64,
-    /// Since the last sample. Its holder alone moves the cursor.
-    lost: Lock<u64>,
+    since_last_sample: u64,
 }
 
 impl Subscription {
     pub fn start(member: &Member) -> Self {
-        let (log, cursor) = (member.board.log(), &member.place().cursor);
-        cursor.store(log.floor(), Relaxed);
-        member.listen(Listening::Soon);
-        // Pairs with the one in `Board::take_stock`.
-        fence(SeqCst);
-        let first_due = log.tail(log.floor());
-        cursor.store(first_due.saturating_sub(member.board.settings.history as u64), Release);
+        let first_due = member.board.subscribe(member.place());
         member.listen(Listening::Yes);
-        Self { first_due, lost: member.new_lock(0) }
+        Self { losses: member.new_lock(Losses { first_due, since_last_sample: 0 }) }
     }
 
     #[inline(always)]
@@ -52,31 +50,52 @@ impl Subscription {
         if !Self::has_any(member) {
             return Ok(Err(Want::Sample));
         }
-        let mut lost = self.lost.lock();
+        let mut losses = self.losses.lock();
         loop {
             let position = cursor.load(Relaxed);
-            let index = match log.start_reading(position, place, |index| member.prefetch(SAMPLES, index)) {
+            let index = match log.find(position) {
                 Found::NotYet => return Ok(Err(Want::Sample)),
                 Found::Sample(index) => index,
                 Found::Gone => {
-                    *lost += self.catch_up(member, position)?;
+                    losses.catch_up(member, position)?;
                     continue;
                 }
             };
-            let mut hold = Hold::new(member, index, 0);
-            if member.board.settings.drops {
-                hold.word = count_in_zones(member, index)?;
+            member.prefetch(SAMPLES, index);
+            // This comes first, or a subscriber that is stopped while it is being refused would hold too much.
+            let share = if member.board.settings.drops { share_of_zones(member, index) } else { Some(0) };
+            if share.is_none() && log.floor() <= position {
+                return Err(Error::Misuse(
+                    "this subscriber holds as many samples as a topic that drops allows; drop some, or copy those that it keeps",
+                ));
+            }
+            let Some(share) = share.filter(|_| log.try_read(position, index, place)) else {
+                losses.catch_up(member, position)?;
+                continue;
+            };
+            if share != 0 {
+                member.zones_held.fetch_add(share, Relaxed);
             }
             cursor.swap(position + 1, AcqRel);
             fence_after_update();
             member.board.signals().room.notify_after_fence();
-            return Sample::new(hold, std::mem::take(&mut *lost)).map(Ok);
+            return Sample::new(Hold::new(member, index, share), std::mem::take(&mut *losses).since_last_sample)
+                .map(Ok);
         }
     }
 
-    /// Moves the cursor to the floor, and returns how many samples that loses.
+    /// Those that it has passed over, and those that it will.
+    pub fn lost(&self, member: &Member) -> u64 {
+        let (losses, place) = (self.losses.lock(), member.place());
+        let ahead = member.board.log().floor().saturating_sub(place.cursor.load(Relaxed).max(losses.first_due));
+        place.lost.load(Relaxed).saturating_add(ahead)
+    }
+}
+
+impl Losses {
+    /// Moves the cursor to the floor, and counts the samples that this loses.
     #[cold]
-    fn catch_up(&self, member: &Member, position: u64) -> Result<u64> {
+    fn catch_up(&mut self, member: &Member, position: u64) -> Result<()> {
         let floor = member.board.log().floor();
         if floor <= position {
             return Err(Error::Damaged("a topic's log is out of order"));
@@ -86,33 +105,20 @@ impl Subscription {
         member.place().lost.fetch_add(lost, Relaxed);
         // A publisher may have found this subscriber's bit on a record.
         member.board.signals().room.notify(crate::sync::event::Fenced::ByBoth);
-        Ok(lost)
-    }
-
-    /// Those that it has passed over, and those that it will.
-    pub fn lost(&self, member: &Member) -> u64 {
-        let (_unchanging, place) = (self.lost.lock(), member.place());
-        let ahead = member.board.log().floor().saturating_sub(place.cursor.load(Relaxed).max(self.first_due));
-        place.lost.load(Relaxed) + ahead
+        self.since_last_sample = self.since_last_sample.saturating_add(lost);
+        Ok(())
     }
 }
 
-/// Returns what it has added to `Member::zones_held`.
+/// What a sample would add to `Member::zones_held`, if the subscriber may hold it too.
 #[inline]
-fn count_in_zones(member: &Member, index: usize) -> Result<u64> {
+fn share_of_zones(member: &Member, index: usize) -> Option<u64> {
     let (extent, zone_len) = (member.board.arena(SAMPLES).extent(index), member.board.plan.units / ZONES as u32);
     let one_in = |unit: u32| 1 << (8 * (unit / zone_len).min(ZONES as u32 - 1));
     let share = one_in(extent.start) | one_in(extent.end.saturating_sub(1));
     let before = member.zones_held.load(Acquire).to_le_bytes();
     let after =
         || before.into_iter().zip(u64::to_le_bytes(share)).map(|(held, more)| u32::from(held) + u32::from(more));
-    if before != [0; ZONES]
-        && (after().sum::<u32>() > MOST_HOLDS || after().filter(|&held| held != 0).count() > MOST_ZONES)
-    {
-        return Err(Error::Misuse(
-            "this subscriber holds as many samples as a topic that drops allows; drop some, or copy those that it keeps",
-        ));
-    }
-    member.zones_held.fetch_add(share, Relaxed);
-    Ok(share)
+    let may_hold = || after().sum::<u32>() <= MOST_HOLDS && after().filter(|&held| held != 0).count() <= MOST_ZONES;
+    (before == [0; ZONES] || may_hold()).then_some(share)
 }
