@@ -66,17 +66,24 @@ impl Claims {
         let (deaths, record) = (board.signals().deaths.load(Acquire), |index| board.record(SAMPLES, index));
         if std::mem::replace(&mut orphans.found_at, deaths) != deaths {
             let all = 0..board.arena(SAMPLES).records_used();
-            orphans.records = all.filter(|&index| record(index).claim().is_orphan(&board.places)).collect();
+            let may_be_retried = |&index: &usize| {
+                let claim = record(index).claim();
+                let is_orphan = claim.is_orphan(&board.places);
+                if is_orphan && claim.retries() >= board.settings.retries {
+                    board.give_up(index, claim);
+                    board.signals().room.notify(Fenced::ByBoth);
+                    return false;
+                }
+                is_orphan
+            };
+            orphans.records = all.filter(may_be_retried).collect();
             orphans.records.sort_by_cached_key(|&index| std::cmp::Reverse(record(index).position.load(Relaxed)));
         }
         while let Some(&index) = orphans.records.last() {
+            // One that has run out of retries since the search has another death counted, and so another search.
             let claim = record(index).claim();
-            if claim.is_orphan(&board.places) {
-                if claim.retries() < board.settings.retries {
-                    return Some((index, claim));
-                }
-                board.give_up(index, claim);
-                board.signals().room.notify(Fenced::ByBoth);
+            if claim.is_orphan(&board.places) && claim.retries() < board.settings.retries {
+                return Some((index, claim));
             }
             orphans.records.pop();
         }

@@ -29,6 +29,10 @@ const SURVEY_BYTES: usize = 64;
 const LEAST_PLACEMENT: usize = 512;
 /// Idle extents may stay while the arena's top is within twice what is needed, and this much.
 const SLACK_BYTES: usize = 1 << 20;
+/// With a longer log and a full arena, a survey for each sample would take far longer than the sample. So a sender uses only
+/// gaps that have a share of the arena. If there is none, it looks again once twice that share of the log has gone.
+const LONG_LOG: u64 = 2048;
+const SHARES: u32 = 64;
 /// How often a search that has emptied a topic goes on with what others have published meanwhile.
 const CATCH_UPS: u32 = 4;
 
@@ -42,6 +46,8 @@ pub struct Lender {
     next_probe: usize,
     survey: Survey,
     bytes_until_survey: usize,
+    /// The least units that the last survey had no room for, and the floor at which another is worth making behind a long log.
+    refused: (u32, u64),
 }
 
 impl Lender {
@@ -55,6 +61,7 @@ impl Lender {
             next_probe: 0,
             survey: Survey::default(),
             bytes_until_survey: 0,
+            refused: (0, 0),
         }
     }
 
@@ -239,8 +246,12 @@ impl Lender {
     fn make_room(&mut self, board: &Board, units: u32, tail: u64) -> Option<Extent> {
         self.take_stock(board, tail, board.settings.history);
         let (pool, floor, arena) = (self.pool, self.marks.floor, board.arena(self.pool));
-        (self.survey, self.bytes_until_survey) = (arena.survey(), SURVEY_BYTES * arena.records_used());
-        if let Some(extent) = self.survey.first_gap(units) {
+        let log_len = tail.saturating_sub(floor);
+        if log_len > LONG_LOG && units >= self.refused.0 && floor < self.refused.1 {
+            return None;
+        }
+        self.bytes_until_survey = SURVEY_BYTES * arena.records_used();
+        if let Some(extent) = self.survey_for_gap(board, units, log_len) {
             return Some(extent);
         }
         let placed = (0..arena.records_used()).filter(|&index| !arena.extent(index).is_empty());
@@ -258,8 +269,21 @@ impl Lender {
             // Another sender may have found these taken.
             board.signals().room.notify(Fenced::ByBoth);
         }
+        let found = self.survey_for_gap(board, units, log_len).or_else(|| arena.above_top(&self.survey, units));
+        if found.is_none() {
+            let least = if units > arena.units / SHARES { units } else { 0 };
+            self.refused = (least, floor + log_len / u64::from(SHARES / 2));
+        }
+        found
+    }
+
+    fn survey_for_gap(&mut self, board: &Board, units: u32, log_len: u64) -> Option<Extent> {
+        let arena = board.arena(self.pool);
         self.survey = arena.survey();
-        self.survey.first_gap(units).or_else(|| arena.above_top(&self.survey, units))
+        if log_len > LONG_LOG && arena.above_top(&self.survey, units).is_none() {
+            self.survey.gaps.retain(|gap| gap.len() >= (arena.units / SHARES) as usize);
+        }
+        self.survey.first_gap(units)
     }
 }
 

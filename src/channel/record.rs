@@ -156,6 +156,15 @@ impl Turn {
     }
 }
 
+impl Place {
+    /// Moves a subscriber past a sample that it is reading. A notification can follow without a fence.
+    #[inline(always)]
+    pub fn pass(&self, position: u64) {
+        self.cursor.swap(position + 1, AcqRel);
+        fence_after_update();
+    }
+}
+
 impl Record {
     /// Read it before all else: if `try_take` then succeeds, the rest was of this turn.
     #[inline(always)]
@@ -184,9 +193,11 @@ impl Record {
         fence_after_update();
     }
 
+    /// A notification can follow without a fence.
     #[inline(always)]
     pub fn stop_reading(&self, place: usize) {
         self.holders[place / 64].fetch_and(!(1 << (place % 64)), Release);
+        fence_after_update();
     }
 
     /// For a sample that has been seen to be out of the log. `places` are those that have been used.

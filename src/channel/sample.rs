@@ -16,7 +16,6 @@ use super::needs::Taken;
 use super::payload::Payload;
 use super::record::{Claim, Phase};
 use super::waiting::Tried;
-use crate::os::atomic::fence_after_update;
 use crate::os::copy::copy_bytes_inline;
 use crate::os::cpu::prefetch;
 use crate::store::Stored;
@@ -246,7 +245,6 @@ impl Drop for Hold {
             _ if !board.origin.is_here() => return,
             Role::Subscriber => {
                 record.stop_reading(self.member.token.place());
-                fence_after_update();
                 if self.word != 0 {
                     self.member.zones_held.fetch_sub(self.word, Release);
                 }

@@ -1,7 +1,7 @@
 //! A subscriber's way through a topic's log.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::board::SAMPLES;
 use super::format::{Listening, Want};
@@ -10,7 +10,6 @@ use super::member::Member;
 use super::sample::{Hold, Sample};
 use super::settings::ZONES;
 use super::waiting::Tried;
-use crate::os::atomic::fence_after_update;
 use crate::sync::biased::Lock;
 use crate::{Error, Result};
 
@@ -76,8 +75,7 @@ impl Subscription {
             if share != 0 {
                 member.zones_held.fetch_add(share, Relaxed);
             }
-            cursor.swap(position + 1, AcqRel);
-            fence_after_update();
+            member.place().pass(position);
             member.board.signals().room.notify_after_fence();
             return Sample::new(Hold::new(member, index, share), std::mem::take(&mut *losses).since_last_sample)
                 .map(Ok);
