@@ -2,6 +2,8 @@
 
 mod barrier;
 mod biased;
+mod channel_board;
+mod channels;
 mod loans;
 mod locks;
 mod os;
@@ -26,6 +28,19 @@ shipped! {
     segment: "../../src/segment" { doorbell, fences, layout, roster }
     sync: "../../src/sync" { biased, event, mutex }
     team: "../../src/team" { board, succession }
+}
+
+/// As above, around a board that lies on the heap.
+#[allow(dead_code, reason = "the models use only part")]
+#[path = "../../src/channel"]
+mod channel {
+    pub mod arena;
+    pub mod format;
+    pub mod log;
+    pub mod needs;
+    pub mod record;
+
+    pub(crate) use crate::{channel_board as board, channel_board as settings};
 }
 
 use std::time::{Duration, Instant};

@@ -24,6 +24,10 @@ pub mod atomic {
     pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
 
     pub use super::thread::compiler_fence;
+
+    pub fn fence_after_update() {
+        fence(Ordering::SeqCst);
+    }
 }
 
 pub mod cpu {
@@ -164,6 +168,12 @@ pub mod memory {
     use super::atomic::Ordering::Relaxed;
 
     pub type Shared<T> = std::rc::Rc<T>;
+
+    /// Loom's atomics have sizes of their own.
+    macro_rules! overlay {
+        ($($layout:tt)*) => {};
+    }
+    pub(crate) use overlay;
 
     /// Headers and payloads share its words, so that an old payload can pass for a header.
     #[derive(Clone)]
