@@ -119,7 +119,9 @@ impl Lender {
         // Loans that are given back can pile up behind a sample that stays queued.
         round.truncate(board.plan.records);
         loop {
-            if let Some(taken) = self.find_record(board, units, tail)? {
+            if !self.is_too_soon(board, units, tail)
+                && let Some(taken) = self.find_record(board, units, tail)?
+            {
                 let had = board.arena(self.pool).extent(taken.index).len() as u32;
                 if suits(had, units) || self.place(board, taken.index, units, tail) {
                     return Ok(Some((taken, !suits(had, units))));
@@ -153,6 +155,14 @@ impl Lender {
             }
             self.take_stock(board, tail, history);
             share = (share / 2).max(4);
+        }
+    }
+
+    /// Whether too little of a long log has gone since the last refusal. Reusing its extents now would keep them from merging.
+    fn is_too_soon(&mut self, board: &Board, units: u32, tail: u64) -> bool {
+        units >= self.refused.0 && self.marks.floor < self.refused.1 && {
+            self.take_stock(board, tail, board.settings.history);
+            self.marks.floor < self.refused.1 && tail.saturating_sub(self.marks.floor) > LONG_LOG
         }
     }
 
@@ -247,9 +257,6 @@ impl Lender {
         self.take_stock(board, tail, board.settings.history);
         let (pool, floor, arena) = (self.pool, self.marks.floor, board.arena(self.pool));
         let log_len = tail.saturating_sub(floor);
-        if log_len > LONG_LOG && units >= self.refused.0 && floor < self.refused.1 {
-            return None;
-        }
         self.bytes_until_survey = SURVEY_BYTES * arena.records_used();
         if let Some(extent) = self.survey_for_gap(board, units, log_len) {
             return Some(extent);
@@ -270,7 +277,7 @@ impl Lender {
             board.signals().room.notify(Fenced::ByBoth);
         }
         let found = self.survey_for_gap(board, units, log_len).or_else(|| arena.above_top(&self.survey, units));
-        if found.is_none() {
+        if found.is_none() && log_len > LONG_LOG {
             let least = if units > arena.units / SHARES { units } else { 0 };
             self.refused = (least, floor + log_len / u64::from(SHARES / 2));
         }
@@ -318,7 +325,7 @@ pub fn add_record(board: &Board, pool: usize) -> Result<Option<usize>> {
     Ok(Some(index))
 }
 
-/// Puts memory behind a new extent, and behind no gap. It can take long, so no lock is held.
+/// Puts memory behind a new extent, and behind no long gap. It can take long, so no lock is held.
 #[cold]
 pub fn back(board: &Board, pool: usize, index: usize) -> Result<()> {
     let (arena, offset) =
@@ -326,9 +333,12 @@ pub fn back(board: &Board, pool: usize, index: usize) -> Result<()> {
     let (extent, backed) = (arena.extent(index), arena.state.backed.load(Relaxed) as usize);
     let (start, end) = (offset(extent.start).max(backed), offset(extent.end).next_multiple_of(PART_ALIGN));
     if start < end {
+        // What lies just below is mostly another sender's new extent. Passing over it would leave `backed` behind for good.
+        let start = if start - backed <= (end - start).max(SLACK_BYTES) { backed } else { start };
         arena.state.reached.fetch_max(end as u64, Relaxed);
         board.home.reserve(board.plan.arena(pool) + start, end - start)?;
-        _ = arena.state.backed.compare_exchange(start as u64, end as u64, Relaxed, Relaxed);
+        let extend = |backed: u64| (start as u64..end as u64).contains(&backed).then_some(end as u64);
+        _ = arena.state.backed.fetch_update(Relaxed, Relaxed, extend);
     }
     Ok(())
 }

@@ -7,11 +7,12 @@ use super::arena::Extent;
 use super::board::Board;
 use super::lender::add_record;
 use super::members::take_turn;
+use super::needs::Need;
 use super::record::{Token, Turn};
 use super::settings::PART_ALIGN;
 use crate::sync::event::Fenced;
 
-/// An extent is idle if no sample has used it from one look to the next.
+/// An extent is idle if nobody has needed it from one look to the next.
 const LOOK_GAP: Duration = Duration::from_millis(1900);
 /// Only the process that has made the first of two looks can tell. So any other waits this long, and it keeps the job.
 const OTHERS_GAP: Duration = Duration::from_millis(2900);
@@ -25,7 +26,8 @@ const PIECES: u32 = 16;
 pub struct Trimmer {
     /// `Header::trimmed_at` after it.
     at: u64,
-    turns: Vec<Turn>,
+    /// Those of the records whose extents nobody needed.
+    turns: Vec<Option<Turn>>,
     extents: Extents,
     /// The gaps between these have no pages.
     bare: Extents,
@@ -53,8 +55,11 @@ impl Trimmer {
             return;
         }
         let floor = board.take_stock(log.tail(log.floor()), board.settings.history).floor;
-        let turns = Vec::from_iter((0..arena.records_used()).map(|index| board.record(pool, index).turn()));
-        let is_idle = |&index: &usize| self.turns.get(index) == Some(&turns[index]) && arena.extent(index).end > kept;
+        let looks = (0..arena.records_used()).map(|index| board.look(pool, index, floor));
+        let turns = Vec::from_iter(looks.map(|(turn, need)| (need != Need::Everything).then_some(turn)));
+        let is_idle = |&index: &usize| {
+            turns[index].is_some() && self.turns.get(index) == Some(&turns[index]) && arena.extent(index).end > kept
+        };
         let evicted = (0..turns.len()).filter(is_idle).filter(|&index| board.evict(pool, index, floor, me)).count();
         let extents = || (arena.layout(), (0..arena.records_used()).map(|index| arena.extent(index).len()).sum());
         // While senders are placing extents, the gaps are about to be used.
