@@ -10,6 +10,7 @@ use crate::channel::needs::Taken;
 use crate::channel::record::{Claim, Phase, Token};
 use crate::channel_board::{ANSWERS, Board, Kind, RECORDS, SAMPLES, Settings, UNITS};
 use crate::os::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::os::atomic::leave_out_fences_after_updates;
 use crate::os::memory::Shared;
 use crate::sync::event::{Event, Fenced};
 use crate::{Thread, check, thread};
@@ -210,6 +211,7 @@ fn one_sender_drops_and_another_reuses() {
 #[test]
 fn joining_against_taking_stock() {
     check(4, || {
+        leave_out_fences_after_updates();
         // The floor, and the subscriber's first position once it has one.
         let shared = (board(Kind::Topic), Shared::new((Cell::new(0), Cell::new(u64::MAX))));
         let publisher = thread(&shared, |(board, seen)| {
@@ -433,6 +435,103 @@ fn a_call_outlasts_its_client() {
         let server = thread(&board, |board| assert_eq!(board.read_and_finish(SAMPLES, board.try_claim(1).unwrap()), 1));
         vec![server, reuser(&board, SAMPLES)]
     });
+}
+
+#[test]
+fn a_sample_changes_hands_without_fences() {
+    for kind in [Kind::Topic, Kind::WorkQueue] {
+        check(4, move || {
+            leave_out_fences_after_updates();
+            let board = board(kind);
+            board.subscribe(&board.places[1]);
+            let sender = thread(&board, |board| {
+                board.try_send(0, 0, 1).unwrap();
+                board.take_stock(1, 0);
+                board.try_lend(SAMPLES, 0, 0, 2);
+            });
+            let receiver = thread(&board, move |board| {
+                let value = match kind {
+                    Kind::Topic => board.try_take(0, 1).map(|index| board.read_and_release(index, 1)),
+                    _ => board.try_claim(1).map(|claimed| board.read_and_finish(SAMPLES, claimed)),
+                };
+                assert!(value.is_none_or(|value| value == 1));
+            });
+            vec![sender, receiver]
+        });
+    }
+}
+
+#[test]
+fn a_third_sender_learns_of_a_reader_from_the_floor() {
+    check(3, || {
+        leave_out_fences_after_updates();
+        let board = board(Kind::Topic);
+        board.subscribe(&board.places[1]);
+        board.try_send(0, 0, 1).unwrap();
+        let subscriber =
+            thread(&board, |board| assert_eq!(board.read_and_release(board.try_take(0, 1).unwrap(), 1), 1));
+        let stocktaker = thread(&board, |board| _ = board.take_stock(1, 0));
+        vec![subscriber, stocktaker, thread(&board, |board| _ = board.try_lend(SAMPLES, 0, 2, 2))]
+    });
+}
+
+#[test]
+fn a_sender_learns_of_a_claim_from_the_worker_that_lost() {
+    check(3, || {
+        leave_out_fences_after_updates();
+        let board = board(Kind::WorkQueue);
+        board.try_send(0, 2, 1).unwrap();
+        let worker = |me| {
+            thread(&board, move |board| {
+                board.try_claim(me).inspect(|&claimed| assert_eq!(board.read_and_finish(SAMPLES, claimed), 1));
+            })
+        };
+        vec![worker(0), worker(1), thread(&board, |board| _ = board.try_lend(SAMPLES, 0, 2, 2))]
+    });
+}
+
+#[test]
+fn an_answer_changes_hands_without_fences() {
+    check(4, || {
+        leave_out_fences_after_updates();
+        let (board, _) = call_in_hand();
+        let server = thread(&board, |board| {
+            board.try_answer(0, 0, 1, 7).unwrap();
+            board.try_lend(ANSWERS, 0, 1, 8);
+        });
+        let client = thread(&board, |board| {
+            if board.record(SAMPLES, 0).answers().count() == 1 {
+                let held = board.record(ANSWERS, 0).take_answer(token(0));
+                drop_call(&board);
+                assert_eq!(board.read_and_finish(ANSWERS, (0, held)), 7);
+            }
+        });
+        vec![server, client]
+    });
+}
+
+#[test]
+fn what_the_dead_had_is_reused_after_their_last_access() {
+    for is_sender in [false, true] {
+        check(4, move || {
+            leave_out_fences_after_updates();
+            let board = board(Kind::Topic);
+            let taken = board.try_lend(SAMPLES, 0, 1, 1).unwrap();
+            if !is_sender {
+                board.try_take(board.publish(taken), 1).unwrap();
+                board.log().raise_floor(1);
+            }
+            let victim = thread(&board, move |board| {
+                if is_sender {
+                    board.write(SAMPLES, 0, 3)
+                } else {
+                    assert_eq!(board.read(SAMPLES, 0), 1)
+                }
+                board.places[1].generation.fetch_add(1, AcqRel);
+            });
+            vec![victim, thread(&board, |board| _ = board.try_lend(SAMPLES, 0, 2, 2))]
+        });
+    }
 }
 
 #[test]

@@ -12,11 +12,13 @@ thread_local! {
     /// Who sleeps, and on which word.
     static SLEEPERS: RefCell<Vec<(*const AtomicU32, loom::thread::Thread)>> = RefCell::default();
     static CAN_WAIT_ON_BOTH: Cell<bool> = const { Cell::new(true) };
+    static ARE_UPDATES_UNFENCED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Forgets the previous execution.
 pub fn reset() {
     SLEEPERS.take();
+    ARE_UPDATES_UNFENCED.take();
     thread::reset();
 }
 
@@ -26,7 +28,14 @@ pub mod atomic {
     pub use super::thread::compiler_fence;
 
     pub fn fence_after_update() {
-        fence(Ordering::SeqCst);
+        if !super::ARE_UPDATES_UNFENCED.get() {
+            fence(Ordering::SeqCst);
+        }
+    }
+
+    /// Loom's fences would hide a missing acquire or release. So a model that needs no fence leaves them out.
+    pub fn leave_out_fences_after_updates() {
+        super::ARE_UPDATES_UNFENCED.set(true);
     }
 }
 
