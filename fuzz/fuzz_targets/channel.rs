@@ -1,0 +1,162 @@
+//! A channel whose shared words are overwritten between calls. Any call may fail; none may panic, fault or hang.
+#![no_main]
+
+use std::any::Any;
+use std::fs::{self, File};
+use std::hint::black_box;
+use std::os::unix::fs::FileExt;
+
+use arbitrary::Arbitrary;
+use pshm::channel::{Call, Client, Receiver, Request, Sender, Server};
+use pshm::{Channel, Deadline, Result};
+use pshm_fuzz::{Change, all_steps, job_name};
+
+const MEMORY: usize = 64 << 10;
+const NOW: Deadline = Deadline::NOW;
+
+/// Offsets in version 1 of the layout, for a small capacity.
+const PLACES: usize = 1280;
+const SLOTS: usize = 69632;
+const EXTENTS: usize = SLOTS + 8 * 4096;
+const RECORDS: usize = EXTENTS + 8 * 4096;
+const SECOND_POOL: usize = (8 + 128) * 4096 + MEMORY / 2;
+
+#[derive(Debug, Arbitrary)]
+struct Input {
+    kind: Kind,
+    #[arbitrary(with = all_steps)]
+    steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, Copy, Arbitrary)]
+enum Kind {
+    Topic { drops: bool, has_history: bool },
+    WorkQueue,
+    Service,
+}
+
+#[derive(Debug, Arbitrary)]
+enum Step {
+    Damage { part: Part, word: u8, in_second_pool: bool, change: Change },
+    Send { len: u16, shift: u8, times: u8 },
+    Receive { keep: bool },
+    Answer { len: u16, shift: u8, finish: bool },
+    TakeAnswer { keep: bool },
+    Drop(u8),
+    Rejoin,
+}
+
+#[derive(Debug, Arbitrary)]
+enum Part {
+    Counts,
+    Floor,
+    Pool,
+    Place(u8),
+    Slots,
+    Extents,
+    Record(u8),
+}
+
+enum Ends {
+    OneWay(Sender<[u8]>, Receiver<[u8]>),
+    Service(Client<[u8], [u8]>, Server<[u8], [u8]>),
+}
+
+#[derive(Default)]
+struct Kept {
+    calls: Vec<Call<[u8]>>,
+    requests: Vec<Request<[u8], [u8]>>,
+    samples: Vec<Box<dyn Any>>,
+}
+
+libfuzzer_sys::fuzz_target!(|input: Input| {
+    let (mut ends, mut kept) = (input.kind.open().unwrap(), Kept::default());
+    let is_channel =
+        |path: &_| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().contains("memfd:pshm-channel:"));
+    let path = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path()).find(is_channel);
+    let file = File::options().read(true).write(true).open(path.unwrap()).unwrap();
+    for step in &input.steps {
+        match *step {
+            Step::Damage { ref part, word, in_second_pool, ref change } => {
+                let at = part.offset(word.into(), in_second_pool && matches!(input.kind, Kind::Service)) as u64;
+                let mut bytes = [0; 8];
+                file.read_exact_at(&mut bytes, at).unwrap();
+                file.write_all_at(&change.of(u64::from_ne_bytes(bytes)).to_ne_bytes(), at).unwrap();
+            }
+            Step::Rejoin => ends = input.kind.open().unwrap_or(ends),
+            ref step => _ = kept.take_step(&ends, step),
+        }
+    }
+});
+
+impl Kind {
+    fn open(self) -> Result<Ends> {
+        let channel = Channel::named(job_name()).memory(MEMORY).capacity(8);
+        Ok(match self {
+            Self::Topic { drops, has_history } => {
+                let topic = channel.drop_oldest(drops).history(if has_history { 8 } else { 0 });
+                Ends::OneWay(topic.publisher()?, topic.subscriber()?)
+            }
+            Self::WorkQueue => Ends::OneWay(channel.clone().retries(1).producer()?, channel.worker()?),
+            Self::Service => Ends::Service(channel.client()?, channel.server()?),
+        })
+    }
+}
+
+impl Part {
+    fn offset(&self, word: usize, in_second_pool: bool) -> usize {
+        let pool = usize::from(in_second_pool);
+        let (start, words) = match *self {
+            Self::Counts => (80, 9),
+            Self::Floor => (256, 1),
+            Self::Pool => (384 + 128 * pool, 6),
+            Self::Place(place) => (PLACES + 128 * usize::from(place % 4), 14),
+            Self::Slots => (SLOTS, 64),
+            Self::Extents => (EXTENTS + SECOND_POOL * pool, 16),
+            Self::Record(index) => (RECORDS + SECOND_POOL * pool + 128 * usize::from(index % 16), 7),
+        };
+        start + 8 * (word % words)
+    }
+}
+
+impl Kept {
+    fn take_step(&mut self, ends: &Ends, step: &Step) -> Result<()> {
+        let bytes = |len: u16, shift: u8| &[1; MEMORY][..usize::from(len) >> (shift % 17)];
+        let read = |bytes: &[u8]| _ = black_box((bytes.first().copied(), bytes.last().copied()));
+        match (step, ends) {
+            (&Step::Send { len, shift, times }, _) => {
+                for _ in 0..=times % 8 {
+                    match ends {
+                        Ends::OneWay(sender, _) => sender.send(bytes(len, shift)).wait_by(NOW)?,
+                        Ends::Service(client, _) => self.calls.push(client.send(bytes(len, shift)).wait_by(NOW)?),
+                    }
+                }
+            }
+            (&Step::Receive { keep }, Ends::OneWay(_, receiver)) => {
+                receiver.lost()?;
+                let sample = receiver.recv().wait_by(NOW).inspect(|sample| read(sample))?;
+                self.samples.extend(keep.then(|| Box::new(sample) as _));
+            }
+            (Step::Receive { .. }, Ends::Service(_, server)) => self.requests.push(server.recv().wait_by(NOW)?),
+            (&Step::Answer { len, shift, finish }, _) => {
+                if let Some(request) = self.requests.last() {
+                    read(request);
+                    request.send(bytes(len, shift)).wait_by(NOW)?;
+                }
+                self.requests.pop_if(|_| finish).into_iter().for_each(Request::finish);
+            }
+            (&Step::TakeAnswer { keep }, _) if !self.calls.is_empty() => {
+                self.calls.rotate_left(1);
+                let answer = self.calls[0].recv().wait_by(NOW).inspect(|answer| read(answer))?;
+                self.samples.extend(keep.then(|| Box::new(answer) as _));
+            }
+            (&Step::Drop(which), _) => match which % 3 {
+                0 => drop(self.calls.pop()),
+                1 => drop(self.requests.pop()),
+                _ => drop(self.samples.pop()),
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+}
