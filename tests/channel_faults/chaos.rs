@@ -284,9 +284,10 @@ impl Round {
     fn work(&self, me: usize, mut dice: Dice, stays: &dyn Fn() -> bool) {
         let (worker, notes) = (self.channel().worker::<[u8]>().unwrap(), &self.ledger.notes);
         say("joined");
-        let (mut held, mut next) = (Vec::new(), [0; MEMBERS]);
+        let (mut held, mut next, mut may_leave) = (Vec::new(), [0; MEMBERS], false);
         loop {
-            let is_last_look = !stays() && held.is_empty() && (me != WITNESS || self.is_only_worker());
+            may_leave = may_leave || (!stays() && (me != WITNESS || self.is_only_worker()));
+            let is_last_look = may_leave && held.is_empty();
             let sample = (me == WITNESS || stays()).then(|| tried(worker.recv().wait_by(MOMENT))).flatten();
             let most = if sample.is_some() { dice.below(4) } else { 0 };
             if let Some(sample) = sample {
@@ -327,7 +328,12 @@ impl Round {
 
     /// Whether all deaths are known, but for those of members that never listened.
     fn is_only_worker(&self) -> bool {
-        self.sender().receivers() == Ok(1)
+        let producer = self.sender();
+        producer.receivers() == Ok(1) && {
+            // Whoever has found the last death may not have told of it yet. The next sweep does, and is due after this.
+            thread::sleep(2 * MEMBERS as u32 * MOMENT);
+            producer.receivers() == Ok(1)
+        }
     }
 
     fn parts(&self, call: usize) -> usize {
@@ -354,9 +360,7 @@ impl Round {
                     calls.extend((!dice.one_in(20)).then_some((number, parts + 1, call)));
                 }
                 Ok(None) => assert!(parts == self.parts(number) && note() & DONE != 0),
-                Err(Error::TimedOut { .. }) => {
-                    calls.extend((!stays() || !dice.one_in(50)).then_some((number, parts, call)))
-                }
+                Err(Error::TimedOut) => calls.extend((!stays() || !dice.one_in(50)).then_some((number, parts, call))),
                 Err(Error::Unanswered { has_died: true, .. }) => assert!(note() == 0 || self.is_doomed(note() & 0xff)),
                 Err(Error::Unanswered { .. }) => assert!(note() & DROPPED != 0 && parts == note() >> 20),
                 Err(error) => panic!("{error}"),

@@ -104,7 +104,7 @@ fn number_of(bytes: &[u8]) -> usize {
 #[track_caller]
 fn tried<T>(result: Result<T>) -> Option<T> {
     match result {
-        Err(Error::WouldBlock | Error::TimedOut { .. }) => None,
+        Err(Error::WouldBlock | Error::TimedOut) => None,
         result => Some(result.unwrap()),
     }
 }
