@@ -216,14 +216,15 @@ pub(super) struct Hold {
     pub index: usize,
     /// A subscriber's share of `Member::zones_held`. For any other, its `Claim`.
     pub word: u64,
-    /// A server has given its last answer.
-    pub is_finished: bool,
+    /// What its claim becomes. A server's is done only once it has finished.
+    pub ending: Phase,
 }
 
 impl Hold {
     #[inline(always)]
     pub fn new(member: &Arc<Member>, index: usize, word: u64) -> Self {
-        Self { member: member.clone(), index, word, is_finished: false }
+        let ending = if member.role == Role::Server { Phase::Dropped } else { Phase::Done };
+        Self { member: member.clone(), index, word, ending }
     }
 
     #[inline(always)]
@@ -251,10 +252,10 @@ impl Drop for Hold {
             }
             Role::Server => {
                 let client = &board.places[record.caller().place()];
-                record.end_claim(claim, if self.is_finished { Phase::Done } else { Phase::Dropped });
+                record.end_claim(claim, self.ending);
                 client.answered.notify_after_fence();
             }
-            Role::Worker if std::thread::panicking() => {
+            Role::Worker if self.ending == Phase::Dropped || std::thread::panicking() => {
                 record.end_claim(claim, Phase::Dropped);
                 board.announce_orphans();
             }
@@ -296,16 +297,8 @@ impl<T: ?Sized> Sample<T> {
 
     /// Drops it as a panic would, for languages that have none.
     #[doc(hidden)]
-    pub fn fail(self) {
-        if self.hold.member.role == Role::Worker && self.hold.member.board.origin.is_here() {
-            // Dropping the hold would say that the work is done.
-            let hold = std::mem::ManuallyDrop::new(self.hold);
-            // SAFETY: the hold is never dropped, so only this copy is.
-            let member = unsafe { std::ptr::read(&hold.member) };
-            hold.record().end_claim(Claim(hold.word), Phase::Dropped);
-            member.board.announce_orphans();
-            member.board.signals().room.notify_after_fence();
-        }
+    pub fn fail(mut self) {
+        self.hold.ending = Phase::Dropped;
     }
 }
 

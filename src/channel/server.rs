@@ -12,6 +12,7 @@ use super::format::{Listening, Want};
 use super::member::Member;
 use super::members::{CHARGE_BITS, CHARGE_MASK};
 use super::payload::Payload;
+use super::record::Phase;
 use super::sample::{Lent, Loan, Sample};
 use super::waiting::{Attempt, Tried, Waiting};
 use crate::progress::any::{Source, Watched};
@@ -138,7 +139,7 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     /// Says that the answer is complete.
     #[inline(always)]
     pub fn finish(mut self) {
-        self.call.hold.is_finished = true;
+        self.call.hold.ending = Phase::Done;
     }
 
     /// Whether its client has dropped the call, or died.
