@@ -112,6 +112,12 @@ impl Board {
         &self.places[..(self.signals().places_used.load(Acquire) as usize).min(MAX_MEMBERS)]
     }
 
+    /// Where a record's bytes start, for a prefetch.
+    #[inline(always)]
+    pub fn address_of(&self, pool: usize, index: usize) -> usize {
+        self.pools[pool].bytes.pointer(0, 0).addr().get().wrapping_add(self.offset_of(&self.arena(pool).extent(index)))
+    }
+
     #[inline(always)]
     pub fn offset_of(&self, extent: &Extent) -> usize {
         (extent.start as usize) << self.plan.unit_bits

@@ -43,9 +43,10 @@ impl Claims {
     }
 
     #[inline(always)]
-    pub fn try_take<T: ?Sized>(&self, member: &Arc<Member>) -> Tried<Sample<T>> {
+    pub fn try_take<T: ?Sized>(&self, member: &Arc<Member>, looks: u32) -> Tried<Sample<T>> {
         let adopted = if self.may_have_orphans(member) { self.adopt(member) } else { None };
-        adopted.or_else(|| claim_queued(member)).map_or(Ok(Err(Want::Sample)), |hold| Sample::new(hold, 0).map(Ok))
+        let hold = if let Some(hold) = adopted { hold } else { claim_queued(member, looks).ok_or(Want::Sample)? };
+        Ok(Sample::new(hold, 0)?)
     }
 
     #[cold]
@@ -98,9 +99,14 @@ pub fn has_queued(member: &Member) -> bool {
 }
 
 #[inline(always)]
-pub fn claim_queued(member: &Arc<Member>) -> Option<Hold> {
+pub fn claim_queued(member: &Arc<Member>, looks: u32) -> Option<Hold> {
     let board = &*member.board;
-    let (index, claim) = board.log().claim_first(member.token, |index| member.prefetch(SAMPLES, index))?;
+    board.log().look_out(board.log().floor(), looks).then_some(())?;
+    let (index, claim) = board.log().claim_first(
+        member.token,
+        #[inline(always)]
+        |index| member.prefetch(SAMPLES, index),
+    )?;
     board.signals().room.notify_after_fence();
     Some(Hold::new(member, index, claim.0))
 }

@@ -10,12 +10,16 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::board::{ANSWERS, Board, SAMPLES};
 use super::format::{INDEX_BITS, Record, Want};
+use super::loan::Loan;
 use super::member::Member;
+use super::needs::Taken;
 use super::payload::Payload;
 use super::record::{Answers, Phase};
-use super::sample::{Hold, Lent, Loan, Sample};
+use super::sample::{Hold, Sample};
 use super::waiting::{Attempt, Tried, Waiting};
+use crate::error::Boxed;
 use crate::os::atomic::fence_after_update;
+use crate::os::cpu;
 use crate::progress::any::{Source, Watched};
 use crate::progress::watchers::Sleep;
 use crate::store::Stored;
@@ -48,24 +52,21 @@ impl<Q: Stored, A: ?Sized> Client<[Q], A> {
 impl<Q: Payload + ?Sized, A: Payload + ?Sized> Client<Q, A> {
     /// Starts a call with one of this client's loans. It waits in the channel until a server takes it.
     #[inline(always)]
-    pub fn publish(&self, loan: Loan<Q>) -> Result<Call<A>> {
-        self.start(loan.lent)
+    pub fn publish(&self, mut loan: Loan<Q>) -> Result<Call<A>> {
+        Ok(self.start(self.member.accept(&mut loan)?))
     }
 
     #[inline(always)]
-    fn start(&self, mut lent: Lent) -> Result<Call<A>> {
-        self.member.seal(&lent)?.await_answers(self.member.token);
-        self.member.append(&mut lent);
-        let mailbox = Mailbox { index: lent.taken.index, seen: 0, unread: Vec::new() };
-        Ok(Call { member: self.member.clone(), mailbox, _values: PhantomData })
+    fn start(&self, taken: Taken) -> Call<A> {
+        self.member.board.record(SAMPLES, taken.index).await_answers(self.member.token);
+        self.member.append(taken);
+        let mailbox = Mailbox { index: taken.index, is_new: true, seen: 0, unread: Vec::new() };
+        Call { member: self.member.clone(), mailbox, _values: PhantomData }
     }
 
     #[inline(always)]
     fn try_send(&self, value: &Q) -> Tried<Call<A>> {
-        match self.member.try_lend_copy(value.bytes())? {
-            Ok(lent) => self.start(lent).map(Ok),
-            Err(want) => Ok(Err(want)),
-        }
+        Ok(self.start(self.member.try_lend_copy(value.bytes())?.taken))
     }
 
     /// Starts a call with a copy.
@@ -73,7 +74,7 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Client<Q, A> {
     pub fn send<'a>(&'a self, value: &'a Q) -> Waiting<'a, impl Attempt<Output = Call<A>>> {
         self.member.waiting(
             #[inline(always)]
-            || self.try_send(value),
+            |_| self.try_send(value),
         )
     }
 
@@ -83,15 +84,12 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Client<Q, A> {
         let mut started: Option<Call<A>> = None;
         self.member.waiting(
             #[inline(always)]
-            move || {
+            move |looks| {
                 let call = match &mut started {
                     Some(call) => call,
-                    None => match self.try_send(value)? {
-                        Ok(call) => started.insert(call),
-                        Err(want) => return Ok(Err(want)),
-                    },
+                    None => started.insert(self.try_send(value)?),
                 };
-                call.mailbox.try_take_one(&self.member)
+                call.mailbox.try_take_one(&self.member, looks)
             },
         )
     }
@@ -124,6 +122,8 @@ pub struct Call<A: ?Sized> {
 
 struct Mailbox {
     index: usize,
+    /// No wait has spun on it yet.
+    is_new: bool,
     /// How many answers have been taken, or are in `unread`.
     seen: u64,
     /// The oldest is last.
@@ -138,7 +138,7 @@ impl<A: Payload + ?Sized> Call<A> {
         let member = &*member;
         member.waiting(
             #[inline(always)]
-            move || mailbox.try_take_one(member),
+            move |looks| mailbox.try_take_one(member, looks),
         )
     }
 
@@ -146,39 +146,43 @@ impl<A: Payload + ?Sized> Call<A> {
     pub fn next_part(&mut self) -> Waiting<'_, impl Attempt<Output = Option<Sample<A>>>> {
         let Self { member, mailbox, .. } = self;
         let member = &*member;
-        member.waiting(move || mailbox.try_take(member))
+        member.waiting(move |looks| mailbox.try_take(member, looks))
     }
 }
 
 impl Mailbox {
     #[inline(always)]
-    fn try_take_one<A: ?Sized>(&mut self, member: &Arc<Member>) -> Tried<Sample<A>> {
-        match self.try_take(member)? {
-            Ok(None) => Err(Error::Unanswered { has_died: false }),
-            Ok(Some(answer)) => Ok(Ok(answer)),
-            Err(want) => Ok(Err(want)),
-        }
+    fn try_take_one<A: ?Sized>(&mut self, member: &Arc<Member>, looks: u32) -> Tried<Sample<A>> {
+        self.try_take(member, looks)?.ok_or_else(|| Error::Unanswered { has_died: false }.into())
     }
 
     #[inline(always)]
-    fn try_take<A: ?Sized>(&mut self, member: &Arc<Member>) -> Tried<Option<Sample<A>>> {
+    fn try_take<A: ?Sized>(&mut self, member: &Arc<Member>, looks: u32) -> Tried<Option<Sample<A>>> {
         let (board, call) = (&*member.board, member.board.record(SAMPLES, self.index));
+        if looks != 0 && std::mem::take(&mut self.is_new) {
+            stand_back(member, call);
+        }
+        if self.unread.is_empty() {
+            (0..looks).any(|_| call.answers().count() != self.seen);
+        }
         // In this order, so that the answers of a server that has ended are all there.
         let (ending, answers) = (ending(board, call), call.answers());
         let index = match answers.count().wrapping_sub(self.seen) {
             _ if !self.unread.is_empty() => self.unread.pop(),
-            0 => return ending.transpose().map(|ended| ended.map(|()| None).ok_or(Want::Answer)),
+            0 => return Ok(ending.ok_or(Want::Answer)?.map(|()| None)?),
             1 => {
                 self.seen += 1;
                 Some(answers.newest())
             }
             _ => self.list(board, answers).pop(),
         };
-        let index = index.ok_or(Error::Damaged("a call has too many answers"))? & (board.plan.records - 1);
+        let Some(index) = index.map(|index| index & (board.plan.records - 1)) else {
+            return Err(Error::Damaged("a call has too many answers").into());
+        };
         member.prefetch(ANSWERS, index);
         let hold = Hold::new(member, index, board.record(ANSWERS, index).take_answer(member.token).0);
         credit(member, charge(board, index));
-        Sample::new(hold, 0).map(|answer| Ok(Some(answer)))
+        Ok(Some(Sample::new(hold, 0)?))
     }
 
     /// Adds the answers that it has not seen, in front of the others.
@@ -194,9 +198,21 @@ impl Mailbox {
     }
 }
 
+/// Each look at a call's record takes its line from the server, which is about to claim and answer it. So the first comes
+/// only after a pause, which follows how soon this client's answers come.
+#[inline(always)]
+fn stand_back(member: &Member, call: &Record) {
+    const STEP_NANOS: u32 = 8;
+    const LONGEST_NANOS: u32 = 1000;
+    let nanos = member.first_look_nanos.load(Relaxed);
+    cpu::pause(nanos);
+    let next = if call.answers().count() == 0 { nanos + STEP_NANOS } else { nanos.saturating_sub(STEP_NANOS) };
+    member.first_look_nanos.store(next.min(LONGEST_NANOS), Relaxed);
+}
+
 /// How a call has ended for its server, if it has.
 #[inline(always)]
-fn ending(board: &Board, call: &Record) -> Option<Result<()>> {
+fn ending(board: &Board, call: &Record) -> Option<Result<(), Boxed>> {
     let claim = call.claim();
     match claim.phase() {
         Phase::Open => None,
@@ -204,7 +220,7 @@ fn ending(board: &Board, call: &Record) -> Option<Result<()>> {
         // It may have finished just before it left.
         Phase::Held | Phase::Done | Phase::Dropped => Some(match call.claim().phase() {
             Phase::Done => Ok(()),
-            phase => Err(Error::Unanswered { has_died: phase == Phase::Held }),
+            phase => Err(Error::Unanswered { has_died: phase == Phase::Held }.into()),
         }),
     }
 }
@@ -254,7 +270,7 @@ impl<A: ?Sized> Source for Call<A> {}
 
 impl<A: ?Sized> Watched for Call<A> {
     fn is_ready(&self) -> Result<bool> {
-        let (board, Mailbox { index, seen, unread }) = (&*self.member.board, &self.mailbox);
+        let (board, Mailbox { index, seen, unread, .. }) = (&*self.member.board, &self.mailbox);
         board.origin.check()?;
         let call = board.record(SAMPLES, *index);
         Ok(!unread.is_empty() || ending(board, call).is_some() || call.answers().count() != *seen)

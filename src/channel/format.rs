@@ -49,6 +49,8 @@ pub struct Signals {
     pub deaths: AtomicU64,
     /// One more than the highest place ever taken.
     pub places_used: AtomicU64,
+    /// Counts each publisher, producer and client before its first loan.
+    pub senders_joined: AtomicU64,
 }
 
 /// The first position that is still in the log. It only grows.
@@ -137,7 +139,7 @@ pub struct Record {
 // Each of these consists of atomics and padding.
 overlay! {
     Header: 1280 { magic @ 0, version @ 8, settings @ 16, swept_at @ 80, trimmed_at @ 88, announced @ 96, given_up @ 104, giving_up @ 112, signals @ 128, floor @ 256, pools @ 384, types @ 640 }
-    Signals: 128 { arrived @ 0, room @ 4, deaths @ 8, places_used @ 16 }
+    Signals: 128 { arrived @ 0, room @ 4, deaths @ 8, places_used @ 16, senders_joined @ 24 }
     PoolState: 128 { layout @ 0, backed @ 8, records_used @ 16, reached @ 24, gap @ 32 }
     TypeRecord: 288 { size @ 0, align @ 8, is_slice @ 16, name_len @ 24, name @ 32 }
     Place: 128 { cursor @ 0, lost @ 8, taken @ 16, awaits @ 24, bell @ 28, generation @ 64, mourned @ 68, role @ 72, listening @ 76, may_hold @ 80, pid @ 84, answered @ 88, charged @ 96, taken_as_seen @ 104 }

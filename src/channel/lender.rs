@@ -11,10 +11,11 @@ use super::arena::{Extent, Survey};
 use super::board::{Board, SAMPLES};
 use super::format::{Record, Want};
 use super::needs::{Marks, Need, Taken};
+use super::next_lines;
 use super::record::Token;
 use super::settings::{Kind, PART_ALIGN};
+use super::waiting::Tried;
 use crate::Result;
-use crate::os::cpu::prefetch_for_writing;
 use crate::sync::event::Fenced;
 
 /// A sender goes round this many records of a size, if they take no more than `ROUND_BYTES`. It then looks at its
@@ -67,27 +68,25 @@ impl Lender {
 
     /// Takes a record with an extent of at least `units`, and says whether that is new. `tail` is the log's, if this is its pool.
     #[inline(always)]
-    pub fn lend(&mut self, board: &Board, units: u32, tail: u64) -> Result<Result<(Taken, bool), Want>> {
+    pub fn lend(&mut self, board: &Board, units: u32, tail: u64) -> Tried<(Taken, bool)> {
         let is_full = |marks: &Marks| tail.saturating_sub(marks.slowest) >= board.settings.capacity as u64;
         if self.pool == SAMPLES && !board.settings.drops && is_full(&self.marks) {
             self.take_stock(board, tail, board.settings.history);
             if is_full(&self.marks) {
-                return Ok(Err(Want::Room));
+                return Err(Want::Room.into());
             }
         }
-        let Some((taken, is_placed_anew)) =
-            self.try_reuse(board, units).map_or_else(|| self.search(board, units, tail), |it| Ok(Some((it, false))))?
-        else {
-            return Ok(Err(Want::Memory));
+        let (taken, is_placed_anew) = match self.try_reuse(board, units) {
+            Some(taken) => (taken, false),
+            None => self.search(board, units, tail)?.ok_or(Want::Memory)?,
         };
         let round = &mut self.rounds[class_of(units)];
         round.push_back(Taken { turn: taken.turn.ended(), ..taken });
         if let Some(next) = round.front().filter(|_| round.len() >= LEAST_ROUND / 4) {
-            prefetch_for_writing(board.record(self.pool, next.index));
-            let extent = board.arena(self.pool).extent(next.index);
-            board.pools[self.pool].bytes.prefetch_for_writing(board.offset_of(&extent));
+            let record = std::ptr::from_ref(board.record(self.pool, next.index)).addr();
+            next_lines::note([record, board.address_of(self.pool, next.index)]);
         }
-        Ok(Ok((taken, is_placed_anew)))
+        Ok((taken, is_placed_anew))
     }
 
     /// The common case: the oldest of a full round is free again, and fits.

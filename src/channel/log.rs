@@ -27,7 +27,7 @@ pub enum Found {
 
 impl Log<'_> {
     #[inline(always)]
-    fn slot(&self, position: u64) -> &AtomicU64 {
+    pub fn slot(&self, position: u64) -> &AtomicU64 {
         &self.slots[position as usize & (self.slots.len() - 1)]
     }
 
@@ -81,23 +81,34 @@ impl Log<'_> {
     }
 
     /// Publishes a record that the caller has taken, and returns its position. A notification can follow without a fence.
+    ///
+    /// `before` is a guess at what the slot holds. A right one spares fetching its line twice.
     #[inline(always)]
-    pub fn append(&self, index: usize, mut position: u64) -> u64 {
+    pub fn append(&self, index: usize, mut position: u64, mut before: u64) -> u64 {
         let record = &self.records[index];
         loop {
             let (slot, lap) = (self.slot(position), self.lap(position));
-            let before = slot.load(Acquire);
             if before >> INDEX_BITS >= lap {
-                position = self.search_tail(position);
+                position = self.tail(position);
+                before = self.slot(position).load(Acquire);
                 continue;
             }
             record.position.store(position, Release);
             record.claim.store(Claim::open(position).0, Release);
-            if slot.compare_exchange(before, lap << INDEX_BITS | index as u64 & INDEX_MASK, AcqRel, Relaxed).is_ok() {
-                fence_after_update();
-                return position;
+            match slot.compare_exchange(before, lap << INDEX_BITS | index as u64 & INDEX_MASK, AcqRel, Acquire) {
+                Ok(_) => break,
+                Err(now) => before = now,
             }
         }
+        fence_after_update();
+        position
+    }
+
+    /// Looks at a position up to `looks` times, until it has been used.
+    #[inline(always)]
+    pub fn look_out(&self, position: u64, looks: u32) -> bool {
+        let (slot, least) = (self.slot(position), self.lap(position) << INDEX_BITS);
+        (0..=looks).any(|_| slot.load(Relaxed) >= least)
     }
 
     /// Whether a record's sample may be in the log. `floor` may be an earlier value. Its lender has let go, or is over.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::board::{ANSWERS, Board, SAMPLES};
 use super::format::{Listening, Place, Role, Want};
@@ -24,8 +24,14 @@ pub struct Member {
     pub lender: Lock<Lender>,
     /// A position that the log's tail has reached.
     pub tail: AtomicU64,
+    /// What the slot there probably holds.
+    pub next_slot: AtomicU64,
+    /// The count of senders that have joined, for as long as this is the only one that is left.
+    pub alone_at: Option<u64>,
     /// One more than the length of the last loan, if that had to wait. Else 0.
     pub refused: AtomicUsize,
+    /// How long a client pauses before it looks for an answer.
+    pub first_look_nanos: AtomicU32,
     /// In a topic that drops, a byte for each zone counts the samples that this member holds in it.
     pub zones_held: AtomicU64,
     /// Keeps their threads, if there are any, from one wait to the next.
@@ -40,12 +46,17 @@ impl Member {
         let place = board.places.map(|places| &places[token.place()]);
         Ok(Arc::new(Self {
             lender: Lock::new(Lender::new(lends_from(role), token), place.map(|place| &place.bell)),
-            tail: board.log().floor().into(),
+            alone_at: matches!(role, Role::Publisher | Role::Producer | Role::Client)
+                .then(|| board.count_sender(role))
+                .flatten(),
+            tail: board.log().tail(board.log().floor()).into(),
+            next_slot: 0.into(),
             board,
             token,
             role,
             place,
             refused: 0.into(),
+            first_look_nanos: 0.into(),
             zones_held: 0.into(),
             watchers: Watchers::of_this_process(),
             _lease: lease,

@@ -55,7 +55,7 @@ impl Board {
         place.lost.store(0, Relaxed);
         place.awaits.store(0, Relaxed);
         place.listening.store(Listening::No as u32, Relaxed);
-        place.role.store(role as u32, Relaxed);
+        place.role.store(role as u32, Release);
         place.pid.store(std::process::id(), Relaxed);
         place.generation.store(generation, Release);
         own.push(index);
@@ -74,6 +74,13 @@ impl Board {
             }
         }
         Ok(None)
+    }
+
+    /// For a sender that has joined. Returns the new count if no other is there.
+    pub fn count_sender(&self, role: Role) -> Option<u64> {
+        let count = self.signals().senders_joined.fetch_add(1, AcqRel).wrapping_add(1);
+        let sends = |place: &&Place| place.generation.load(Acquire) & 1 != 0 && place.role.load(Acquire) == role as u32;
+        (self.used_places().iter().filter(sends).count() == 1).then_some(count)
     }
 
     /// For a member that holds nothing any more.

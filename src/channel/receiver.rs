@@ -46,9 +46,9 @@ impl<T: Payload + ?Sized> Receiver<T> {
     pub fn recv(&self) -> Waiting<'_, impl Attempt<Output = Sample<T>>> {
         self.member.waiting(
             #[inline(always)]
-            || match &self.way {
-                Way::Topic(subscription) => subscription.try_take(&self.member),
-                Way::WorkQueue(claims) => claims.try_take(&self.member),
+            |looks| match &self.way {
+                Way::Topic(subscription) => subscription.try_take(&self.member, looks),
+                Way::WorkQueue(claims) => claims.try_take(&self.member, looks),
             },
         )
     }

@@ -46,6 +46,8 @@ impl Token {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// With a narrower tag, moving a sample takes unaligned copies, which stall.
+#[repr(u64)]
 pub enum Phase {
     Done,
     Open,
@@ -85,7 +87,12 @@ impl Claim {
 
     #[inline(always)]
     pub fn phase(self) -> Phase {
-        [Phase::Done, Phase::Open, Phase::Held, Phase::Dropped][(self.0 >> TOKEN_BITS & 3) as usize]
+        match self.0 >> TOKEN_BITS & 3 {
+            0 => Phase::Done,
+            1 => Phase::Open,
+            2 => Phase::Held,
+            _ => Phase::Dropped,
+        }
     }
 
     #[inline(always)]
@@ -205,6 +212,9 @@ impl Record {
     pub fn has_reader<'a>(&self, places: impl FnOnce() -> &'a [Place]) -> bool {
         fence_after_update();
         let places = places();
+        if places.len() <= 64 && self.holders[0].load(Acquire) == 0 {
+            return false;
+        }
         self.holders.iter().zip(places.chunks(64)).any(|(word, places)| {
             let bits = word.load(Acquire);
             let is_reader =

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::format::Want;
+use super::loan::Loan;
 use super::member::Member;
 use super::payload::Payload;
-use super::sample::{Lent, Loan};
 use super::waiting::{Attempt, Waiting};
 use crate::Result;
 use crate::progress::any::{Source, Watched};
@@ -42,14 +42,8 @@ impl<T: Stored> Sender<[T]> {
 impl<T: Payload + ?Sized> Sender<T> {
     /// Publishes one of this sender's loans.
     #[inline(always)]
-    pub fn publish(&self, loan: Loan<T>) -> Result<()> {
-        self.publish_lent(loan.lent)
-    }
-
-    #[inline(always)]
-    fn publish_lent(&self, mut lent: Lent) -> Result<()> {
-        self.member.seal(&lent)?;
-        self.member.append(&mut lent);
+    pub fn publish(&self, mut loan: Loan<T>) -> Result<()> {
+        self.member.append(self.member.accept(&mut loan)?);
         Ok(())
     }
 
@@ -58,9 +52,9 @@ impl<T: Payload + ?Sized> Sender<T> {
     pub fn send<'a>(&'a self, value: &'a T) -> Waiting<'a, impl Attempt<Output = ()>> {
         self.member.waiting(
             #[inline(always)]
-            || match self.member.try_lend_copy(value.bytes())? {
-                Ok(lent) => self.publish_lent(lent).map(Ok),
-                Err(want) => Ok(Err(want)),
+            |_| {
+                self.member.append(self.member.try_lend_copy(value.bytes())?.taken);
+                Ok(())
             },
         )
     }
@@ -86,7 +80,7 @@ impl Member {
     pub(super) fn loan<T: ?Sized>(self: &Arc<Self>, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<T>>> {
         self.waiting(
             #[inline(always)]
-            move || Ok(self.try_lend(len)?.map(Loan::new)),
+            move |_| self.try_loan(len),
         )
     }
 }

@@ -6,15 +6,18 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::board::ANSWERS;
 use super::claims::{claim_queued, has_queued};
 use super::client::charge;
 use super::format::{Listening, Want};
+use super::loan::Loan;
 use super::member::Member;
 use super::members::{CHARGE_BITS, CHARGE_MASK};
+use super::needs::Taken;
 use super::payload::Payload;
 use super::record::Phase;
-use super::sample::{Lent, Loan, Sample};
-use super::waiting::{Attempt, Tried, Waiting};
+use super::sample::Sample;
+use super::waiting::{Attempt, Stall, Tried, Waiting};
 use crate::progress::any::{Source, Watched};
 use crate::progress::watchers::Sleep;
 use crate::store::Stored;
@@ -39,29 +42,35 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Server<Q, A> {
     pub fn recv(&self) -> Waiting<'_, impl Attempt<Output = Request<Q, A>>> {
         self.member.waiting(
             #[inline(always)]
-            || self.try_take(),
+            |looks| self.try_take(looks),
         )
     }
 
     /// Waits for one call, and takes those that are there with it, up to `most` in all.
     pub fn recv_batch(&self, most: usize) -> Waiting<'_, impl Attempt<Output = Vec<Request<Q, A>>>> {
-        self.member.waiting(move || {
+        self.member.waiting(move |looks| {
             if most == 0 {
-                return Err(Error::setting("the batch's size", most, "1 or more"));
+                return Err(Error::setting("the batch's size", most, "1 or more").into());
             }
-            let batch = std::iter::from_fn(|| self.try_take().map(Result::ok).transpose()).take(most);
-            batch.collect::<Result<Vec<_>>>().map(|batch| if batch.is_empty() { Err(Want::Sample) } else { Ok(batch) })
+            let mut batch = vec![self.try_take(looks)?];
+            while batch.len() < most {
+                match self.try_take(0) {
+                    Err(Stall::For(_)) => break,
+                    request => batch.push(request?),
+                }
+            }
+            Ok(batch)
         })
     }
 
     #[inline(always)]
-    fn try_take(&self) -> Tried<Request<Q, A>> {
-        while let Some(hold) = claim_queued(&self.member) {
+    fn try_take(&self, looks: u32) -> Tried<Request<Q, A>> {
+        loop {
+            let hold = claim_queued(&self.member, looks).ok_or(Want::Sample)?;
             if hold.record().is_awaited(&self.member.board.places) {
-                return Ok(Ok(Request { call: Sample::new(hold, 0)?, _answers: PhantomData }));
+                return Ok(Request { call: Sample::new(hold, 0)?, _answers: PhantomData });
             }
         }
-        Ok(Err(Want::Sample))
     }
 
     /// The most bytes that a call, or one answer, can have.
@@ -105,20 +114,18 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     fn borrow(&self, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<A>>> {
         self.member().waiting(
             #[inline(always)]
-            move || {
-                Ok(if self.is_client_behind(len)? {
-                    Err(Want::Client)
-                } else {
-                    self.member().try_lend(len)?.map(Loan::new)
-                })
+            move |_| {
+                self.check_client_keeps_up(len)?;
+                self.member().try_loan(len)
             },
         )
     }
 
     /// Answers with one of this server's loans.
     #[inline(always)]
-    pub fn publish(&self, loan: Loan<A>) -> Result<()> {
-        self.deliver(loan.lent)
+    pub fn publish(&self, mut loan: Loan<A>) -> Result<()> {
+        self.deliver(self.member().accept(&mut loan)?);
+        Ok(())
     }
 
     /// Answers with a copy.
@@ -126,12 +133,10 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     pub fn send<'a>(&'a self, value: &'a A) -> Waiting<'a, impl Attempt<Output = ()>> {
         self.member().waiting(
             #[inline(always)]
-            || match self.is_client_behind(value.bytes().len())? {
-                true => Ok(Err(Want::Client)),
-                false => match self.member().try_lend_copy(value.bytes())? {
-                    Ok(lent) => self.deliver(lent).map(Ok),
-                    Err(want) => Ok(Err(want)),
-                },
+            |_| {
+                self.check_client_keeps_up(value.bytes().len())?;
+                self.deliver(self.member().try_lend_copy(value.bytes())?.taken);
+                Ok(())
             },
         )
     }
@@ -154,7 +159,7 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     /// One client's unread answers may take half of the arena, or with the last of them three quarters. So one that is
     /// stopped holds up only its own.
     #[inline(always)]
-    fn is_client_behind(&self, len: usize) -> Result<bool> {
+    fn check_client_keeps_up(&self, len: usize) -> Tried<()> {
         self.member().check_length(len)?;
         let (board, call) = (&*self.member().board, self.call.hold.record());
         let client = &board.places[call.caller().place()];
@@ -162,31 +167,31 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
         let (half, units) = (u64::from(board.plan.units / 2), u64::from(board.plan.units_for(len)));
         let most = half - units.saturating_sub(half / 2);
         let is_behind = |taken: u64| (most..CHARGE_MASK / 2).contains(&(charged.wrapping_sub(taken) & CHARGE_MASK));
-        Ok(is_behind(client.taken_as_seen.load(Relaxed)) && {
-            let taken = client.taken.load(Acquire);
-            client.taken_as_seen.store(taken, Relaxed);
-            is_behind(taken) && call.is_awaited(&board.places)
-        })
+        if !is_behind(client.taken_as_seen.load(Relaxed)) {
+            return Ok(());
+        }
+        let taken = client.taken.load(Acquire);
+        client.taken_as_seen.store(taken, Relaxed);
+        if is_behind(taken) && call.is_awaited(&board.places) { Err(Want::Client.into()) } else { Ok(()) }
     }
 
     #[inline(always)]
-    fn deliver(&self, mut lent: Lent) -> Result<()> {
-        let (board, call, answer) = (&*self.member().board, self.call.hold.record(), self.member().seal(&lent)?);
-        let (caller, cost) = (call.caller(), charge(board, lent.taken.index));
-        lent.is_published = call.try_answer(self.call.hold.index, answer, lent.taken.index);
-        if lent.is_published {
-            answer.let_go(lent.taken.turn);
-            let client = &board.places[caller.place()];
-            // After the answer, so that a death in between never leaves a client charged for nothing.
-            let add = |word: u64| word & !CHARGE_MASK | word.wrapping_add(cost) & CHARGE_MASK;
-            _ = client
-                .charged
-                .fetch_update(Relaxed, Relaxed, |word| (word >> CHARGE_BITS == caller.word()).then(|| add(word)));
-            client.answered.notify_after_fence();
-            // As in `Member::append`.
-            board.signals().room.notify_after_fence();
+    fn deliver(&self, taken: Taken) {
+        let (board, call) = (&*self.member().board, self.call.hold.record());
+        let (answer, caller, cost) = (board.record(ANSWERS, taken.index), call.caller(), charge(board, taken.index));
+        if !call.try_answer(self.call.hold.index, answer, taken.index) {
+            return self.member().give_back(taken);
         }
-        Ok(())
+        answer.let_go(taken.turn);
+        let client = &board.places[caller.place()];
+        // After the answer, so that a death in between never leaves a client charged for nothing.
+        let add = |word: u64| word & !CHARGE_MASK | word.wrapping_add(cost) & CHARGE_MASK;
+        _ = client
+            .charged
+            .fetch_update(Relaxed, Relaxed, |word| (word >> CHARGE_BITS == caller.word()).then(|| add(word)));
+        client.answered.notify_after_fence();
+        // As in `Member::append`.
+        board.signals().room.notify_after_fence();
     }
 }
 

@@ -44,16 +44,16 @@ impl Subscription {
     }
 
     #[inline(always)]
-    pub fn try_take<T: ?Sized>(&self, member: &Arc<Member>) -> Tried<Sample<T>> {
+    pub fn try_take<T: ?Sized>(&self, member: &Arc<Member>, looks: u32) -> Tried<Sample<T>> {
         let (log, cursor, place) = (member.board.log(), &member.place().cursor, member.token.place());
-        if !Self::has_any(member) {
-            return Ok(Err(Want::Sample));
+        if !log.look_out(cursor.load(Relaxed), looks) {
+            return Err(Want::Sample.into());
         }
         let mut losses = self.losses.lock();
         loop {
             let position = cursor.load(Relaxed);
             let index = match log.find(position) {
-                Found::NotYet => return Ok(Err(Want::Sample)),
+                Found::NotYet => return Err(Want::Sample.into()),
                 Found::Sample(index) => index,
                 Found::Gone => {
                     losses.catch_up(member, position)?;
@@ -66,7 +66,7 @@ impl Subscription {
             if share.is_none() && log.floor() <= position {
                 return Err(Error::Misuse(
                     "this subscriber holds as many samples as a topic that drops allows; drop some, or copy those that it keeps",
-                ));
+                ).into());
             }
             let Some(share) = share.filter(|_| log.try_read(position, index, place)) else {
                 losses.catch_up(member, position)?;
@@ -77,8 +77,9 @@ impl Subscription {
             }
             member.place().pass(position);
             member.board.signals().room.notify_after_fence();
-            return Sample::new(Hold::new(member, index, share), std::mem::take(&mut *losses).since_last_sample)
-                .map(Ok);
+            let lost = std::mem::take(&mut *losses).since_last_sample;
+            drop(losses);
+            return Ok(Sample::new(Hold::new(member, index, share), lost)?);
         }
     }
 

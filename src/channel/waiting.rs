@@ -8,17 +8,56 @@ use std::task::{Context, Poll};
 use super::format::{Listening, Want};
 use super::member::Member;
 use super::settings::Kind;
+use crate::error::Boxed;
+use crate::os::cpu;
 use crate::progress::watchers::Watch;
 use crate::sync::backoff::{Backoff, SPIN_NANOS};
 use crate::{Deadline, Error, Result};
 
-/// About how long one look and a pause take.
-const LOOK_NANOS: u32 = 20;
+/// A try of a wait that spins looks this many times at the word that is about to change, which takes about so long.
+const LOOKS: u32 = 256;
+const TRY_NANOS: u32 = 100;
 /// A look for memory takes time for each record. With more than this many, it is not worth repeating before a wake-up.
 const FEW_RECORDS: usize = 256;
 
 /// What one try at a call has come to.
-pub(super) type Tried<T> = Result<Result<T, Want>>;
+pub(super) type Tried<T> = Result<T, Stall>;
+
+pub(super) enum Stall {
+    For(Want),
+    Failed(Boxed),
+}
+
+impl Stall {
+    #[inline(always)]
+    pub fn want(self) -> Result<Want> {
+        match self {
+            Self::For(want) => Ok(want),
+            Self::Failed(error) => Err(error.unbox()),
+        }
+    }
+}
+
+impl From<Want> for Stall {
+    #[inline(always)]
+    fn from(want: Want) -> Self {
+        Self::For(want)
+    }
+}
+
+impl From<Boxed> for Stall {
+    #[inline(always)]
+    fn from(error: Boxed) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Error> for Stall {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
 
 /// A call on a channel that gives a `T`. Only [`Waiting`] has use for it.
 #[allow(private_bounds, reason = "it is sealed")]
@@ -28,19 +67,19 @@ pub trait Attempt: Try<Self::Output> {
 }
 
 pub(super) trait Try<T> {
-    fn try_once(&mut self) -> Tried<T>;
+    fn try_once(&mut self, looks: u32) -> Tried<T>;
 }
 
 pub(super) struct Trying<T, F>(F, std::marker::PhantomData<fn() -> T>);
 
-impl<T, F: FnMut() -> Tried<T>> Try<T> for Trying<T, F> {
+impl<T, F: FnMut(u32) -> Tried<T>> Try<T> for Trying<T, F> {
     #[inline(always)]
-    fn try_once(&mut self) -> Tried<T> {
-        self.0()
+    fn try_once(&mut self, looks: u32) -> Tried<T> {
+        self.0(looks)
     }
 }
 
-impl<T, F: FnMut() -> Tried<T>> Attempt for Trying<T, F> {
+impl<T, F: FnMut(u32) -> Tried<T>> Attempt for Trying<T, F> {
     type Output = T;
 }
 
@@ -56,14 +95,14 @@ pub struct Waiting<'a, A> {
 
 impl Member {
     #[inline(always)]
-    pub(super) fn waiting<T, F: FnMut() -> Tried<T>>(&self, attempt: F) -> Waiting<'_, Trying<T, F>> {
+    pub(super) fn waiting<T, F: FnMut(u32) -> Tried<T>>(&self, attempt: F) -> Waiting<'_, Trying<T, F>> {
         Waiting { member: self, attempt: Trying(attempt, std::marker::PhantomData), watch: None }
     }
 
     pub(super) fn wait_for_receivers(&self, count: usize) -> Waiting<'_, impl Attempt<Output = ()>> {
-        self.waiting(move || {
+        self.waiting(move |_| {
             Error::at_most("the number of receivers", count, super::format::MAX_MEMBERS - 1)?;
-            Ok(if self.receivers()? >= count { Ok(()) } else { Err(Want::Receivers) })
+            if self.receivers()? >= count { Ok(()) } else { Err(Want::Receivers.into()) }
         })
     }
 
@@ -109,16 +148,22 @@ impl<A: Attempt> Waiting<'_, A> {
         let mut prepared = None;
         self.member.board.origin.check()?;
         loop {
-            match self.attempt.try_once()? {
+            let spins = backoff.may_spin() && !deadline.is_now();
+            let want = match self.attempt.try_once(if spins { LOOKS } else { 0 }) {
                 Ok(output) => {
                     self.member.note_wait(None);
                     return Ok(output);
                 }
-                Err(want) if want != Want::Memory && backoff.may_spin() && !deadline.is_now() => {
-                    std::hint::spin_loop();
-                    backoff.count_spin(LOOK_NANOS);
+                Err(stall) => stall.want()?,
+            };
+            if spins && want != Want::Memory {
+                // Senders have no one word to look at. Each look takes a line from a receiver, so they pause instead.
+                if !matches!(want, Want::Sample | Want::Answer) {
+                    cpu::pause(TRY_NANOS);
                 }
-                Err(want) => stall(self.member, want, &mut deadline, &mut backoff, &mut prepared)?,
+                backoff.count_spin(TRY_NANOS);
+            } else {
+                stall(self.member, want, &mut deadline, &mut backoff, &mut prepared)?;
             }
         }
     }
@@ -166,12 +211,15 @@ impl<A: Attempt> Future for Waiting<'_, A> {
         member.board.origin.check()?;
         let mut watch = self.watch.take();
         loop {
-            match (self.attempt.try_once()?, prepared) {
-                (Ok(output), _) => {
+            let want = match self.attempt.try_once(0) {
+                Ok(output) => {
                     member.note_wait(None);
                     return Poll::Ready(Ok(output));
                 }
-                (Err(want), Some((before, sleep))) if before == want => {
+                Err(stall) => stall.want()?,
+            };
+            match prepared {
+                Some((before, sleep)) if before == want => {
                     member.board.check_sees_deaths()?;
                     // A task that awaits many calls polls them all at each wake-up.
                     watch.take_if(|watch| !watch.is_for(&sleep, context.waker()));
@@ -181,7 +229,7 @@ impl<A: Attempt> Future for Waiting<'_, A> {
                     };
                     return Poll::Pending;
                 }
-                (Err(want), _) => prepared = Some((want, member.prepare_to_sleep(want))),
+                _ => prepared = Some((want, member.prepare_to_sleep(want))),
             }
         }
     }

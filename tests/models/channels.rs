@@ -48,7 +48,7 @@ impl Board {
     }
 
     fn publish(&self, Taken { index, turn }: Taken) -> u64 {
-        let position = self.log().append(index, 0);
+        let position = self.log().append(index, 0, 0);
         self.record(SAMPLES, index).let_go(turn);
         self.header.arrived.notify_after_fence();
         position
