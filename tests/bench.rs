@@ -10,7 +10,7 @@ use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
-const WORKS: [&str; 20] = [
+const WORKS: [&str; 23] = [
     "pingpong",
     "stream",
     "mixed",
