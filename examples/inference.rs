@@ -73,7 +73,7 @@ fn ask(client: &Client<[f32], Scores>, is_doomed: bool) -> pshm::Result<()> {
 
 fn play_a_day() -> Result<(), Box<dyn Error>> {
     let (program, name) = (std::env::current_exe()?, format!("inference-{}", std::process::id()));
-    let start = |role| Command::new(&program).args([&name, role]).spawn();
+    let start = |role: &str| Command::new(&program).args([&name, role]).spawn();
     // The first clients call before there is any worker, and the first worker dies with a batch.
     let early = [start("client")?, start("client")?];
     start("doomed-worker")?.wait()?;
