@@ -103,6 +103,14 @@ fn another_thread_can_share_the_endpoint() {
 }
 
 #[test]
+fn a_channels_members_can_fall_asleep_between_samples() {
+    for work in ["topic", "call"] {
+        assert_eq!(rows(&mut pshm(&format!("bench {work} --bytes 8 --count 5 --asleep")))[0]["asleep"], true);
+    }
+    assert_fails(&mut pshm("bench pingpong --asleep"), 2, "--asleep is for topic and call");
+}
+
+#[test]
 fn a_launcher_can_start_the_ranks() {
     for ranks in 1..=3 {
         assert_all_works(&format!("run -n {ranks} pshm bench --count 5"), ranks, 8);

@@ -38,11 +38,15 @@ impl Member {
         if len <= largest && shape.fits(len) { Ok(()) } else { Err(misfit(len, largest, shape)) }
     }
 
-    /// A look at the log would take its last line from the receivers that poll it. The only sender needs none.
+    /// A look at the log would take its last line from the receivers that poll it. The only sender needs none, and answers
+    /// have no log.
     #[inline(always)]
     fn tail(&self) -> u64 {
+        if self.pool() != SAMPLES {
+            return 0;
+        }
         let known = self.tail.load(Acquire);
-        if self.pool() != SAMPLES || self.alone_at == Some(self.board.signals().senders_joined.load(Relaxed)) {
+        if self.alone_at == Some(self.board.signals().senders_joined.load(Relaxed)) {
             return known;
         }
         let tail = self.board.log().tail(known);

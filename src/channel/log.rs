@@ -86,6 +86,10 @@ impl Log<'_> {
     #[inline(always)]
     pub fn append(&self, index: usize, mut position: u64, mut before: u64) -> u64 {
         let record = &self.records[index];
+        // A late receiver may still try to claim this record at a position that it has had. So no guess may repeat one.
+        if position <= record.position.load(Relaxed) {
+            before = u64::MAX;
+        }
         loop {
             let (slot, lap) = (self.slot(position), self.lap(position));
             if before >> INDEX_BITS >= lap {

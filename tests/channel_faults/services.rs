@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use pshm::Error;
 
 use crate::common::{Job, check, fill, hear, payload, say};
-use crate::{Dice, NOW, PATIENCE, alone, assert_fails, await_that, channel, for_each_seed, tried};
+use crate::{Dice, NOW, PATIENCE, RECORDS, UNIT, alone, assert_fails, await_that, channel, for_each_seed, tried};
 
 #[derive(Default)]
 struct Exchange {
@@ -162,5 +162,23 @@ fn unread_answers_leave_room_for_other_clients() {
             assert_eq!((0..).map_while(|_| tried(slow.recv().wait_by(NOW))).count(), unread);
             assert!(answer(largest).is_some());
         }
+    });
+}
+
+#[test]
+fn a_server_that_comes_after_many_calls_uses_small_gaps() {
+    alone(|| {
+        let service = channel().memory(2 * RECORDS * UNIT);
+        let (client, early) = (service.client::<[u8], [u8]>().unwrap(), service.server::<[u8], [u8]>().unwrap());
+        for _ in 0..RECORDS {
+            let _call = client.send(&[]).wait().unwrap();
+            early.recv().wait().unwrap().finish();
+        }
+        let (late, _call) = (service.server::<[u8], [u8]>().unwrap(), client.send(&[]).wait().unwrap());
+        let request = late.recv().wait().unwrap();
+        let borrow = |len| request.loan_slice(len).wait_by(NOW).unwrap();
+        let all = Vec::from_iter((0..RECORDS / 4).map(|_| borrow(4 * UNIT)));
+        let _kept = Vec::from_iter(all.into_iter().step_by(2));
+        let _small = Vec::from_iter((0..RECORDS / 2).map(|_| borrow(UNIT)));
     });
 }
