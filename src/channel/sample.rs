@@ -90,9 +90,12 @@ impl Drop for Hold {
                 }
             }
             Role::Server => {
-                let client = &board.places[record.caller().place()];
+                let (client, is_awaited) = (&board.places[record.caller().place()], record.answers().are_awaited());
                 record.end_claim(claim, self.ending);
-                client.answered.notify_after_fence();
+                // One that has had its answer may be asleep already, for the next.
+                if is_awaited {
+                    client.answered.notify_after_fence();
+                }
             }
             Role::Worker if self.ending == Phase::Dropped || std::thread::panicking() => {
                 record.end_claim(claim, Phase::Dropped);
