@@ -265,12 +265,14 @@ fn way_past(what: &str) -> &'static str {
     match what {
         PAYLOAD_LENGTH => "; a plain `send`, a Long message and a shared buffer can be of any length",
         UNWAITING_LENGTH => "; a send that may wait can be of any length, and so can a shared buffer",
+        HEADER_LENGTH => "; borrow the rest on the GPU",
         SAMPLE_LENGTH => "; create the channel with more memory",
         _ => "",
     }
 }
 
 pub const PAYLOAD_LENGTH: &str = "the payload's length";
+pub const HEADER_LENGTH: &str = "the length of a GPU sample's header";
 pub const SAMPLE_LENGTH: &str = "the sample's length in bytes";
 pub const UNWAITING_LENGTH: &str = "the length of a message that is sent without waiting";
 

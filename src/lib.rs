@@ -126,5 +126,6 @@ pub use window::{Atomic32, Atomic64, Dimension, MAX_DIMENSIONS, SharedBytes, Win
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/events.md")]
 #[doc = include_str!("../docs/devices.md")]
+#[doc = include_str!("../docs/gpu-channels.md")]
 #[doc = include_str!("../docs/windows.md")]
 struct Manual;

@@ -111,6 +111,18 @@ fn a_channels_members_can_fall_asleep_between_samples() {
 }
 
 #[test]
+fn the_works_on_a_gpu_say_when_it_is_simulated() {
+    for (work, ranks, bytes) in [("gpuhandover", 2, 6 << 20), ("gpuframe", 1, 0), ("gpuframe", 3, 1001)] {
+        let row = &rows(&mut pshm(&format!("bench {work} --simulate -n {ranks} --bytes {bytes} --count 5")))[0];
+        assert_row(row, work, ranks, bytes);
+        assert_eq!(row["simulated"], true);
+    }
+    assert!(stdout_of_success(&mut pshm("bench gpuframe --simulate --count 2")).contains("(simulated)"));
+    assert_fails(pshm("bench gpuframe").env("CUDA_VISIBLE_DEVICES", "-1"), 1, "no GPU");
+    assert_fails(&mut pshm("bench topic --simulate"), 2, "--simulate is for");
+}
+
+#[test]
 fn a_launcher_can_start_the_ranks() {
     for ranks in 1..=3 {
         assert_all_works(&format!("run -n {ranks} pshm bench --count 5"), ranks, 8);

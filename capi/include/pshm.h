@@ -421,6 +421,15 @@ typedef struct pshm_channel_options pshm_channel_options;
 // Lets a mutex's holder wait until its value has changed.
 typedef struct pshm_condvar pshm_condvar;
 
+// An open GPU, which threads may share. It stays open for as long as anything that was made with it.
+typedef struct pshm_device pshm_device;
+
+// Bytes on a GPU. Each call returns once the GPU has finished. While one thread changes it, no other may use it.
+typedef struct pshm_device_buffer pshm_device_buffer;
+
+// The GPUs that this process can open. The manual is docs/c-gpu.md.
+typedef struct pshm_devices pshm_devices;
+
 // One rank of a job. Any number of threads may use it at once.
 typedef struct pshm_endpoint pshm_endpoint;
 
@@ -457,6 +466,9 @@ typedef struct pshm_partition pshm_partition;
 // How to create a partition.
 typedef struct pshm_partition_options pshm_partition_options;
 
+// Keeps host memory pinned, for all of this process's GPUs, until it is freed.
+typedef struct pshm_pin pshm_pin;
+
 // Values in order, for any number of senders and receivers. Each passes wholly or not at all.
 typedef struct pshm_queue pshm_queue;
 
@@ -474,7 +486,11 @@ typedef struct pshm_store_barrier pshm_store_barrier;
 // A store's group and lifetime. Where a call takes it, NULL means private, and lasting until it is removed.
 typedef struct pshm_store_options pshm_store_options;
 
-// Has at most one token, and under it at most one engine lock. One thread uses it at a time.
+// A CUDA stream, or a simulated one. Threads may share it.
+typedef struct pshm_stream pshm_stream;
+
+// Has one token, or several that it acquired together, and under them at most one engine lock.
+// One thread uses it at a time.
 typedef struct pshm_task pshm_task;
 
 // Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/c-teams.md.
@@ -488,6 +504,8 @@ typedef struct pshm_sample {
   const void *data;
   // In bytes.
   size_t len;
+  // In a channel on a GPU, its bytes there. `data` and `len` are then its header's.
+  size_t gpu_len;
   // In a topic that drops, how many samples this subscriber has lost just before this one.
   uint64_t lost_before;
   // In a work queue, how many workers have died or failed with it.
@@ -504,6 +522,8 @@ typedef struct pshm_loan {
   void *data;
   // In bytes. Only `pshm_loan_truncate` may change it.
   size_t len;
+  // In a channel on a GPU, its bytes there. `data` and `len` are then its header's.
+  size_t gpu_len;
   // For a later release.
   uint64_t reserved[2];
   // pshm's own.
@@ -541,6 +561,11 @@ typedef struct pshm_source {
   // Zeros, for a later release.
   uint64_t reserved[2];
 } pshm_source;
+
+// Names a device buffer to other processes. It is plain data, to send in a message.
+typedef struct pshm_ipc_handle {
+  uint64_t opaque[9];
+} pshm_ipc_handle;
 
 // A request in a partition. A later release may add fields at the end.
 typedef struct pshm_gpu_request {
@@ -742,6 +767,50 @@ int pshm_channel_open_in_store(const struct pshm_store *store,
 // keep it a member.
 void pshm_channel_free(struct pshm_channel *channel);
 
+// Keeps the samples in this GPU's memory. The channel's types are then those of a header on the host, of up to 256 bytes.
+int pshm_channel_options_set_gpu(struct pshm_channel_options *options,
+                                 const struct pshm_device *device);
+
+// As `pshm_channel_options_set_gpu`, on whichever of these the channel is. A new one is on the first.
+int pshm_channel_options_set_any_gpu(struct pshm_channel_options *options, const struct pshm_devices *devices);
+
+// The channel's GPU, as a new handle.
+int pshm_channel_device(const struct pshm_channel *channel, struct pshm_device **device);
+
+// As `pshm_channel_loan`, for `gpu_len` bytes on the GPU, and a header. A slice has 256 bytes until it is truncated.
+int pshm_channel_loan_gpu(const struct pshm_channel *channel, size_t gpu_len, int64_t timeout, struct pshm_loan *loan);
+
+// As `pshm_channel_loan_gpu`, for an answer.
+int pshm_answer_loan_gpu(const struct pshm_sample *request, size_t gpu_len, int64_t timeout, struct pshm_loan *loan);
+
+// Gives a loan's `address` on the GPU, for work on `stream`; or NULL if that is simulated. Publishing or discarding it then
+// takes effect after all the work that the stream has by that time. It can be used on several streams.
+int pshm_loan_gpu(struct pshm_loan *loan,
+                  const struct pshm_stream *stream,
+                  void **address);
+
+// As `pshm_loan_gpu`, for a sample, an answer or a request, which kernels must only read. Releasing and finishing are ordered.
+int pshm_sample_gpu(const struct pshm_sample *sample,
+                    const struct pshm_stream *stream,
+                    const void **address);
+
+// Uses a loan on `stream`, to queue setting all of its bytes on the GPU. It returns at once.
+int pshm_loan_gpu_fill(struct pshm_loan *loan, const struct pshm_stream *stream, uint8_t value);
+
+// Uses a loan on `stream`, to copy to the GPU after the stream's work so far. It waits for that.
+int pshm_loan_gpu_write(struct pshm_loan *loan,
+                        const struct pshm_stream *stream,
+                        size_t offset,
+                        const void *data,
+                        size_t len);
+
+// Uses a sample on `stream`, to copy from the GPU after the stream's work so far. It waits for that.
+int pshm_sample_gpu_read(const struct pshm_sample *sample,
+                         const struct pshm_stream *stream,
+                         size_t offset,
+                         void *data,
+                         size_t len);
+
 // Keeps the first `len` bytes of a slice, if it has more. They must be a whole number of its values.
 int pshm_loan_truncate(struct pshm_loan *loan, size_t len);
 
@@ -834,6 +903,105 @@ int pshm_notifier_watch(const struct pshm_notifier *notifier,
 // Closes the descriptor, or does nothing for NULL.
 void pshm_notifier_free(struct pshm_notifier *notifier);
 
+// Those that NVIDIA's driver shows. It fails with PSHM_ERR_NO_GPU unless pshm was built with FEATURES=cuda.
+int pshm_devices_cuda(struct pshm_devices **devices);
+
+// From 1 to 64 simulated GPUs, which keep their bytes in host memory.
+int pshm_devices_simulated(size_t count, struct pshm_devices **devices);
+
+void pshm_devices_free(struct pshm_devices *devices);
+
+// How many there are; or 0 for NULL.
+int pshm_devices_count(const struct pshm_devices *devices);
+
+// A GPU's UUID, or "simulated-0" and so on, which lasts as long as the handle; or NULL if there is no such GPU.
+const char *pshm_devices_name(const struct pshm_devices *devices, int ordinal);
+
+// Opens a GPU by its name, or by its ordinal in this process, such as "0".
+int pshm_device_open(const struct pshm_devices *devices, const char *name, struct pshm_device **device);
+
+void pshm_device_free(struct pshm_device *device);
+
+// Its name, which lasts as long as the handle; or NULL for NULL.
+const char *pshm_device_name(const struct pshm_device *device);
+
+// Its number in this process, for cudaSetDevice; or -1 for NULL.
+int pshm_device_ordinal(const struct pshm_device *device);
+
+// Makes threads spin, not sleep, until the GPU has finished.
+int pshm_device_set_spinning(const struct pshm_device *device, bool spins);
+
+// Lets it copy from `peer` without passing through host memory. `is_enabled`, which may be NULL, says whether the two can.
+int pshm_device_enable_peer_access(const struct pshm_device *device,
+                                   const struct pshm_device *peer,
+                                   bool *is_enabled);
+
+// Allocates `len` zeroed bytes.
+int pshm_device_buffer_new(const struct pshm_device *device, size_t len, struct pshm_device_buffer **buffer);
+
+void pshm_device_buffer_free(struct pshm_device_buffer *buffer);
+
+// Its size in bytes; or 0 for NULL.
+size_t pshm_device_buffer_len(const struct pshm_device_buffer *buffer);
+
+// Its address in the GPU's primary context, until it is resized; or NULL if it is simulated or empty.
+void *pshm_device_buffer_address(const struct pshm_device_buffer *buffer);
+
+// Copies from the host.
+int pshm_device_buffer_write(struct pshm_device_buffer *buffer, size_t offset, const void *data, size_t len);
+
+// Copies to the host.
+int pshm_device_buffer_read(const struct pshm_device_buffer *buffer, size_t offset, void *data, size_t len);
+
+// Copies a range of `source`, which is another buffer and may be on another GPU, to the same range of `buffer`.
+int pshm_device_buffer_copy(struct pshm_device_buffer *buffer,
+                            const struct pshm_device_buffer *source,
+                            size_t offset,
+                            size_t len);
+
+// Moves to new memory, keeping the bytes that fit and zeroing the rest. After a failure it is as it was.
+int pshm_device_buffer_resize(struct pshm_device_buffer *buffer, size_t len);
+
+// Lends it to other processes. Do not free or resize it until they have freed what they imported.
+int pshm_device_buffer_export(const struct pshm_device_buffer *buffer, struct pshm_ipc_handle *handle);
+
+// Opens a buffer that another process has exported, and keeps. Both then see the same bytes.
+int pshm_device_buffer_import(const struct pshm_device *device,
+                              const struct pshm_ipc_handle *handle,
+                              struct pshm_device_buffer **buffer);
+
+// Pins the program's own memory, a window, a shared buffer or a store's data, which must stay until the pin is freed.
+// It fails for a part that is pinned already, is read-only, or lies in a file on disk. For samples, see `pshm_channel_pin`.
+int pshm_device_pin(const struct pshm_device *device,
+                    void *data,
+                    size_t len,
+                    struct pshm_pin **pin);
+
+// Pins all the memory of a channel on the host, through any of its ends, which may be freed first.
+int pshm_channel_pin(const struct pshm_channel *channel, const struct pshm_device *device, struct pshm_pin **pin);
+
+// Unpins. Copies to and from the memory must have ended.
+void pshm_pin_free(struct pshm_pin *pin);
+
+// A new stream. With CUDA it does not wait for the default stream.
+int pshm_stream_new(const struct pshm_device *device, struct pshm_stream **stream);
+
+// One of the program's own: a cudaStream_t or CUstream of this GPU's primary context. NULL is the default stream.
+// Keep that until this handle is freed, and the samples that were used on it are published or released.
+int pshm_stream_adopt(const struct pshm_device *device, void *cuda_stream, struct pshm_stream **stream);
+
+// Samples that were used on it stay ordered after it.
+void pshm_stream_free(struct pshm_stream *stream);
+
+// Its cudaStream_t; or NULL if it is simulated.
+void *pshm_stream_raw(const struct pshm_stream *stream);
+
+// Queues a kernel that keeps the GPU busy for that long, and returns at once.
+int pshm_stream_start_kernel(const struct pshm_stream *stream, int64_t nanoseconds);
+
+// Waits for its work so far, and until the samples that wait for that have been published or released.
+int pshm_stream_synchronize(const struct pshm_stream *stream);
+
 // What an error number means, in a few words. The text is never NULL and is never freed.
 const char *pshm_strerror(int error);
 
@@ -895,7 +1063,7 @@ int pshm_partition_options_set(struct pshm_partition_options *options, int setti
 // A new task of level 0. The first 64 bytes of its label show in the partition's requests.
 int pshm_task_new(const struct pshm_partition *partition, const char *label, struct pshm_task **task);
 
-// Gives up its engine lock and its token, if it has them.
+// Gives up its engine lock and its tokens, if it has them.
 void pshm_task_free(struct pshm_task *task);
 
 // Sets the priority of its later requests, and of their engine locks. Larger is more urgent.
@@ -908,11 +1076,21 @@ int pshm_task_set_deadline(struct pshm_task *task, int64_t nanoseconds);
 // Waits for a token. A request that times out leaves the queues.
 int pshm_task_acquire(struct pshm_task *task, int64_t timeout, struct pshm_gpu_grant *grant);
 
-// Hands its token to the next request, and gives up its engine lock if it has one.
+// Waits for a token on each of `count` different GPUs, all at once, and fills `count` grants in the order of their GPUs.
+// Requests that are behind it by priority and arrival wait for it.
+int pshm_task_acquire_several(struct pshm_task *task,
+                              size_t count,
+                              int64_t timeout,
+                              struct pshm_gpu_grant *grants);
+
+// Hands its tokens to the next requests, and gives up its engine lock if it has one.
 int pshm_task_release(struct pshm_task *task);
 
-// Waits for one of PSHM_ENGINE_* on its token's GPU. Hold it until the GPU has finished.
+// Waits for one of PSHM_ENGINE_* on its token's GPU, or on the first of several. Hold it until the GPU has finished.
 int pshm_task_lock(struct pshm_task *task, int engine, int64_t timeout);
+
+// As `pshm_task_lock`, on one of the GPUs that it has acquired together.
+int pshm_task_lock_on(struct pshm_task *task, int gpu, int engine, int64_t timeout);
 
 // Waits for the copy engines that a copy from another GPU to its token's needs on both.
 int pshm_task_lock_migration(struct pshm_task *task, int from_gpu, int64_t timeout);

@@ -114,3 +114,24 @@ fn cpp_owns_typed_ends_and_samples() {
     call_the_mirror(&Site::new(&program));
     hear_the_greeter(&Site::new(&program));
 }
+
+fn use_a_gpu(prefix: &str) {
+    let (installed, role) = (Installed::new(), |role: &str| format!("{prefix}{role}"));
+    let program = installed.compile("tests/channel/gpu.c");
+    run_each_alone(&program, &["refusals", &role("buffers")]);
+    let site = Site::new(&program);
+    Process::expect_success(["client", "server"].map(|end| site.spawn(&role(end))));
+    if has_tool("c++") {
+        run_each_alone(&installed.compile("tests/channel/gpu.cpp"), &["several", &role("frames")]);
+    }
+}
+
+#[test]
+fn c_and_cpp_use_a_simulated_gpu() {
+    use_a_gpu("");
+}
+
+#[test]
+fn c_and_cpp_use_cuda() {
+    common::gpus::cuda_with(1).inspect(|_| use_a_gpu("cuda_"));
+}

@@ -1,12 +1,15 @@
 //! One process's view of a channel.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Instant;
 
 use super::arena::{Arena, Extent};
 use super::format::{Header, MAX_MEMBERS, Place, Record, Signals};
+use super::gpu::GpuPool;
 use super::log::Log;
-use super::settings::{Plan, Settings};
+use super::settings::{HEADER_ROOM, Plan, Settings};
 use crate::os::fork::Origin;
 use crate::os::mapping::OnLoan;
 use crate::os::memory::{Region, Shared};
@@ -32,6 +35,9 @@ pub struct Board {
     pub home: Home,
     /// The places of this process. Their locks are all on one open file, which cannot see them.
     pub own_places: Mutex<Vec<usize>>,
+    pub gpu: Option<GpuPool>,
+    /// For each place: a dead `gpu_writer`, and when this process first saw it so.
+    pub dead_writers: Mutex<BTreeMap<usize, (u64, Instant)>>,
     _on_loan: OnLoan,
 }
 
@@ -57,22 +63,24 @@ impl Home {
     }
 }
 
+pub fn read_settings(whole: &Region) -> Result<Settings> {
+    if !whole.contains(0, size_of::<Header>()) {
+        return Err(Error::Damaged("a channel has no header"));
+    }
+    Settings::read(&whole.view(0), whole.len())
+}
+
 impl Board {
-    pub fn new(home: Home, name: &str) -> Result<Self> {
-        let whole = &home.whole;
-        if !whole.contains(0, size_of::<Header>()) {
-            return Err(Error::Damaged("a channel has no header"));
-        }
-        let header = whole.view::<Header>(0);
-        let settings = Settings::read(&header, whole.len())?;
-        let plan = Plan::new(&settings);
+    /// `settings` were read from its memory.
+    pub fn new(home: Home, settings: Settings, gpu: Option<GpuPool>, name: &str) -> Self {
+        let (whole, plan) = (&home.whole, Plan::new(&settings));
         let pools = [SAMPLES, settings.kind.pools() - 1].map(|pool| Pool {
             extents: whole.slice(plan.extents(pool), plan.records),
             records: whole.slice(plan.records(pool), plan.records),
-            bytes: whole.part(plan.arena(pool), plan.arena_len()),
+            bytes: whole.part(plan.arena(pool), plan.host_arena_len),
         });
-        Ok(Self {
-            header,
+        Self {
+            header: whole.view(0),
             places: whole.slice(Plan::PLACES, MAX_MEMBERS),
             slots: whole.slice(Plan::SLOTS, plan.records),
             pools,
@@ -81,9 +89,11 @@ impl Board {
             settings,
             name: name.into(),
             own_places: Mutex::default(),
+            gpu,
+            dead_writers: Mutex::default(),
             _on_loan: whole.lend(),
             home,
-        })
+        }
     }
 
     #[inline(always)]
@@ -115,7 +125,17 @@ impl Board {
     /// Where a record's bytes start, for a prefetch.
     #[inline(always)]
     pub fn address_of(&self, pool: usize, index: usize) -> usize {
-        self.pools[pool].bytes.pointer(0, 0).addr().get().wrapping_add(self.offset_of(&self.arena(pool).extent(index)))
+        self.pools[pool].bytes.pointer(0, 0).addr().get().wrapping_add(self.place_on_host(pool, index).0)
+    }
+
+    /// The offset and the room of a record's bytes, or of its header if those are on a GPU.
+    #[inline(always)]
+    pub fn place_on_host(&self, pool: usize, index: usize) -> (usize, usize) {
+        if self.plan.is_on_gpu {
+            return (index * HEADER_ROOM, HEADER_ROOM);
+        }
+        let extent = self.arena(pool).extent(index);
+        (self.offset_of(&extent), extent.len() << self.plan.unit_bits)
     }
 
     #[inline(always)]

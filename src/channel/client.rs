@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::board::{ANSWERS, Board, SAMPLES};
 use super::format::{INDEX_BITS, Record, Want};
+use super::gpu::Streams;
 use super::loan::Loan;
 use super::member::Member;
 use super::needs::Taken;
@@ -53,20 +54,24 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Client<Q, A> {
     /// Starts a call with one of this client's loans. It waits in the channel until a server takes it.
     #[inline(always)]
     pub fn publish(&self, mut loan: Loan<Q>) -> Result<Call<A>> {
-        Ok(self.start(self.member.accept(&mut loan)?))
+        Ok(self.start(self.member.accept(&mut loan)?, &loan.streams))
     }
 
     #[inline(always)]
-    fn start(&self, taken: Taken) -> Call<A> {
-        self.member.board.record(SAMPLES, taken.index).await_answers(self.member.token);
-        self.member.append(taken);
+    fn start(&self, taken: Taken, streams: &Streams) -> Call<A> {
+        let call = self.member.board.record(SAMPLES, taken.index);
+        if self.member.order.is_some() {
+            call.await_publishing(self.member.token);
+        }
+        call.await_answers(self.member.token);
+        self.member.publish(taken, streams);
         let mailbox = Mailbox { index: taken.index, is_new: true, seen: 0, unread: Vec::new() };
         Call { member: self.member.clone(), mailbox, _values: PhantomData }
     }
 
     #[inline(always)]
     fn try_send(&self, value: &Q) -> Tried<Call<A>> {
-        Ok(self.start(self.member.try_lend_copy(value.bytes())?.taken))
+        Ok(self.start(self.member.try_lend_copy(value.bytes())?.taken, &Streams::default()))
     }
 
     /// Starts a call with a copy.
@@ -290,6 +295,12 @@ impl<Q: ?Sized, A: ?Sized> Watched for Client<Q, A> {
 
     fn prepare_to_sleep(&self) -> Sleep {
         self.member.prepare_to_sleep(Want::Room)
+    }
+}
+
+impl<Q: ?Sized, A: ?Sized> Drop for Client<Q, A> {
+    fn drop(&mut self) {
+        self.member.catch_up();
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Header {
     /// For samples or calls, and for answers.
     pub pools: [PoolState; 2],
     pub types: [TypeRecord; 2],
+    /// The name of the samples' GPU, padded with NUL. It is empty for the host.
+    pub gpu: [AtomicU64; 8],
 }
 
 /// Words that every sample's sender or receiver reads, and that seldom change.
@@ -107,7 +109,6 @@ pub struct Place {
     pub listening: AtomicU32,
     /// Nonzero while records may name this place as a holder.
     pub may_hold: AtomicU32,
-    /// For people only.
     pub pid: AtomicU32,
     /// One of a client's calls has an answer, or has ended.
     pub answered: Event,
@@ -115,6 +116,10 @@ pub struct Place {
     pub charged: AtomicU64,
     /// An earlier value of `taken`, which spares servers a look at its line.
     pub taken_as_seen: AtomicU64,
+    /// The token of a member whose kernels may be writing samples, even after its death; or 0. The place is not free meanwhile.
+    pub gpu_writer: AtomicU64,
+    /// In which such a member has its `pid`.
+    pub pid_namespace: AtomicU64,
 }
 
 /// Describes one sample after another, and is never anything else. So a late look at it is harmless.
@@ -134,16 +139,18 @@ pub struct Record {
     pub caller: AtomicU64,
     /// In a topic, a bit for each place that is reading it.
     pub holders: [AtomicU64; MAX_MEMBERS / 64],
+    /// In a channel on a GPU, its length there. `len` is then its header's.
+    pub gpu_len: AtomicU64,
 }
 
 // Each of these consists of atomics and padding.
 overlay! {
-    Header: 1280 { magic @ 0, version @ 8, settings @ 16, swept_at @ 80, trimmed_at @ 88, announced @ 96, given_up @ 104, giving_up @ 112, signals @ 128, floor @ 256, pools @ 384, types @ 640 }
+    Header: 1280 { magic @ 0, version @ 8, settings @ 16, swept_at @ 80, trimmed_at @ 88, announced @ 96, given_up @ 104, giving_up @ 112, signals @ 128, floor @ 256, pools @ 384, types @ 640, gpu @ 1216 }
     Signals: 128 { arrived @ 0, room @ 4, deaths @ 8, places_used @ 16, senders_joined @ 24 }
     PoolState: 128 { layout @ 0, backed @ 8, records_used @ 16, reached @ 24, gap @ 32 }
     TypeRecord: 288 { size @ 0, align @ 8, is_slice @ 16, name_len @ 24, name @ 32 }
-    Place: 128 { cursor @ 0, lost @ 8, taken @ 16, awaits @ 24, bell @ 28, generation @ 64, mourned @ 68, role @ 72, listening @ 76, may_hold @ 80, pid @ 84, answered @ 88, charged @ 96, taken_as_seen @ 104 }
-    Record: 128 { lender @ 0, position @ 8, len @ 16, claim @ 24, link @ 32, caller @ 40, holders @ 48 }
+    Place: 128 { cursor @ 0, lost @ 8, taken @ 16, awaits @ 24, bell @ 28, generation @ 64, mourned @ 68, role @ 72, listening @ 76, may_hold @ 80, pid @ 84, answered @ 88, charged @ 96, taken_as_seen @ 104, gpu_writer @ 112, pid_namespace @ 120 }
+    Record: 128 { lender @ 0, position @ 8, len @ 16, claim @ 24, link @ 32, caller @ 40, holders @ 48, gpu_len @ 112 }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

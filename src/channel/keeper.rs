@@ -145,7 +145,8 @@ fn keep(bells: &Arc<Doorbells>) {
         }
         let admit = |number| {
             let entry = all.channels.get(all.doors.get(number)?)?;
-            entry.door.as_ref()?.1.admit(&entry.board().home.file).ok()
+            let board = entry.board();
+            entry.door.as_ref()?.1.admit(&board.home.file, board.gpu.as_ref().map(|pool| &pool.descriptor)).ok()
         };
         let has_failed = rung.iter().map(admit).filter(Option::is_none).count() != 0;
         if Instant::now() >= next_tick {

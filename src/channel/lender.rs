@@ -13,7 +13,7 @@ use super::format::{Record, Want};
 use super::needs::{Marks, Need, Taken};
 use super::next_lines;
 use super::record::Token;
-use super::settings::{Kind, PART_ALIGN};
+use super::settings::{HEADER_ROOM, Kind, PART_ALIGN};
 use super::waiting::Tried;
 use crate::Result;
 use crate::sync::event::Fenced;
@@ -67,9 +67,11 @@ impl Lender {
     }
 
     /// Takes a record with an extent of at least `units`, and says whether that is new. `tail` is the log's, if this is its pool.
+    /// `unpublished` samples are about to follow that.
     #[inline(always)]
-    pub fn lend(&mut self, board: &Board, units: u32, tail: u64) -> Tried<(Taken, bool)> {
-        let is_full = |marks: &Marks| tail.saturating_sub(marks.slowest) >= board.settings.capacity as u64;
+    pub fn lend(&mut self, board: &Board, units: u32, tail: u64, unpublished: u64) -> Tried<(Taken, bool)> {
+        let is_full =
+            |marks: &Marks| tail.saturating_sub(marks.slowest) + unpublished >= board.settings.capacity as u64;
         if self.pool == SAMPLES && !board.settings.drops && is_full(&self.marks) {
             self.take_stock(board, tail, board.settings.history);
             if is_full(&self.marks) {
@@ -315,7 +317,10 @@ pub fn add_record(board: &Board, pool: usize) -> Result<Option<usize>> {
     if index == board.plan.records {
         return Ok(None);
     }
-    for (start, size) in [(board.plan.extents(pool), 8), (board.plan.records(pool), size_of::<Record>())] {
+    let headers = board.plan.is_on_gpu.then_some((board.plan.arena(pool), HEADER_ROOM));
+    for (start, size) in
+        [(board.plan.extents(pool), 8), (board.plan.records(pool), size_of::<Record>())].into_iter().chain(headers)
+    {
         if (index * size).is_multiple_of(PART_ALIGN) {
             board.home.reserve(start + index * size, PART_ALIGN)?;
         }
@@ -331,7 +336,7 @@ pub fn back(board: &Board, pool: usize, index: usize) -> Result<()> {
         (board.arena(pool), |unit: u32| (unit.min(board.plan.units) as usize) << board.plan.unit_bits);
     let (extent, backed) = (arena.extent(index), arena.state.backed.load(Relaxed) as usize);
     let (start, end) = (offset(extent.start).max(backed), offset(extent.end).next_multiple_of(PART_ALIGN));
-    if start < end {
+    if start < end && !board.plan.is_on_gpu {
         // What lies just below is mostly another sender's new extent. Passing over it would leave `backed` behind for good.
         let start = if start - backed <= (end - start).max(SLACK_BYTES) { backed } else { start };
         arena.state.reached.fetch_max(end as u64, Relaxed);

@@ -9,15 +9,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::board::SAMPLES;
-use super::format::Want;
+use super::format::{Role, Want};
+use super::gpu::Streams;
 use super::lender::back;
 use super::member::Member;
 use super::needs::Taken;
 use super::payload::Payload;
+use super::record::Phase;
 use super::sample::Bytes;
-use super::settings::Shape;
+use super::settings::{Plan, Shape};
 use super::waiting::{Stall, Tried};
-use crate::error::{Boxed, SAMPLE_LENGTH};
+use crate::error::{Boxed, HEADER_LENGTH, SAMPLE_LENGTH};
 use crate::os::copy::copy_bytes_inline;
 use crate::store::Stored;
 use crate::sync::event::Fenced;
@@ -34,8 +36,8 @@ impl Member {
     /// Refuses what could never be lent.
     #[inline(always)]
     pub(super) fn check_length(&self, len: usize) -> Result<(), Boxed> {
-        let (shape, largest) = (&self.board.settings.shapes[self.pool()], self.board.plan.largest);
-        if len <= largest && shape.fits(len) { Ok(()) } else { Err(misfit(len, largest, shape)) }
+        let (shape, plan) = (&self.board.settings.shapes[self.pool()], &self.board.plan);
+        if len <= plan.largest_on_host && shape.fits(len) { Ok(()) } else { Err(misfit(len, plan, shape)) }
     }
 
     /// A look at the log would take its last line from the receivers that poll it. The only sender needs none, and answers
@@ -54,40 +56,57 @@ impl Member {
         tail
     }
 
+    /// Takes one with that many bytes in the arena, wherever that is.
     #[inline(always)]
-    fn try_lend(&self, len: usize) -> Tried<Lent> {
-        self.check_length(len)?;
-        let (board, pool, tail) = (&*self.board, self.pool(), self.tail());
-        let lent = self.lender.lock().lend(board, board.plan.units_for(len), tail);
+    fn try_take_record(&self, len: usize) -> Tried<Taken> {
+        let (board, unpublished) = (&*self.board, self.order.as_ref().map_or(0, |order| order.unpublished()));
+        let lent = if unpublished == 0 || !self.is_far_ahead(unpublished, len) {
+            let tail = self.tail();
+            self.lender.lock().lend(board, board.plan.units_for(len), tail, unpublished as u64)
+        } else {
+            Err(Want::Room.into())
+        };
         self.refused.store(if matches!(lent, Err(Stall::For(_))) { len + 1 } else { 0 }, Relaxed);
         let (taken, is_placed_anew) = lent?;
         if is_placed_anew {
-            back(board, pool, taken.index).inspect_err(|_| self.give_back_bare(taken))?;
+            back(board, self.pool(), taken.index).inspect_err(|_| self.give_back_bare(taken))?;
         }
+        Ok(taken)
+    }
+
+    /// `gpu_len` has been checked.
+    #[inline(always)]
+    fn try_lend(&self, len: usize, gpu_len: usize) -> Tried<Lent> {
+        self.check_length(len)?;
+        let (board, pool) = (&*self.board, self.pool());
+        let taken = self.try_take_record(if board.plan.is_on_gpu { gpu_len } else { len })?;
         let bytes = Bytes::of(self, pool, taken.index, len).inspect_err(|_| self.give_back_bare(taken))?;
         board.record(pool, taken.index).len.store(len as u64, Relaxed);
+        if board.plan.is_on_gpu {
+            board.record(pool, taken.index).gpu_len.store(gpu_len as u64, Relaxed);
+        }
         Ok(Lent { taken, bytes })
     }
 
     #[inline(always)]
     pub(super) fn try_lend_copy(&self, bytes: &[u8]) -> Tried<Lent> {
-        let mut lent = self.try_lend(bytes.len())?;
+        let mut lent = self.try_lend(bytes.len(), 0)?;
         // SAFETY: this member has taken the record, whose extent overlaps no other.
         copy_bytes_inline(unsafe { lent.bytes.0.as_mut() }, bytes);
         Ok(lent)
     }
 
     #[inline(always)]
-    pub(super) fn try_loan<T: ?Sized>(self: &Arc<Self>, len: usize) -> Tried<Loan<T>> {
-        let lent = self.try_lend(len)?;
-        Ok(Loan { member: self.clone(), lent, is_spent: false, _values: PhantomData })
+    pub(super) fn try_loan<T: ?Sized>(self: &Arc<Self>, len: usize, gpu_len: usize) -> Tried<Loan<T>> {
+        let lent = self.try_lend(len, gpu_len)?;
+        Ok(Loan { member: self.clone(), lent, streams: Streams::default(), is_spent: false, _values: PhantomData })
     }
 
     /// What the last loan still has to wait for.
     pub(super) fn obstacle(&self) -> Result<Option<Want>> {
         self.board.origin.check()?;
-        match self.refused.load(Relaxed).checked_sub(1).map(|len| self.try_lend(len)) {
-            Some(Ok(lent)) => self.give_back(lent.taken),
+        match self.refused.load(Relaxed).checked_sub(1).map(|len| self.try_take_record(len)) {
+            Some(Ok(taken)) => self.give_back(taken),
             Some(Err(stall)) => return stall.want().map(Some),
             None => {}
         }
@@ -98,6 +117,17 @@ impl Member {
     pub(super) fn give_back(&self, Taken { index, turn }: Taken) {
         self.board.record(self.pool(), index).let_go(turn);
         self.board.signals().room.notify(Fenced::ByBoth);
+    }
+
+    /// For one whose work on the GPU has failed. A call then ends as if a server had dropped it.
+    #[cold]
+    pub(super) fn withdraw(&self, taken: Taken) {
+        if self.role == Role::Client {
+            let call = self.board.record(SAMPLES, taken.index);
+            call.end_claim(call.claim(), Phase::Dropped);
+            self.place().answered.notify_after_fence();
+        }
+        self.give_back(taken);
     }
 
     /// An extent that stays with its record has memory behind it.
@@ -122,6 +152,15 @@ impl Member {
         Ok(taken)
     }
 
+    /// Appends a record, on a GPU after the work on its streams.
+    #[inline(always)]
+    pub(super) fn publish(self: &Arc<Self>, taken: Taken, streams: &Streams) {
+        match &self.order {
+            None => self.append(taken),
+            Some(order) => self.append_after(order, streams, taken),
+        }
+    }
+
     /// Puts a record that this member has filled in the log.
     #[inline(always)]
     pub(super) fn append(&self, Taken { index, turn }: Taken) {
@@ -141,16 +180,18 @@ impl Member {
 }
 
 #[cold]
-fn misfit(len: usize, largest: usize, shape: &Shape) -> Boxed {
+fn misfit(len: usize, plan: &Plan, shape: &Shape) -> Boxed {
     let wrong_type =
         || Error::WrongType(format!("the channel's samples are {shape}, which {len} bytes are not").into());
-    Error::at_most(SAMPLE_LENGTH, len, largest).err().unwrap_or_else(wrong_type).into()
+    let what = if plan.is_on_gpu { HEADER_LENGTH } else { SAMPLE_LENGTH };
+    Error::at_most(what, len, plan.largest_on_host).err().unwrap_or_else(wrong_type).into()
 }
 
 /// A sample that a sender is filling in place. It starts with the bytes of some earlier one. Dropping it publishes nothing.
 pub struct Loan<T: ?Sized> {
-    member: Arc<Member>,
-    lent: Lent,
+    pub(super) member: Arc<Member>,
+    pub(super) lent: Lent,
+    pub(super) streams: Streams,
     is_spent: bool,
     _values: PhantomData<T>,
 }
@@ -185,7 +226,11 @@ impl<T: ?Sized> Drop for Loan<T> {
     #[inline(always)]
     fn drop(&mut self) {
         if !self.is_spent && self.member.board.origin.is_here() {
-            self.member.give_back(self.lent.taken);
+            let taken = self.lent.taken;
+            match &self.member.order {
+                None => self.member.give_back(taken),
+                Some(order) => self.member.after(order, &self.streams, move |member, _| member.give_back(taken)),
+            }
         }
     }
 }

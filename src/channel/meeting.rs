@@ -5,10 +5,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use super::board::{Board, Home};
+use super::board::{Board, Home, read_settings};
 use super::format::Header;
+use super::gpu::{GpuChoice, GpuPool};
 use super::keeper::Lease;
 use super::settings::{PART_ALIGN, Plan, Settings};
+use crate::gpu::Device;
 use crate::os::descriptor::Descriptor;
 use crate::os::door::{Address, Arrival, Door};
 use crate::os::file::MemoryFile;
@@ -27,27 +29,39 @@ const FIRST_PATIENCE: Duration = Duration::from_millis(50);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// `settings` are for a new channel.
-pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings) -> Result<Lease> {
+pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings, gpu: &GpuChoice) -> Result<Lease> {
     let (address, mut pause, mut patience) = (Address::new(name, settings.group)?, Pause::default(), FIRST_PATIENCE);
-    let (door, memory) = loop {
+    loop {
         match address.visit(deadline.remaining().map_or(patience, |left| left.clamp(FIRST_PATIENCE, patience)))? {
-            Arrival::First(door) => break (door, create(name, settings)?),
-            Arrival::Admitted(door, memory) => break (door, memory),
+            Arrival::First(door) => return open(name, door, &create(name, settings)?, gpu, GpuPool::create),
+            Arrival::Admitted(door, memory, pool) => {
+                let pool = pool.ok_or(Error::Damaged("a channel on a GPU has no pool"));
+                return open(name, door, &memory, gpu, |device, theirs| GpuPool::import(device, pool?, theirs));
+            }
             Arrival::Retry => patience = (2 * patience).min(LONGEST_PATIENCE),
         }
         pause.take(&mut deadline).map_err(|error| {
             error
                 .after(format_args!("opening the channel {name:?} waited for any of its members, which may be stopped"))
         })?;
-    };
-    open(name, door, &memory)
+    }
 }
 
-fn open(name: &OsStr, door: Door, memory: &Descriptor) -> Result<Lease> {
-    let file = NamedFile::reopen(memory)?;
+fn open(
+    name: &OsStr,
+    door: Door,
+    memory: &Descriptor,
+    gpu: &GpuChoice,
+    get_pool: impl FnOnce(Device, &Settings) -> Result<GpuPool>,
+) -> Result<Lease> {
+    let (file, name) = (NamedFile::reopen(memory)?, name.to_string_lossy());
+    let whole = NamedFile::map_unlocked(memory, file.len)?;
+    let settings = read_settings(&whole)?;
+    // Opening a GPU takes long, so it comes before the lock that all of this process's channels share.
+    let device = gpu.open(&name, &settings)?;
     Lease::new(file.key(0), Some(door), || {
-        let whole = NamedFile::map_unlocked(memory, file.len)?;
-        Board::new(Home { file, offset: 0, whole, hold: None }, &name.to_string_lossy())
+        let pool = device.map(|device| get_pool(device, &settings)).transpose()?;
+        Ok(Board::new(Home { file, offset: 0, whole, hold: None }, settings, pool, &name))
     })
 }
 
@@ -96,6 +110,8 @@ pub fn in_store(store: &Store, name: &str, deadline: Deadline, settings: &Settin
     let (file, offset) = hold.file();
     Lease::new(file.key(offset), None, || {
         let (file, whole) = (hold.file().0.open_again()?, hold.data.clone());
-        Board::new(Home { file, offset, whole, hold: Some(hold) }, name)
+        let settings = read_settings(&whole)?;
+        GpuChoice::Host.open(name, &settings)?;
+        Ok(Board::new(Home { file, offset, whole, hold: Some(hold) }, settings, None, name))
     })
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::board::{ANSWERS, Board, SAMPLES};
 use super::format::{Listening, Place, Role, Want};
+use super::gpu::Order;
 use super::keeper::Lease;
 use super::lender::Lender;
 use super::record::Token;
@@ -36,6 +37,8 @@ pub struct Member {
     pub zones_held: AtomicU64,
     /// Keeps their threads, if there are any, from one wait to the next.
     pub watchers: Arc<Watchers>,
+    /// Only in a channel on a GPU.
+    pub order: Option<Box<Order>>,
     _lease: Lease,
 }
 
@@ -51,6 +54,7 @@ impl Member {
                 .flatten(),
             tail: board.log().tail(board.log().floor()).into(),
             next_slot: 0.into(),
+            order: board.plan.is_on_gpu.then(Box::default),
             board,
             token,
             role,
@@ -75,6 +79,11 @@ impl Member {
     #[inline(always)]
     pub fn pool(&self) -> usize {
         lends_from(self.role)
+    }
+
+    #[inline(always)]
+    pub fn received_pool(&self) -> usize {
+        if self.role == Role::Client { ANSWERS } else { SAMPLES }
     }
 
     pub fn listen(&self, listening: Listening) {

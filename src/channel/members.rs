@@ -11,8 +11,8 @@ use super::board::{Board, SAMPLES};
 use super::format::{Listening, MAX_MEMBERS, Place, Role};
 use super::record::{TOKEN_BITS, Token};
 use super::settings::Plan;
-use crate::os::monotonic_nanos;
 use crate::os::named::Access;
+use crate::os::{exits, monotonic_nanos};
 use crate::sync::event::Fenced;
 use crate::{Error, Result};
 
@@ -21,6 +21,11 @@ const SWEEP_GAP_PER_MEMBER: Duration = Duration::from_millis(1);
 const LEAST_SWEEP_GAP: Duration = Duration::from_millis(10);
 /// Keepers sweep about once a second.
 const LONGEST_SWEEP_GAP: Duration = Duration::from_secs(3);
+
+/// Nobody knows how long a killed process's kernels go on. Where its end cannot be seen, they get this long.
+const UNSEEN_WRITER_TIME: Duration = Duration::from_secs(5);
+/// Its id may have gone to another process, or it may have called `exec`.
+const LONGEST_WRITER_TIME: Duration = Duration::from_secs(60);
 
 /// `Place::charged` counts in this many bits.
 pub const CHARGE_BITS: u32 = u64::BITS - TOKEN_BITS;
@@ -36,17 +41,12 @@ impl Board {
             Error::TooLarge { what: "the number of the channel's members", value: MAX_MEMBERS + 1, limit: MAX_MEMBERS };
         let index = self.lock_free_place()?.ok_or(full)?;
         let place = &self.places[index];
-        // Another may have come and died since the look at it.
-        let generation = place.generation.load(Acquire);
-        if generation & 1 != 0 {
-            _ = place.generation.compare_exchange(generation, generation.wrapping_add(1), AcqRel, Acquire);
-        }
         self.mourn(place);
         if place.may_hold.load(Acquire) != 0 {
             (0..self.arena(SAMPLES).records_used()).for_each(|record| self.record(SAMPLES, record).stop_reading(index));
         }
         place.may_hold.store((role == Role::Subscriber).into(), Release);
-        let generation = generation.wrapping_add(1) | 1;
+        let generation = place.generation.load(Acquire).wrapping_add(1) | 1;
         let token = Token::new(index, generation);
         let count = |word: u64| word & CHARGE_MASK;
         let retag = |word: u64| Some(token.word() << CHARGE_BITS | count(word));
@@ -57,6 +57,10 @@ impl Board {
         place.listening.store(Listening::No as u32, Relaxed);
         place.role.store(role as u32, Release);
         place.pid.store(std::process::id(), Relaxed);
+        if self.plan.is_on_gpu && !matches!(role, Role::Subscriber | Role::Worker) {
+            place.pid_namespace.store(exits::pid_namespace(), Relaxed);
+            place.gpu_writer.store(token.word(), Release);
+        }
         place.generation.store(generation, Release);
         own.push(index);
         Ok(token)
@@ -70,7 +74,13 @@ impl Board {
             }
             let is_free = place.generation.load(Acquire) & 1 == 0;
             if is_free && self.home.file.try_lock(self.home.offset + index, Access::Exclusive)? {
-                return Ok(Some(index));
+                // Another may have come and died since the look at it.
+                let generation = end_generation(place, place.generation.load(Acquire));
+                if dead_writer(index, place, generation).is_none() {
+                    place.gpu_writer.store(0, Release);
+                    return Ok(Some(index));
+                }
+                self.home.file.try_lock(self.home.offset + index, Access::None)?;
             }
         }
         Ok(None)
@@ -88,6 +98,7 @@ impl Board {
         let (mut own, place) = (self.own_places.lock(), &self.places[token.place()]);
         let generation = place.generation.load(Relaxed).wrapping_add(1);
         place.may_hold.store(0, Relaxed);
+        place.gpu_writer.store(0, Release);
         place.mourned.store(generation, Relaxed);
         place.generation.store(generation, Release);
         // If the program has closed the descriptor, the place stays unused until this process's last member leaves.
@@ -118,9 +129,10 @@ impl Board {
         for (index, place) in self.used_places().iter().enumerate() {
             let generation = place.generation.load(Acquire);
             if generation & 1 != 0 && !own.contains(&index) && !self.home.file.is_locked(self.home.offset + index) {
-                _ = place.generation.compare_exchange(generation, generation.wrapping_add(1), AcqRel, Acquire);
+                end_generation(place, generation);
             }
             self.mourn(place);
+            self.outwait_kernels(index, place);
         }
         let tail = self.log().tail(self.log().floor());
         if self.header.announced.load(Relaxed) != tail {
@@ -128,6 +140,23 @@ impl Board {
             self.header.announced.store(tail, Relaxed);
         }
         self.signals().room.notify(Fenced::ByBoth);
+    }
+
+    /// Frees the place and the loans of a dead member of a channel on a GPU, once its kernels must have ended.
+    fn outwait_kernels(&self, index: usize, place: &Place) {
+        let Some(writer) = dead_writer(index, place, place.generation.load(Acquire)) else { return };
+        let mut all = self.dead_writers.lock();
+        let seen = all.entry(index).or_insert((writer, Instant::now()));
+        if seen.0 != writer {
+            *seen = (writer, Instant::now());
+        }
+        let has_ended = match exits::has_gone(place.pid.load(Relaxed), place.pid_namespace.load(Relaxed)) {
+            Some(has_gone) => has_gone || seen.1.elapsed() >= LONGEST_WRITER_TIME,
+            None => seen.1.elapsed() >= UNSEEN_WRITER_TIME,
+        };
+        if has_ended {
+            _ = place.gpu_writer.compare_exchange(writer, 0, AcqRel, Relaxed);
+        }
     }
 
     /// Tells everybody of a place's death, unless that has been done to the end.
@@ -147,6 +176,19 @@ impl Board {
         self.signals().deaths.fetch_add(1, AcqRel);
         self.signals().arrived.notify(Fenced::ByBoth);
     }
+}
+
+/// For a place whose member has lost its lock. Returns the even generation.
+fn end_generation(place: &Place, generation: u32) -> u32 {
+    let even = generation.wrapping_add(generation & 1);
+    _ = place.generation.compare_exchange(generation, even, AcqRel, Acquire);
+    even
+}
+
+/// One that is just joining has a later token, and no loan yet.
+fn dead_writer(index: usize, place: &Place, generation: u32) -> Option<u64> {
+    let last = Token::new(index, generation.wrapping_sub(1)).word();
+    (generation & 1 == 0 && place.gpu_writer.load(Acquire) == last).then_some(last)
 }
 
 /// Whether a chore that any member may do is due, and now the caller's. A clock of another namespace only adds turns.

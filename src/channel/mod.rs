@@ -21,7 +21,7 @@
 //! | service | [`client`](Channel::client), [`server`](Channel::server) | one server, which answers |
 //!
 //! Each call that can wait returns a [`Waiting`], which takes a deadline or is awaited. [`wait_any`] and a [`Notifier`]
-//! wait for many channels and a job. Any number of threads may share an end.
+//! wait for many channels and a job. Any number of threads may share an end. Samples can lie [on a GPU](Channel::on_gpu).
 
 mod arena;
 pub(crate) mod board;
@@ -29,6 +29,7 @@ mod claims;
 mod client;
 #[allow(missing_docs, reason = "only the command sees its names")]
 pub(crate) mod format;
+mod gpu;
 mod keeper;
 mod lender;
 mod loan;
@@ -53,6 +54,7 @@ mod waiting;
 
 pub use client::{Call, Client};
 pub use format::MAX_MEMBERS;
+pub use gpu::{GpuBytes, GpuBytesMut};
 pub use loan::Loan;
 pub use open::Channel;
 pub use payload::Payload;

@@ -98,7 +98,14 @@ impl Board {
     /// As `need_for`, for a record that may be on loan.
     pub fn look(&self, pool: usize, index: usize, floor: u64) -> (Turn, Need) {
         let turn = self.record(pool, index).turn();
-        (turn, if turn.lender().is_over(&self.places) { self.need_for(pool, index, floor) } else { Need::Everything })
+        (
+            turn,
+            if turn.lender().has_stopped_writing(&self.places) {
+                self.need_for(pool, index, floor)
+            } else {
+                Need::Everything
+            },
+        )
     }
 
     /// Takes a record that nobody needs.

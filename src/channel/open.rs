@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use super::client::Client;
 use super::format::Role;
+use super::gpu::GpuChoice;
 use super::meeting;
 use super::member::Member;
 use super::payload::{Cast, Payload};
 use super::receiver::Receiver;
 use super::sender::Sender;
 use super::server::Server;
-use super::settings::{Kind, LEAST_ALIGN, Settings, Shape};
+use super::settings::{Kind, LEAST_ALIGN, LEAST_GPU_ALIGN, Settings, Shape};
+use crate::gpu::{Device, Devices};
 use crate::store::Type;
 use crate::{Deadline, Error, Result, Store};
 
@@ -38,6 +40,7 @@ pub struct Channel {
     drop_oldest: Option<bool>,
     retries: Option<u32>,
     group: Option<u32>,
+    gpu: GpuChoice,
     open_timeout: Duration,
     /// For samples or calls, and for answers.
     types: [Typing; 2],
@@ -67,6 +70,7 @@ impl Channel {
             drop_oldest: None,
             retries: None,
             group: None,
+            gpu: GpuChoice::Host,
             open_timeout: DEFAULT_OPEN_TIMEOUT,
             types: [Typing::OfTheEnd, Typing::OfTheEnd],
         }
@@ -114,6 +118,20 @@ impl Channel {
     /// Lets in the users of a Unix group. Every member must give it. In a store, the store's own group decides.
     pub fn group(self, group_id: u32) -> Self {
         Self { group: Some(group_id), ..self }
+    }
+
+    /// Keeps the samples in this GPU's memory, of which it takes all of its [`memory`](Self::memory) at once.
+    ///
+    /// The ends' types are then those of a header on the host, of up to 256 bytes. Borrow with [`loan_gpu`](Sender::loan_gpu),
+    /// and reach the bytes with [`Loan::gpu`](super::Loan::gpu) and [`Sample::gpu`](super::Sample::gpu). Every member gives this,
+    /// or [`on_any_gpu`](Self::on_any_gpu).
+    pub fn on_gpu(self, device: &Device) -> Self {
+        Self { gpu: GpuChoice::This(device.clone()), ..self }
+    }
+
+    /// As [`on_gpu`](Self::on_gpu), on whichever of these the channel is. A new one is on the first.
+    pub fn on_any_gpu(self, devices: &Devices) -> Self {
+        Self { gpu: GpuChoice::Any(devices.clone()), ..self }
     }
 
     /// How long opening may wait, as it does while all members are stopped. The default is 60 seconds.
@@ -169,7 +187,7 @@ impl Channel {
         let (ours, mut deadline) = (self.settings(Kind::of(role), shapes)?, Deadline::from(self.open_timeout));
         deadline.remaining();
         let lease = match &self.store {
-            None => meeting::at_door(&self.name, deadline, &ours),
+            None => meeting::at_door(&self.name, deadline, &ours, &self.gpu),
             Some(store) => meeting::in_store(store, &self.name.to_string_lossy(), deadline, &ours),
         };
         let joined = lease.and_then(|lease| {
@@ -186,6 +204,10 @@ impl Channel {
             (self.drop_oldest.is_some() && kind != Kind::Topic, "only a topic can drop; leave that setting out"),
             (self.retries.is_some() && kind != Kind::WorkQueue, "only a work queue retries; leave that setting out"),
             (self.group.is_some() && self.store.is_some(), "a channel in a store has the store's group; give it there"),
+            (
+                self.gpu.name().is_some() && self.store.is_some(),
+                "a store cannot keep a GPU's memory; open the channel by name",
+            ),
         ];
         misplaced.iter().find(|(is_wrong, _)| *is_wrong).map_or(Ok(()), |(_, cause)| Err(Error::Misuse(cause)))?;
         for (shape, typing) in shapes.iter_mut().zip(&self.types).take(kind.pools()) {
@@ -198,7 +220,11 @@ impl Channel {
             }
         }
         let (asked, history) = (self.align.unwrap_or(LEAST_ALIGN), self.history.unwrap_or(0));
-        let least = LEAST_ALIGN.max(shapes[0].align).max(shapes[1].align);
+        let least = if self.gpu.name().is_some() {
+            LEAST_GPU_ALIGN
+        } else {
+            LEAST_ALIGN.max(shapes[0].align).max(shapes[1].align)
+        };
         let settings = Settings {
             kind,
             capacity: self.capacity.unwrap_or(DEFAULT_CAPACITY.max(history)),
@@ -208,6 +234,7 @@ impl Channel {
             drops: self.drop_oldest.unwrap_or(false),
             retries: self.retries.unwrap_or(if kind == Kind::WorkQueue { DEFAULT_RETRIES } else { 0 }),
             group: self.group,
+            gpu: self.gpu.name().map(String::from),
             shapes,
         };
         settings.check().map(|()| settings)

@@ -20,7 +20,7 @@ use crate::progress::watchers::Sleep;
 ///
 /// As a [`Source`] it is ready while a sample is there, which another worker may yet take.
 pub struct Receiver<T: ?Sized> {
-    member: Arc<Member>,
+    pub(super) member: Arc<Member>,
     way: Way,
     _values: PhantomData<T>,
 }
@@ -85,6 +85,7 @@ impl<T: ?Sized> Watched for Receiver<T> {
 impl<T: ?Sized> Drop for Receiver<T> {
     fn drop(&mut self) {
         self.member.listen(Listening::No);
+        self.member.catch_up();
     }
 }
 

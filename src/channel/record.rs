@@ -43,6 +43,12 @@ impl Token {
     pub fn is_over(self, places: &[Place]) -> bool {
         self.0 >> PLACE_BITS & 1 == 0 || Self::new(self.place(), places[self.place()].generation.load(Acquire)) != self
     }
+
+    /// Whether its member's kernels will never write a sample again either.
+    #[inline(always)]
+    pub fn has_stopped_writing(self, places: &[Place]) -> bool {
+        self == Self::NOBODY || (self.is_over(places) && places[self.place()].gpu_writer.load(Acquire) != self.word())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -251,6 +257,11 @@ impl Record {
     pub fn await_answers(&self, me: Token) {
         self.caller.store(me.word(), Release);
         self.link.store(Answers::AWAITED.0, Release);
+    }
+
+    /// For a call that is not in the log yet. Its client sees it as open, but no late server can claim it.
+    pub fn await_publishing(&self, me: Token) {
+        self.claim.store(Claim(0).to(Phase::Open, me).0, Release);
     }
 
     /// For the holder of this call, whose record is `call`. It fails if the client has dropped the call.

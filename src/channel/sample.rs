@@ -8,8 +8,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::board::{ANSWERS, SAMPLES};
 use super::format::{Record, Role};
+use super::gpu::Streams;
 use super::member::Member;
 use super::next_lines;
 use super::payload::Payload;
@@ -30,9 +30,8 @@ unsafe impl Sync for Bytes {}
 impl Bytes {
     #[inline(always)]
     pub fn of(member: &Member, pool: usize, index: usize, len: usize) -> Result<Self, Boxed> {
-        let (board, extent) = (&member.board, member.board.arena(pool).extent(index));
-        let (bytes, offset) = (&board.pools[pool].bytes, board.offset_of(&extent));
-        if len > extent.len() << board.plan.unit_bits || !bytes.contains(offset, len) {
+        let (bytes, (offset, room)) = (&member.board.pools[pool].bytes, member.board.place_on_host(pool, index));
+        if len > room || !bytes.contains(offset, len) {
             return Err(Error::Damaged("a sample overruns its place").into());
         }
         Ok(Self(NonNull::slice_from_raw_parts(bytes.pointer(offset, len), len)))
@@ -57,47 +56,56 @@ pub(super) struct Hold {
     pub word: u64,
     /// What its claim becomes. A server's is done only once it has finished.
     pub ending: Phase,
+    pub streams: Streams,
 }
 
 impl Hold {
     #[inline(always)]
     pub fn new(member: &Arc<Member>, index: usize, word: u64) -> Self {
         let ending = if member.role == Role::Server { Phase::Dropped } else { Phase::Done };
-        Self { member: member.clone(), index, word, ending }
-    }
-
-    #[inline(always)]
-    fn pool(&self) -> usize {
-        if self.member.role == Role::Client { ANSWERS } else { SAMPLES }
+        Self { member: member.clone(), index, word, ending, streams: Streams::default() }
     }
 
     #[inline(always)]
     pub fn record(&self) -> &Record {
-        self.member.board.record(self.pool(), self.index)
+        self.member.board.record(self.member.received_pool(), self.index)
     }
 }
 
 impl Drop for Hold {
     #[inline(always)]
     fn drop(&mut self) {
-        let (board, record, claim) = (&*self.member.board, self.record(), Claim(self.word));
-        match self.member.role {
-            _ if !board.origin.is_here() => return,
+        let Self { member, index, word, .. } = self;
+        let ending = if member.role == Role::Worker && std::thread::panicking() { Phase::Dropped } else { self.ending };
+        match &member.order {
+            _ if !member.board.origin.is_here() => {}
+            None => member.release(*index, *word, ending),
+            Some(order) => member.release_after(order, &self.streams, *index, *word, ending),
+        }
+    }
+}
+
+impl Member {
+    /// The arguments are a `Hold`'s.
+    #[inline(always)]
+    pub(super) fn release(&self, index: usize, word: u64, ending: Phase) {
+        let (board, record, claim) = (&*self.board, self.board.record(self.received_pool(), index), Claim(word));
+        match self.role {
             Role::Subscriber => {
-                record.stop_reading(self.member.token.place());
-                if self.word != 0 {
-                    self.member.zones_held.fetch_sub(self.word, Release);
+                record.stop_reading(self.token.place());
+                if word != 0 {
+                    self.zones_held.fetch_sub(word, Release);
                 }
             }
             Role::Server => {
                 let (client, is_awaited) = (&board.places[record.caller().place()], record.answers().are_awaited());
-                record.end_claim(claim, self.ending);
+                record.end_claim(claim, ending);
                 // One that has had its answer may be asleep already, for the next.
                 if is_awaited {
                     client.answered.notify_after_fence();
                 }
             }
-            Role::Worker if self.ending == Phase::Dropped || std::thread::panicking() => {
+            Role::Worker if ending == Phase::Dropped => {
                 record.end_claim(claim, Phase::Dropped);
                 board.announce_orphans();
             }
@@ -120,7 +128,7 @@ pub struct Sample<T: ?Sized> {
 impl<T: ?Sized> Sample<T> {
     #[inline(always)]
     pub(super) fn new(hold: Hold, lost_before: u64) -> Result<Self, Boxed> {
-        let (pool, len) = (hold.pool(), hold.record().len.load(Relaxed) as usize);
+        let (pool, len) = (hold.member.received_pool(), hold.record().len.load(Relaxed) as usize);
         if !hold.member.board.settings.shapes[pool].fits(len) {
             return Err(Error::Damaged("a sample's length does not suit its type").into());
         }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::format::Want;
+use super::gpu::Streams;
 use super::loan::Loan;
 use super::member::Member;
 use super::payload::Payload;
@@ -43,7 +44,7 @@ impl<T: Payload + ?Sized> Sender<T> {
     /// Publishes one of this sender's loans.
     #[inline(always)]
     pub fn publish(&self, mut loan: Loan<T>) -> Result<()> {
-        self.member.append(self.member.accept(&mut loan)?);
+        self.member.publish(self.member.accept(&mut loan)?, &loan.streams);
         Ok(())
     }
 
@@ -53,7 +54,7 @@ impl<T: Payload + ?Sized> Sender<T> {
         self.member.waiting(
             #[inline(always)]
             |_| {
-                self.member.append(self.member.try_lend_copy(value.bytes())?.taken);
+                self.member.publish(self.member.try_lend_copy(value.bytes())?.taken, &Streams::default());
                 Ok(())
             },
         )
@@ -80,7 +81,7 @@ impl Member {
     pub(super) fn loan<T: ?Sized>(self: &Arc<Self>, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<T>>> {
         self.waiting(
             #[inline(always)]
-            move |_| self.try_loan(len),
+            move |_| self.try_loan(len, 0),
         )
     }
 }
@@ -94,6 +95,12 @@ impl<T: ?Sized> Watched for Sender<T> {
 
     fn prepare_to_sleep(&self) -> Sleep {
         self.member.prepare_to_sleep(Want::Room)
+    }
+}
+
+impl<T: ?Sized> Drop for Sender<T> {
+    fn drop(&mut self) {
+        self.member.catch_up();
     }
 }
 

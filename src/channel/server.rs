@@ -6,10 +6,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::board::ANSWERS;
+use super::board::{ANSWERS, SAMPLES};
 use super::claims::{claim_queued, has_queued};
 use super::client::charge;
 use super::format::{Listening, Want};
+use super::gpu::Streams;
 use super::loan::Loan;
 use super::member::Member;
 use super::members::{CHARGE_BITS, CHARGE_MASK};
@@ -27,7 +28,7 @@ use crate::{Error, Result};
 ///
 /// As a [`Source`] it is ready while a call is there, which another server may yet take.
 pub struct Server<Q: ?Sized, A: ?Sized> {
-    member: Arc<Member>,
+    pub(super) member: Arc<Member>,
     _values: PhantomData<(Box<Q>, Box<A>)>,
 }
 
@@ -84,7 +85,7 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Server<Q, A> {
 /// It takes any number of answers. If it is dropped without [`finish`](Self::finish), a client that asks for more than it
 /// has been given gets an error. Answers to a client that has gone are dropped.
 pub struct Request<Q: ?Sized, A: ?Sized> {
-    call: Sample<Q>,
+    pub(super) call: Sample<Q>,
     _answers: PhantomData<A>,
 }
 
@@ -106,7 +107,7 @@ impl<Q: ?Sized, A: Stored> Request<Q, [A]> {
 
 impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     #[inline(always)]
-    fn member(&self) -> &Arc<Member> {
+    pub(super) fn member(&self) -> &Arc<Member> {
         &self.call.hold.member
     }
 
@@ -116,7 +117,7 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
             #[inline(always)]
             move |_| {
                 self.check_client_keeps_up(len)?;
-                self.member().try_loan(len)
+                self.member().try_loan(len, 0)
             },
         )
     }
@@ -124,7 +125,7 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     /// Answers with one of this server's loans.
     #[inline(always)]
     pub fn publish(&self, mut loan: Loan<A>) -> Result<()> {
-        self.deliver(self.member().accept(&mut loan)?);
+        self.deliver(self.member().accept(&mut loan)?, &loan.streams);
         Ok(())
     }
 
@@ -135,7 +136,7 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
             #[inline(always)]
             |_| {
                 self.check_client_keeps_up(value.bytes().len())?;
-                self.deliver(self.member().try_lend_copy(value.bytes())?.taken);
+                self.deliver(self.member().try_lend_copy(value.bytes())?.taken, &Streams::default());
                 Ok(())
             },
         )
@@ -156,11 +157,16 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
         }
     }
 
-    /// One client's unread answers may take half of the arena, or with the last of them three quarters. So one that is
-    /// stopped holds up only its own.
     #[inline(always)]
     fn check_client_keeps_up(&self, len: usize) -> Tried<()> {
         self.member().check_length(len)?;
+        self.check_client_has_room(len)
+    }
+
+    /// One client's unread answers may take half of the arena, or with the last of them three quarters. So one that is
+    /// stopped holds up only its own.
+    #[inline(always)]
+    pub(super) fn check_client_has_room(&self, len: usize) -> Tried<()> {
         let (board, call) = (&*self.member().board, self.call.hold.record());
         let client = &board.places[call.caller().place()];
         let charged = client.charged.load(Relaxed);
@@ -176,11 +182,23 @@ impl<Q: ?Sized, A: Payload + ?Sized> Request<Q, A> {
     }
 
     #[inline(always)]
-    fn deliver(&self, taken: Taken) {
-        let (board, call) = (&*self.member().board, self.call.hold.record());
+    fn deliver(&self, taken: Taken, streams: &Streams) {
+        let (member, call) = (self.member(), self.call.hold.index);
+        match &member.order {
+            None => member.answer(call, taken),
+            Some(order) => member.answer_after(order, streams, call, taken),
+        }
+    }
+}
+
+impl Member {
+    /// For a server that holds the call in record `index`.
+    #[inline(always)]
+    pub(super) fn answer(&self, index: usize, taken: Taken) {
+        let (board, call) = (&*self.board, self.board.record(SAMPLES, index));
         let (answer, caller, cost) = (board.record(ANSWERS, taken.index), call.caller(), charge(board, taken.index));
-        if !call.try_answer(self.call.hold.index, answer, taken.index) {
-            return self.member().give_back(taken);
+        if !call.try_answer(index, answer, taken.index) {
+            return self.give_back(taken);
         }
         answer.let_go(taken.turn);
         let client = &board.places[caller.place()];
@@ -220,6 +238,7 @@ impl<Q: ?Sized, A: ?Sized> Watched for Server<Q, A> {
 impl<Q: ?Sized, A: ?Sized> Drop for Server<Q, A> {
     fn drop(&mut self) {
         self.member.listen(Listening::No);
+        self.member.catch_up();
     }
 }
 

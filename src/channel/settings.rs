@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::format::{Header, INDEX_BITS, MAGIC, MAX_MEMBERS, Place, Record, Role, TypeRecord, VERSION};
 use super::record::Claim;
+use crate::error::HEADER_LENGTH;
+use crate::gpu::table::{pack_text, read_text, write_text};
 use crate::store::format::MAX_ALIGN;
 use crate::{Error, Result};
 
@@ -12,6 +14,10 @@ const MAX_CAPACITY: usize = 1 << (INDEX_BITS - 2);
 const MAX_MEMORY: usize = 1 << 40;
 /// Samples never share a cache line.
 pub const LEAST_ALIGN: usize = 64;
+/// As `cudaMalloc` aligns.
+pub const LEAST_GPU_ALIGN: usize = 256;
+/// What a sample on a GPU can have on the host.
+pub const HEADER_ROOM: usize = 256;
 /// Besides the backlog, there are records for at least 2,048 samples that are being filled or read.
 const LEAST_RECORDS: usize = 4096;
 /// Parts start at multiples of this, whatever the size of a page.
@@ -100,6 +106,8 @@ pub struct Settings {
     pub drops: bool,
     pub retries: u32,
     pub group: Option<u32>,
+    /// The name of the GPU that the samples are on.
+    pub gpu: Option<String>,
     /// Of samples or calls, and of answers.
     pub shapes: [Shape; 2],
 }
@@ -119,6 +127,9 @@ impl Settings {
         Error::at_most("the channel's memory", self.memory, MAX_MEMORY)?;
         Error::at_most("the channel's alignment", self.align, MAX_ALIGN)?;
         Error::at_most("the number of retries", self.retries as usize, Claim::MAX_RETRIES as usize)?;
+        for shape in self.shapes.iter().filter(|_| self.gpu.is_some()) {
+            Error::at_most(HEADER_LENGTH, shape.size.max(shape.align), HEADER_ROOM)?;
+        }
         let is_whole = |shape: &Shape| shape.align <= self.align && (shape.size != 0 || !shape.is_slice);
         let wrong = self.shapes.iter().find(|shape| !is_whole(shape));
         wrong.map_or(Ok(()), |shape| {
@@ -137,6 +148,7 @@ impl Settings {
         header.version.store(VERSION, Relaxed);
         header.settings.iter().zip(self.words()).for_each(|(word, value)| word.store(value as u64, Relaxed));
         header.types.iter().zip(&self.shapes).for_each(|(record, shape)| shape.write(record));
+        write_text(&header.gpu, &pack_text(self.gpu.as_deref().unwrap_or_default()));
     }
 
     /// Checks a header, of which only the first two words mean anything in other versions.
@@ -161,13 +173,15 @@ impl Settings {
             drops: drops != 0,
             retries: retries as u32,
             group: group.checked_sub(1).map(|group| group as u32),
+            gpu: Some(read_text(&header.gpu)).filter(|name| !name.is_empty()),
             shapes: header.types.each_ref().map(Shape::read),
         };
         (settings.check().is_ok() && Plan::new(&settings).len == len).then_some(settings).ok_or(DAMAGED)
     }
 }
 
-/// The header, the places and the log's slots are followed by each pool's extents, records and arena.
+/// The header, the places and the log's slots are followed by each pool's extents, records and arena. If the arenas are on
+/// a GPU, each record's header takes their place.
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {
     /// Of each pool, and also the number of slots.
@@ -178,6 +192,10 @@ pub struct Plan {
     pub units: u32,
     /// The length of the largest sample.
     pub largest: usize,
+    /// The same for what a sample has on the host, and for all of a pool's samples.
+    pub largest_on_host: usize,
+    pub host_arena_len: usize,
+    pub is_on_gpu: bool,
     pub len: usize,
 }
 
@@ -194,7 +212,10 @@ impl Plan {
             Kind::Service => arena / 2,
             _ => arena,
         };
-        let plan = Self { records, unit_bits: unit.ilog2(), units: (arena / unit) as u32, largest, len: 0 };
+        let (unit_bits, units, is_on_gpu) = (unit.ilog2(), (arena / unit) as u32, settings.gpu.is_some());
+        let (largest_on_host, host_arena_len) =
+            if is_on_gpu { (HEADER_ROOM, records * HEADER_ROOM) } else { (largest, arena) };
+        let plan = Self { records, unit_bits, units, largest, largest_on_host, host_arena_len, is_on_gpu, len: 0 };
         Self { len: plan.extents(pools), ..plan }
     }
 
@@ -203,7 +224,7 @@ impl Plan {
     }
 
     pub fn extents(&self, pool: usize) -> usize {
-        Self::SLOTS + 8 * self.records + pool * ((8 + size_of::<Record>()) * self.records + self.arena_len())
+        Self::SLOTS + 8 * self.records + pool * ((8 + size_of::<Record>()) * self.records + self.host_arena_len)
     }
 
     pub fn records(&self, pool: usize) -> usize {

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::arena::Extent;
 use super::board::Board;
+use super::gpu::PIN_BYTE;
 use super::lender::add_record;
 use super::members::take_turn;
 use super::needs::Need;
 use super::record::{Token, Turn};
 use super::settings::PART_ALIGN;
+use crate::os::named::Access;
 use crate::sync::event::Fenced;
 
 /// An extent is idle if nobody has needed it from one look to the next.
@@ -38,11 +40,16 @@ type Extents = (u64, usize);
 
 pub fn trim_if_due(board: &Board, trimmers: &mut [Trimmer; 2]) {
     let (own, trimmed_at) = (board.own_places.lock(), &board.header.trimmed_at);
-    let Some(&place) = own.first().filter(|_| board.home.hold.is_none()) else { return };
+    let Some(&place) = own.first().filter(|_| board.home.hold.is_none() && !board.plan.is_on_gpu) else { return };
     if take_turn(trimmed_at, if trimmed_at.load(Relaxed) == trimmers[0].at { LOOK_GAP } else { OTHERS_GAP }) {
         trimmers[0].at = trimmed_at.load(Relaxed);
         let me = Token::new(place, board.places[place].generation.load(Relaxed));
+        if board.home.file.try_lock(PIN_BYTE, Access::Exclusive) != Ok(true) {
+            // Pinning has put pages behind all gaps.
+            return trimmers.iter_mut().for_each(|trimmer| trimmer.bare = Extents::default());
+        }
         (0..board.settings.kind.pools()).for_each(|pool| trimmers[pool].trim(board, pool, me));
+        _ = board.home.file.try_lock(PIN_BYTE, Access::None);
     }
 }
 

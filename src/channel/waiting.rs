@@ -113,6 +113,9 @@ impl Member {
         let what = match want {
             Want::Sample if board.settings.kind == Kind::Service => "a call".into(),
             Want::Sample => "a sample".into(),
+            Want::Room if self.order.as_ref().is_some_and(|order| order.unpublished() != 0) => {
+                "the work on its streams, or for room in its backlog".into()
+            }
             Want::Room => match board.listeners(Listening::Yes).min_by_key(|place| place.cursor.load(Relaxed)) {
                 None => "room in its backlog, and it has no receiver".into(),
                 Some(place) if board.settings.kind == Kind::Topic => {

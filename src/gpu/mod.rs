@@ -18,13 +18,15 @@
 
 mod buffers;
 mod copies;
-mod device;
+pub(crate) mod device;
 mod engines;
+mod gathering;
 mod migration;
 mod options;
 mod partition;
 mod rules;
 mod settings;
+mod several;
 pub(crate) mod table;
 mod task;
 #[cfg(test)]
@@ -34,9 +36,12 @@ pub use buffers::{BufferPair, HostBuffer, HostOptions};
 pub use copies::{CopiedChunk, Copier};
 pub use device::buffer::{DeviceBuffer, IpcHandle};
 pub use device::pinned::{Pinnable, Pinned};
+pub use device::stream::Stream;
 pub use device::{Device, Devices};
 pub use migration::{Migration, TaskState};
 pub use options::PartitionOptions;
 pub use partition::{Lease, Partition, RequestState, RequestStatus};
 pub use settings::{CopyEngines, EngineOrder, Mode};
 pub use task::{Engine, EngineGuard, Priority, Task, Token};
+#[doc(hidden)]
+pub use {partition::RequestDetails, several::Wish};

@@ -4,11 +4,13 @@ use std::alloc::Layout;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
 use super::engines;
 use super::rules::Rules;
 use super::settings::{CopyEngines, Mode, Settings};
-use super::table::{MAX_REQUESTS, RequestPlace, RequestSlot, Table, read_text, write_text};
+use super::table::{MAX_REQUESTS, RequestPlace, RequestSlot, Table, read_text, stamp, write_text};
+use super::task::level_of;
 use crate::os::memory::Shared;
 use crate::store::{Handle, Hold, Kind};
 use crate::sync::event::Fenced;
@@ -55,6 +57,17 @@ pub struct RequestStatus {
     pub label: String,
     /// What it has or waits for.
     pub state: RequestState,
+}
+
+/// What `pshm gpu status` shows besides.
+#[doc(hidden)]
+pub struct RequestDetails {
+    /// Tokens that were acquired together have the same.
+    pub arrival: u64,
+    pub gpus_wanted: usize,
+    pub level: Option<i32>,
+    /// Its user, and for how long it has held or waited. Only requests that were made as wished have them.
+    pub user_and_time: Option<(u32, Duration)>,
 }
 
 /// What a request has or waits for. `gpu` is an index into [`Partition::gpus`].
@@ -124,7 +137,12 @@ impl Partition {
 
     /// As [`requests`](Self::requests), with a deadline like [`lease_by`](Self::lease_by).
     pub fn requests_by(&self, deadline: impl Into<Deadline>) -> Result<Vec<RequestStatus>> {
-        let (locked, gpus) = (self.0.lock(deadline.into())?, self.gpus().len());
+        Ok(self.requests_in_detail(deadline.into())?.into_iter().map(|(status, _)| status).collect())
+    }
+
+    #[doc(hidden)]
+    pub fn requests_in_detail(&self, deadline: Deadline) -> Result<Vec<(RequestStatus, RequestDetails)>> {
+        let (locked, gpus, now) = (self.0.lock(deadline)?, self.gpus().len(), stamp());
         let describe = |request: &RequestSlot| {
             let (order, state) = match request.place() {
                 RequestPlace::Free => return None,
@@ -135,9 +153,20 @@ impl Partition {
                 RequestPlace::Queued(token) => {
                     ((2, (0, request.order())), RequestState::Queued { token, gpu: token % gpus })
                 }
-                RequestPlace::Waiting => ((3, request.rank()), RequestState::Waiting),
+                RequestPlace::Waiting | RequestPlace::Gathering(_) => ((3, request.rank()), RequestState::Waiting),
             };
-            Some((order, RequestStatus { pid: request.pid.load(Relaxed), label: read_text(&request.label), state }))
+            let user_and_time =
+                |since| (request.last_gpu.load(Relaxed), Duration::from_millis(now.saturating_sub(since)));
+            let details = RequestDetails {
+                arrival: request.arrival.load(Relaxed),
+                gpus_wanted: if let RequestPlace::Gathering(count) = request.place() { count } else { 1 },
+                level: level_of(request.urgency.load(Relaxed)),
+                user_and_time: request.stamp().map(user_and_time),
+            };
+            Some((
+                order,
+                (RequestStatus { pid: request.pid.load(Relaxed), label: read_text(&request.label), state }, details),
+            ))
         };
         let mut all: Vec<_> = locked.table.in_use().iter().filter_map(describe).collect();
         drop(locked);
@@ -201,6 +230,15 @@ impl Inner {
         })
     }
 
+    /// A failure is met again at the next look.
+    pub fn resume_if_stalled(&self, request: &RequestSlot) {
+        if self.rules.is_stalled(&self.handle.table, request)
+            && let Ok(mut locked) = self.lock(Deadline::NOW)
+        {
+            locked.granted |= self.rules.settle(locked.table, None).granted;
+        }
+    }
+
     fn describe_holders(&self) -> String {
         let holders =
             self.handle.table.in_use().iter().filter(|request| matches!(request.place(), RequestPlace::Holding(_)));
@@ -262,6 +300,11 @@ impl<'a> Locked<'a> {
         }
     }
 
+    pub fn announce_change(&mut self) {
+        self.table.note_change();
+        self.granted = true;
+    }
+
     /// A grant to `caller` needs no wake-up.
     pub fn settle_engines(&mut self, caller: Option<&RequestSlot>) {
         self.granted |= engines::settle(self.table, self.inner.settings.engine_order, caller);
@@ -283,7 +326,8 @@ impl<'a> Locked<'a> {
         };
         // Waiters go first, so that none is granted a token only to die with it.
         let stage = |request: &&RequestSlot| {
-            (request.place() != RequestPlace::Waiting, matches!(request.place(), RequestPlace::Holding(_)))
+            let waits = matches!(request.place(), RequestPlace::Waiting | RequestPlace::Gathering(_));
+            (!waits, matches!(request.place(), RequestPlace::Holding(_)))
         };
         while let Some(request) = table.in_use().iter().filter(is_dead).min_by_key(stage) {
             if let RequestPlace::Holding(token) = request.place() {

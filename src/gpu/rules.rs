@@ -1,8 +1,8 @@
-//! Who gets which token or GPU. These rules know no processes, clocks or locks.
+//! Who gets which token or GPU. These rules know no processes or locks.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::table::{MAX_GPUS, RequestPlace, RequestSlot, Table};
+use super::table::{GIVES_WAY, MAX_GPUS, RequestPlace, RequestSlot, Table, stamp};
 
 /// Token `i` belongs to GPU `i % gpus`.
 #[derive(Debug, Clone, Copy)]
@@ -15,15 +15,21 @@ pub struct Rules {
     pub affinity: bool,
 }
 
-/// Each step returns whether it granted a token to a request that was waiting.
+/// Each step returns whether it has news for a request that was waiting.
 impl Rules {
     /// Places a request whose other fields are filled.
     #[inline]
-    pub fn acquire(&self, table: &Table, request: &RequestSlot) {
-        if self.has_room(table) {
+    pub fn acquire(&self, table: &Table, request: &RequestSlot) -> bool {
+        let has_gathering = table.in_use().len() > 1 && table.has_gathering();
+        if !has_gathering && self.has_room(table) {
             self.join_best(table, request);
-        } else {
-            request.move_to(RequestPlace::Waiting, 0);
+            return false;
+        }
+        request.move_to(RequestPlace::Waiting, GIVES_WAY);
+        has_gathering && {
+            table.note_change();
+            self.settle(table, None);
+            true
         }
     }
 
@@ -32,21 +38,30 @@ impl Rules {
     pub fn release(&self, table: &Table, request: &RequestSlot) -> bool {
         let place = request.place();
         table.vacate(request);
-        match place {
-            RequestPlace::Queued(token) | RequestPlace::Holding(token)
-                if !table.in_use().is_empty() && token < self.tokens =>
-            {
-                let promoted = self.promote(table, token);
-                promoted | self.admit(table).unwrap_or_else(|| self.steal(table, token))
-            }
-            _ => false,
+        !table.in_use().is_empty() && self.refill(table, place)
+    }
+
+    fn refill(&self, table: &Table, left: RequestPlace) -> bool {
+        let token = match left {
+            RequestPlace::Queued(token) | RequestPlace::Holding(token) if token < self.tokens => Some(token),
+            _ => None,
+        };
+        let promoted = token.is_some_and(|token| self.promote(table, token));
+        if table.has_gathering() || matches!(left, RequestPlace::Gathering(_)) {
+            // Those in the FIFOs are ahead of any that gathers.
+            token.inspect(|&token| _ = self.steal(table, token));
+            table.note_change();
+            self.settle(table, None);
+            return true;
         }
+        promoted | token.is_some_and(|token| self.admit(table).unwrap_or_else(|| self.steal(table, token)))
     }
 
     /// Finishes whatever step a dead process had begun.
     pub fn repair(&self, table: &Table) {
         (0..self.tokens).for_each(|token| _ = self.promote(table, token));
-        while self.admit(table).is_some() {}
+        table.note_change();
+        self.settle(table, None);
         (0..self.tokens).for_each(|token| _ = self.steal(table, token));
     }
 
@@ -59,7 +74,7 @@ impl Rules {
     }
 
     #[inline]
-    fn has_room(&self, table: &Table) -> bool {
+    pub fn has_room(&self, table: &Table) -> bool {
         table.in_use().iter().filter(|request| token_of(request).is_some()).count() < self.most_in_all
     }
 
@@ -83,7 +98,7 @@ impl Rules {
     }
 
     #[inline]
-    fn join_best(&self, table: &Table, request: &RequestSlot) -> bool {
+    pub fn join_best(&self, table: &Table, request: &RequestSlot) -> bool {
         let is_alone = !self.affinity && table.in_use().len() == 1;
         let token = if is_alone { 0 } else { self.best_fifo(table, request) };
         let is_free = is_alone || fifo(table, token).next().is_none();
@@ -113,7 +128,7 @@ impl Rules {
 }
 
 #[inline]
-fn token_of(request: &RequestSlot) -> Option<usize> {
+pub fn token_of(request: &RequestSlot) -> Option<usize> {
     match request.place() {
         RequestPlace::Queued(token) | RequestPlace::Holding(token) => Some(token),
         _ => None,
@@ -130,11 +145,11 @@ fn most_urgent(table: &Table, is_candidate: impl Fn(RequestPlace) -> bool) -> Op
 }
 
 #[inline]
-fn grant(table: &Table, request: &RequestSlot, token: usize) {
+pub fn grant(table: &Table, request: &RequestSlot, token: usize) {
     let (orphaned, bit) = (&table.orphaned[token / 64], 1 << (token % 64));
     let before = orphaned.load(Relaxed);
     request.inherited.store(before & bit, Relaxed);
-    request.move_to(RequestPlace::Holding(token), 0);
+    request.move_to(RequestPlace::Holding(token), request.stamp().map_or(0, |_| stamp()));
     orphaned.store(before & !bit, Release);
 }
 

@@ -15,6 +15,12 @@ pub const MAX_GPUS: usize = 64;
 pub const MAX_TOKENS: usize = 256;
 pub const MAX_REQUESTS: usize = 1024;
 
+/// A bit for each of a partition's GPUs.
+pub type GpuSet = u64;
+
+/// The order of a waiting request that lets a gathering one ahead of it go first. Those of release 0.1.0 have 0.
+pub const GIVES_WAY: u64 = 1;
+
 /// Up to 64 bytes, padded with NUL.
 pub type Text = [AtomicU64; 8];
 
@@ -32,7 +38,9 @@ pub struct Table {
     /// A bit for each GPU token whose holder died, until the next is told.
     pub orphaned: [AtomicU64; MAX_TOKENS / 64],
     /// As `settings::Settings` packs them.
-    pub settings: [AtomicU32; 14],
+    pub settings: [AtomicU32; 13],
+    /// Grows with each change that matters to a gathering request.
+    pub changes: AtomicU32,
     pub gpu_names: [Text; MAX_GPUS],
     pub requests: [RequestSlot; MAX_REQUESTS],
 }
@@ -51,7 +59,7 @@ pub struct RequestSlot {
     pub claim: AtomicU64,
     /// Its expected holding time in microseconds, without and with a move.
     pub estimates: [AtomicU32; 2],
-    /// One more than the GPU that its task used last, or 0.
+    /// One more than the GPU that its task used last, or 0. In a request with a `stamp`, its user instead.
     pub last_gpu: AtomicU32,
     pub pid: AtomicU32,
     /// Nonzero if the last holder of its GPU token died.
@@ -61,7 +69,7 @@ pub struct RequestSlot {
 
 // Each of these consists of atomics.
 overlay! {
-    Table: 135296 { lock @ 0, granted @ 16, used @ 20, clock @ 24, reaped_at @ 32, orphaned @ 40, settings @ 72, gpu_names @ 128, requests @ 4224 }
+    Table: 135296 { lock @ 0, granted @ 16, used @ 20, clock @ 24, reaped_at @ 32, orphaned @ 40, settings @ 72, changes @ 124, gpu_names @ 128, requests @ 4224 }
     RequestSlot: 128 { place @ 0, owner @ 8, urgency @ 16, arrival @ 24, claim @ 32, estimates @ 40, last_gpu @ 48, pid @ 52, inherited @ 56, label @ 64 }
 }
 
@@ -75,6 +83,8 @@ pub enum RequestPlace {
     Queued(usize),
     Holding(usize),
     Leasing(usize),
+    /// In the priority queue, for this many GPUs. Release 0.1.0 takes it for a lease of no GPU, and so leaves it alone.
+    Gathering(usize),
 }
 
 impl Table {
@@ -118,14 +128,33 @@ impl RequestSlot {
             1 => RequestPlace::Waiting,
             2 => RequestPlace::Queued(index),
             3 => RequestPlace::Holding(index),
+            4 if index > MAX_GPUS => RequestPlace::Gathering(index - MAX_GPUS),
             4 => RequestPlace::Leasing(index),
             _ => RequestPlace::Free,
         }
     }
 
-    /// When it came to its place.
+    /// When it came to its FIFO. Elsewhere it is 0, `GIVES_WAY` or a `stamp`.
+    #[inline]
     pub fn order(&self) -> u64 {
         self.place.load(Relaxed) >> 16
+    }
+
+    pub fn gives_way(&self) -> bool {
+        self.order() >= GIVES_WAY
+    }
+
+    /// When it came to its place, if it keeps that.
+    #[inline]
+    pub fn stamp(&self) -> Option<u64> {
+        Some(self.order()).filter(|&order| order > GIVES_WAY && !matches!(self.place(), RequestPlace::Queued(_)))
+    }
+
+    /// Gives it a stamp, unless it has one or is in a FIFO. The caller has the lock, or owns it and it holds a token.
+    pub fn restamp(&self) {
+        if self.stamp().is_none() && !matches!(self.place(), RequestPlace::Queued(_)) {
+            self.move_to(self.place(), stamp());
+        }
     }
 
     #[inline]
@@ -136,6 +165,7 @@ impl RequestSlot {
             RequestPlace::Queued(gpu_token) => (2, gpu_token),
             RequestPlace::Holding(gpu_token) => (3, gpu_token),
             RequestPlace::Leasing(gpu) => (4, gpu),
+            RequestPlace::Gathering(count) => (4, MAX_GPUS + count),
         };
         self.place.store(order << 16 | state << 8 | index as u64, Release);
     }
@@ -144,6 +174,11 @@ impl RequestSlot {
     pub fn rank(&self) -> (u64, u64) {
         (!self.urgency.load(Relaxed), self.arrival.load(Relaxed))
     }
+}
+
+/// The milliseconds on the monotonic clock, for people.
+pub fn stamp() -> u64 {
+    (crate::os::monotonic_nanos(std::time::Instant::now()) / 1_000_000).max(GIVES_WAY + 1)
 }
 
 /// Keeps whole characters.

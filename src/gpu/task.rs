@@ -33,12 +33,12 @@ pub enum Engine {
     CopyOut,
 }
 
-/// Asks for one token at a time, and remembers where and for how long it had the earlier ones.
+/// Makes one request at a time, and remembers where and for how long it had its earlier tokens.
 #[derive(Debug)]
 pub struct Task {
-    partition: Partition,
-    label: [u64; 8],
-    urgency: u64,
+    pub(super) partition: Partition,
+    pub(super) label: [u64; 8],
+    pub(super) urgency: u64,
     history: History,
 }
 
@@ -58,6 +58,11 @@ impl Partition {
 
 fn level(level: i32) -> u64 {
     level.abs_diff(i32::MIN).into()
+}
+
+/// `None` for a deadline.
+pub(super) fn level_of(urgency: u64) -> Option<i32> {
+    u32::try_from(urgency).ok().map(|above_least| i32::MIN.wrapping_add_unsigned(above_least))
 }
 
 impl Task {
@@ -104,13 +109,13 @@ impl Task {
     fn place_request<'a>(&self, inner: &'a Inner, deadline: Deadline) -> Result<&'a RequestSlot> {
         // Two copies, so that the common case keeps its guard in registers.
         match inner.try_lock_whole() {
-            Some(locked) => self.place_under(inner, &locked),
-            None => self.place_under(inner, &inner.lock(deadline)?),
+            Some(mut locked) => self.place_under(inner, &mut locked),
+            None => self.place_under(inner, &mut inner.lock(deadline)?),
         }
     }
 
     #[inline(always)]
-    fn place_under<'a>(&self, inner: &'a Inner, locked: &Locked<'a>) -> Result<&'a RequestSlot> {
+    fn place_under<'a>(&self, inner: &'a Inner, locked: &mut Locked<'a>) -> Result<&'a RequestSlot> {
         let request = locked.new_request(&self.label)?;
         request.urgency.store(self.urgency, Relaxed);
         if inner.rules.affinity {
@@ -119,13 +124,13 @@ impl Task {
             request.estimates[0].store(staying.or(moving).unwrap_or(0), Relaxed);
             request.estimates[1].store(moving.or(staying).unwrap_or(0), Relaxed);
         }
-        inner.rules.acquire(locked.table, request);
+        locked.granted |= inner.rules.acquire(locked.table, request);
         Ok(request)
     }
 }
 
 #[cold]
-fn await_token(
+pub(super) fn await_token(
     inner: &Inner,
     request: &RequestSlot,
     deadline: Deadline,
@@ -133,6 +138,7 @@ fn await_token(
 ) -> Result<Option<usize>> {
     let held = || if let RequestPlace::Holding(index) = request.place() { Some(index) } else { None };
     let waited = inner.wait(deadline, "acquire waited for a token", || {
+        inner.resume_if_stalled(request);
         held().map(Some).or(stop.filter(|stop| stop.load(SeqCst)).map(|_| None))
     });
     if let Ok(Some(_)) = waited {
@@ -152,7 +158,7 @@ fn await_token(
 pub struct Token<'a> {
     inner: &'a Inner,
     request: &'a RequestSlot,
-    history: &'a mut History,
+    history: Option<&'a mut History>,
     index: usize,
     gpu: usize,
     moved_from: Option<usize>,
@@ -164,7 +170,12 @@ impl<'a> Token<'a> {
     fn new(inner: &'a Inner, request: &'a RequestSlot, history: &'a mut History, index: usize) -> Self {
         let gpu = if index < inner.rules.gpus { index } else { index % inner.rules.gpus };
         let moved_from = history.last_gpu.replace(gpu).filter(|&last| last != gpu);
-        Self { inner, request, history, index, gpu, moved_from, since: inner.rules.affinity.then(Instant::now) }
+        let since = inner.rules.affinity.then(Instant::now);
+        Self { inner, request, history: Some(history), index, gpu, moved_from, since }
+    }
+
+    pub(super) fn without_history(inner: &'a Inner, request: &'a RequestSlot, index: usize) -> Self {
+        Self { inner, request, history: None, index, gpu: index % inner.rules.gpus, moved_from: None, since: None }
     }
 
     /// Its GPU, as an index into [`Partition::gpus`].
@@ -177,7 +188,7 @@ impl<'a> Token<'a> {
         self.index
     }
 
-    /// The GPU of the task's last token, if that was another.
+    /// The GPU of the task's last token, if that was another. Tokens that were acquired together have none.
     pub fn moved_from(&self) -> Option<usize> {
         self.moved_from
     }
@@ -244,9 +255,9 @@ impl<'a> Token<'a> {
 impl Drop for Token<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(since) = self.since {
+        if let (Some(since), Some(history)) = (self.since, &mut self.history) {
             let held = since.elapsed().as_micros().min(u32::MAX.into()) as u32;
-            let average = &mut self.history.averages[usize::from(self.moved_from.is_some())];
+            let average = &mut history.averages[usize::from(self.moved_from.is_some())];
             *average = Some(average.map_or(held, |average| average - average / 4 + held / 4));
         }
         self.inner.release(self.request);

@@ -46,7 +46,8 @@ enum Place {
 pub enum Arrival {
     /// Nobody was there, so the name is now ours.
     First(Door),
-    Admitted(Door, Descriptor),
+    /// With the memory file, and a GPU's pool if the channel has one.
+    Admitted(Door, Descriptor, Option<Descriptor>),
     Retry,
 }
 
@@ -93,16 +94,16 @@ impl Address {
                 GREETING => {}
                 other => return Err(refusal(other)),
             }
-            let both: Result<[_; 2], _> = receive_descriptors(socket).to(RECEIVE)?.try_into();
-            let [memory, listener] = both.or(Err(Errno::EPROTO)).to(RECEIVE)?;
-            check_is_sealed(&memory).map(|()| Visit::Guest((memory, listener)))
+            let mut received = receive_descriptors(socket).to(RECEIVE)?.into_iter();
+            let (memory, listener) = received.next().zip(received.next()).ok_or(Errno::EPROTO).to(RECEIVE)?;
+            check_is_sealed(&memory).map(|()| Visit::Guest((memory, listener, received.next())))
         };
         let mut venue = self.venue()?;
         let visit = venue.visit_with(receive)?;
         venue.leave_file();
         Ok(match visit {
             Visit::Host(listener) => Arrival::First(door(listener)),
-            Visit::Guest((memory, listener)) => Arrival::Admitted(door(listener), memory),
+            Visit::Guest((memory, listener, pool)) => Arrival::Admitted(door(listener), memory, pool),
             Visit::Retry => Arrival::Retry,
         })
     }
@@ -121,7 +122,7 @@ impl Door {
     }
 
     /// Answers the visitors that are there. None can hold it up.
-    pub fn admit(&self, memory: &NamedFile) -> Result<()> {
+    pub fn admit(&self, memory: &NamedFile, pool: Option<&Descriptor>) -> Result<()> {
         /// So that a crowd at one door does not keep the thread from the others.
         const MOST_AT_ONCE: usize = 64;
         let Tidying(address, _) = &self.tidying;
@@ -134,7 +135,8 @@ impl Door {
             };
             // An open file of its own, since this process's carries its members' locks.
             let memory = memory.open_without_locks()?;
-            let descriptors = [memory.get()?.as_raw_fd(), self.listener.get()?.as_raw_fd()];
+            let descriptors = [&memory, &self.listener].into_iter().chain(pool).map(|each| Ok(each.get()?.as_raw_fd()));
+            let descriptors = descriptors.collect::<Result<Vec<_>>>()?;
             let (greeting, control) = ([IoSlice::new(GREETING)], [ControlMessage::ScmRights(&descriptors)]);
             // One that gets nothing calls again.
             _ = socket::sendmsg::<()>(visitor.get()?.as_raw_fd(), &greeting, &control, SEND_FLAGS, None);

@@ -9,6 +9,7 @@ pub mod cpu;
 pub mod descriptor;
 pub mod door;
 pub mod eventfd;
+pub mod exits;
 pub mod file;
 pub mod fork;
 pub mod futex;
@@ -17,6 +18,7 @@ pub mod limits;
 #[cfg(feature = "cli")]
 pub mod look;
 pub mod mapping;
+pub mod maps;
 pub mod memory;
 pub mod mutex;
 pub mod named;

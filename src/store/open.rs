@@ -29,6 +29,7 @@ pub const PREFIX: &str = "pshm.";
 pub struct Options {
     group: Option<u32>,
     temporary: bool,
+    empties_leftover: bool,
 }
 
 impl Options {
@@ -40,6 +41,12 @@ impl Options {
     /// Makes a new store last only until its last user has gone, and not until it is removed.
     pub fn temporary(self, temporary: bool) -> Self {
         Self { temporary, ..self }
+    }
+
+    /// Destroys the objects of a temporary store that has no user, but whose file only its owner can remove.
+    #[doc(hidden)]
+    pub fn empty_leftover(self) -> Self {
+        Self { empties_leftover: true, ..self }
     }
 
     /// Creates a store with room for `size` bytes, reserved now. The name must be free.
@@ -144,18 +151,23 @@ impl Options {
     }
 
     fn try_open(&self, path: &Path, deadline: Deadline) -> Result<Option<Store>> {
-        let Some((file, plan)) = self.find(path, deadline)? else { return Ok(None) };
+        let Some((file, plan, is_to_be_emptied)) = self.find(path, deadline)? else { return Ok(None) };
         file.fill_holes()?;
         let mut inner = Inner::join(file, path, plan)?;
         if inner.member.inherits_holds {
             inner.directory(deadline)?.clear_inherited_holds()?;
             inner.member.inherits_holds = false;
         }
-        Ok(Some(Store::new(inner)))
+        let store = Store::new(inner);
+        if is_to_be_emptied {
+            store.list()?.iter().try_for_each(|object| store.destroy(&object.name).map(drop))?;
+            store.inner.member.members.file.try_lock(USERS_BYTE, Access::Shared)?;
+        }
+        Ok(Some(store))
     }
 
-    /// The file at the path, with a share in its users' lock.
-    fn find(&self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan)>> {
+    /// The file at the path, with a share in its users' lock; or with all of that, if it is to be emptied.
+    fn find(&self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan, bool)>> {
         let mut pause = Pause::default();
         while let Some(file) = NamedFile::open(path, self.group)? {
             check_magic(&file)?;
@@ -167,6 +179,9 @@ impl Options {
             if is_left_over && file.unlink(path, UNLINK_BYTE).is_ok() {
                 continue;
             }
+            if is_left_over && self.empties_leftover && file.is_at(path) {
+                return Ok(Some((file, plan, true)));
+            }
             if !file.try_lock(USERS_BYTE, Access::Shared)? {
                 // Its last user is removing it.
                 pause.take(&mut deadline).map_err(|error| {
@@ -177,7 +192,7 @@ impl Options {
                 if temporary != file.inode {
                     header.temporary.store(0, Relaxed);
                 }
-                return Ok(Some((file, plan)));
+                return Ok(Some((file, plan, false)));
             }
         }
         Ok(None)

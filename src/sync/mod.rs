@@ -7,3 +7,4 @@ pub mod keeper;
 pub mod mutex;
 #[cfg(test)]
 mod tests;
+pub mod worker;

@@ -17,6 +17,7 @@
 
 mod example;
 mod fork;
+pub mod gpus;
 pub mod inspect;
 mod job;
 pub mod kills;

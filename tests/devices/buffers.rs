@@ -59,8 +59,14 @@ on_each_kind! {
         assert_fails!(gpus[0].pin(window).map(drop), Error::Gpu(_));
         drop(pinned);
         drop(gpus[0].pin(window).unwrap());
-        let block = scratch_store().allocate(LEN, 4096).unwrap();
-        assert_eq!(gpus[0].pin(block).unwrap().len(), LEN);
+        for folder in ["/dev/shm", env!("CARGO_TARGET_TMPDIR")] {
+            let store = Store::create(tempfile::tempdir_in(folder).unwrap().path().join("store"), 1 << 20).unwrap();
+            let pinned = gpus[0].pin(store.allocate(LEN, 4096).unwrap()).map(|pinned| pinned.len());
+            match nix::sys::statfs::statfs(folder).unwrap().filesystem_type() {
+                nix::sys::statfs::TMPFS_MAGIC => assert_eq!(pinned, Ok(LEN)),
+                _ => assert_fails!(pinned, Error::Gpu(why) if why.contains("file on disk")),
+            }
+        }
         assert!(gpus[0].pin(HostBuffer::options().zeroed(0).unwrap()).unwrap().is_empty());
     };
 

@@ -3,8 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-use std::io::Write;
-
+use common::gpus::cuda_with;
 use common::*;
 use pshm::gpu::*;
 use pshm::{Endpoint, Error, Store};
@@ -40,18 +39,6 @@ fn run(ranks: usize, devices: &Devices, body: fn(&Endpoint, &[Device])) {
     Job::new(ranks).run(|endpoint| {
         body(endpoint, &Vec::from_iter(devices.names().iter().take(3).map(|name| devices.open(name).unwrap())));
     });
-}
-
-/// Unlike `skip`, this lets CI pass, which has no GPU.
-fn cuda_with(gpus: usize) -> Option<Devices> {
-    let reason = match Devices::cuda() {
-        Ok(devices) if devices.names().len() >= gpus => return Some(devices),
-        Ok(_) => format!("it needs {gpus} GPUs"),
-        Err(error @ Error::NoGpu(_)) => error.to_string(),
-        Err(error) => panic!("{error}"),
-    };
-    _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap());
-    None
 }
 
 /// Its file is gone already.

@@ -8,6 +8,7 @@ mod engines;
 mod kills;
 mod options;
 mod pool;
+mod several;
 mod tokens;
 
 use std::path::PathBuf;

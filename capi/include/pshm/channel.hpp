@@ -4,6 +4,7 @@
 #ifndef PSHM_CHANNEL_HPP
 #define PSHM_CHANNEL_HPP
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,12 +30,22 @@ public:
         settings_.emplace_back(setting, value);
         return *this;
     }
+    // Keeps the samples on this GPU, or on whichever of these the channel is. The ends' types are then their headers.
+    options &on_gpu(const gpu::device &device) {
+        place_ = [device](pshm_channel_options *raw) { return pshm_channel_options_set_gpu(raw, device.get()); };
+        return *this;
+    }
+    options &on_any_gpu(const gpu::devices &all) {
+        place_ = [all](pshm_channel_options *raw) { return pshm_channel_options_set_any_gpu(raw, all.get()); };
+        return *this;
+    }
 
 private:
     template <int, class, class>
     friend class detail::channel_end;
 
     std::vector<std::pair<int, std::int64_t>> settings_;
+    std::function<int(pshm_channel_options *)> place_;
 };
 
 }  // namespace channel
@@ -53,6 +64,9 @@ public:
         : raw_(result<pshm_channel *>(pshm_channel_open_in_store, in.get(), End, whole(name),
                                       with_types(options).get())) {}
 
+    // Of a channel on a GPU.
+    gpu::device device() const { return gpu::device(result<pshm_device *>(pshm_channel_device, get())); }
+
     const pshm_channel *get() const noexcept { return raw_.get(); }
 
 private:
@@ -66,6 +80,7 @@ private:
     static raw_options with_types(const channel::options &options) {
         raw_options raw(result<pshm_channel_options *>(pshm_channel_options_new));
         for (auto [setting, value] : options.settings_) check(pshm_channel_options_set(raw.get(), setting, value));
+        if (options.place_) check(options.place_(raw.get()));
         set_type<T>(pshm_channel_options_set_type, raw.get());
         if constexpr (!std::is_void_v<A>) set_type<A>(pshm_channel_options_set_answer_type, raw.get());
         return raw;
@@ -83,7 +98,7 @@ private:
 };
 
 template <int End, class T>
-class sender : public channel_end<End, T>, public lender<sender<End, T>, T, pshm_channel_loan> {
+class sender : public channel_end<End, T>, public lender<sender<End, T>, T, pshm_channel_loan, pshm_channel_loan_gpu> {
     using input = typename carried<T>::input;
 
 public:
@@ -146,7 +161,7 @@ using worker = detail::receiver<PSHM_END_WORKER, T>;
 // Calls a service with a Q, and gets answers of A. Any number of its calls may be in flight.
 template <class Q = std::byte[], class A = std::byte[]>
 class client : public detail::channel_end<PSHM_END_CLIENT, Q, A>,
-               public detail::lender<client<Q, A>, Q, pshm_channel_loan> {
+               public detail::lender<client<Q, A>, Q, pshm_channel_loan, pshm_channel_loan_gpu> {
     using input = typename detail::carried<Q>::input;
 
 public:

@@ -100,15 +100,20 @@ public:
 
 private:
     friend class token;
+    friend class tokens;
     friend detail::timed_lockable<engine>;
     using locker = int (*)(pshm_task *, int, std::int64_t);
 
     engine(pshm_task *task, locker how, int which) noexcept : task_(task), how_(how), which_(which) {}
-    int attempt(std::int64_t limit) { return how_(task_, which_, limit); }
+    engine(pshm_task *task, int gpu, int which) noexcept : task_(task), which_(which), gpu_(gpu) {}
+    int attempt(std::int64_t limit) {
+        return how_ ? how_(task_, which_, limit) : pshm_task_lock_on(task_, gpu_, which_, limit);
+    }
 
     pshm_task *task_;
-    locker how_;
+    locker how_ = nullptr;
     int which_;
+    int gpu_ = PSHM_NO_INDEX;
 };
 
 // The right to use a GPU, until it is destroyed.
@@ -131,6 +136,7 @@ public:
 
 private:
     friend class task;
+    friend class tokens;
     // It keeps the task's handle alive, so the two may go in either order.
     struct releaser {
         std::shared_ptr<pshm_task> owner;
@@ -148,7 +154,24 @@ private:
     pshm_gpu_grant grant_;
 };
 
-// Asks for one token at a time. One thread at a time uses it and its token.
+// The right to use several GPUs, until it is destroyed. It has one engine locked at a time.
+class tokens {
+public:
+    // In the order of their GPUs.
+    const std::vector<pshm_gpu_grant> &grants() const noexcept { return grants_; }
+    // One of PSHM_ENGINE_*.
+    engine engine_of(int gpu, int which) const noexcept { return {held_.get(), gpu, which}; }
+
+private:
+    friend class task;
+    tokens(const std::shared_ptr<pshm_task> &of, std::vector<pshm_gpu_grant> grants) noexcept
+        : held_(of.get(), token::releaser{of}), grants_(std::move(grants)) {}
+
+    std::unique_ptr<pshm_task, token::releaser> held_;
+    std::vector<pshm_gpu_grant> grants_;
+};
+
+// Makes one request at a time. One thread at a time uses it and its tokens.
 class task {
 public:
     task(const partition &in, const std::string &label)
@@ -170,6 +193,14 @@ public:
         pshm_gpu_grant grant;
         if (!detail::in_time(pshm_task_acquire(get(), limit.count(), &grant))) return std::nullopt;
         return token(raw_, grant);
+    }
+
+    // A token on each of `count` different GPUs, all at once.
+    tokens acquire_several(std::size_t count) { return *try_acquire_several(count, forever); }
+    std::optional<tokens> try_acquire_several(std::size_t count, timeout limit = now) {
+        std::vector<pshm_gpu_grant> grants(count);
+        if (!detail::in_time(pshm_task_acquire_several(get(), count, limit.count(), grants.data()))) return std::nullopt;
+        return tokens(raw_, std::move(grants));
     }
 
     pshm_task *get() const noexcept { return raw_.get(); }

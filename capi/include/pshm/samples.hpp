@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base.hpp"
+#include "devices.hpp"
 #include "messages.hpp"
 
 namespace pshm {
@@ -98,6 +99,21 @@ public:
     bytes payload() const noexcept { return {this->get()->data, this->get()->len}; }
 };
 
+// A received sample's bytes on its GPU. Releasing it takes effect after the work of each stream that it was used on.
+class received : public held<pshm_sample, pshm_sample_release> {
+public:
+    std::size_t gpu_size() const noexcept { return get()->gpu_len; }
+    // Null if the GPU is simulated.
+    template <class Value = void>
+    const Value *gpu(const pshm::gpu::stream &on) const {
+        return static_cast<const Value *>(result<const void *>(pshm_sample_gpu, get(), on.get()));
+    }
+    // Copies to the host after the stream's work so far, and waits for that.
+    void gpu_read(const pshm::gpu::stream &on, std::size_t offset, void *to, std::size_t len) const {
+        check(pshm_sample_gpu_read(get(), on.get(), offset, to, len));
+    }
+};
+
 // Runs a call that fills the struct of a new Result, and returns that; or nothing, if it ran out of time.
 template <class Result, class Fill>
 std::optional<Result> filled_in_time(Fill fill) {
@@ -127,12 +143,28 @@ public:
         static_assert(detail::carried<T>::is_slice, "only a slice can be shortened");
         detail::check(pshm_loan_truncate(this->get(), detail::carried<T>::length(count)));
     }
+
+    // Its bytes on the GPU. Publishing or destroying it takes effect after the work of each stream that it was used on.
+    std::size_t gpu_size() const noexcept { return this->get()->gpu_len; }
+    // Null if the GPU is simulated.
+    template <class Value = void>
+    Value *gpu(const pshm::gpu::stream &on) {
+        return static_cast<Value *>(detail::result<void *>(pshm_loan_gpu, this->get(), on.get()));
+    }
+    // Queues setting every byte.
+    void gpu_fill(const pshm::gpu::stream &on, std::uint8_t value) {
+        detail::check(pshm_loan_gpu_fill(this->get(), on.get(), value));
+    }
+    // Copies from the host after the stream's work so far, and waits for that.
+    void gpu_write(const pshm::gpu::stream &on, std::size_t offset, bytes from) {
+        detail::check(pshm_loan_gpu_write(this->get(), on.get(), offset, from.data(), from.size()));
+    }
 };
 
 // A received sample or answer, which can move to any thread and outlive its end.
 // In a work queue, destroying it says that the work is done, unless an exception does that.
 template <class T = std::byte[]>
-class sample : public detail::typed<const T, detail::held<pshm_sample, pshm_sample_release>> {
+class sample : public detail::typed<const T, detail::received> {
 public:
     sample() noexcept = default;
     sample(sample &&) noexcept = default;
@@ -181,7 +213,7 @@ private:
 namespace detail {
 
 // Gives Self, whose get() suits Borrow, the calls that borrow a T.
-template <class Self, class T, auto Borrow>
+template <class Self, class T, auto Borrow, auto BorrowOnGpu>
 class lender {
 public:
     channel::loan<T> loan(timeout wait = forever) const { return filled<channel::loan<T>>(one(wait)); }
@@ -194,6 +226,13 @@ public:
     std::optional<channel::loan<T>> try_loan_slice(std::size_t count, timeout wait = now) const {
         return filled_in_time<channel::loan<T>>(many(count, wait));
     }
+    // `len` bytes on the channel's GPU, with T as their header.
+    channel::loan<T> loan_gpu(std::size_t len, timeout wait = forever) const {
+        return filled<channel::loan<T>>(borrowing(len, wait, BorrowOnGpu));
+    }
+    std::optional<channel::loan<T>> try_loan_gpu(std::size_t len, timeout wait = now) const {
+        return filled_in_time<channel::loan<T>>(borrowing(len, wait, BorrowOnGpu));
+    }
 
 private:
     auto one(timeout wait) const noexcept {
@@ -204,9 +243,9 @@ private:
         static_assert(carried<T>::is_slice, "a sample of this channel is one value; use loan");
         return borrowing(carried<T>::length(count), wait);
     }
-    auto borrowing(std::size_t len, timeout wait) const noexcept {
+    auto borrowing(std::size_t len, timeout wait, decltype(Borrow) borrow = Borrow) const noexcept {
         const auto *from = static_cast<const Self *>(this)->get();
-        return [from, len, wait](pshm_loan *out) { return Borrow(from, len, wait.count(), out); };
+        return [from, len, wait, borrow](pshm_loan *out) { return borrow(from, len, wait.count(), out); };
     }
 };
 
@@ -217,8 +256,8 @@ namespace channel {
 // A call that a server has taken, which can move to any thread. It shows the call's Q, and takes any number of answers.
 // If it is destroyed unfinished, a client that asks for more than it has been given gets `unanswered`.
 template <class Q = std::byte[], class A = std::byte[]>
-class request : public detail::typed<const Q, detail::held<pshm_sample, pshm_sample_release>>,
-                public detail::lender<request<Q, A>, A, pshm_answer_loan> {
+class request : public detail::typed<const Q, detail::received>,
+                public detail::lender<request<Q, A>, A, pshm_answer_loan, pshm_answer_loan_gpu> {
     using input = typename detail::carried<A>::input;
 
 public:

@@ -7,6 +7,7 @@
 
 mod boundary;
 mod channel;
+mod device;
 mod error;
 mod gpu;
 mod job;

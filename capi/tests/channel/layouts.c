@@ -4,9 +4,10 @@
 #define AT(type, field, offset) CHECK(offsetof(type, field) == offset)
 
 int main(void) {
-    CHECK(sizeof(pshm_sample) == 144 && sizeof(pshm_loan) == 128);
-    CHECK(sizeof(pshm_call) == 96 && sizeof(pshm_source) == 40);
-    AT(pshm_sample, data, 0), AT(pshm_sample, len, 8), AT(pshm_sample, lost_before, 16), AT(pshm_sample, retries, 24);
+    CHECK(sizeof(pshm_sample) == 152 && sizeof(pshm_loan) == 136);
+    CHECK(sizeof(pshm_call) == 96 && sizeof(pshm_source) == 40 && sizeof(pshm_ipc_handle) == 72);
+    AT(pshm_sample, data, 0), AT(pshm_sample, len, 8), AT(pshm_sample, gpu_len, 16);
+    AT(pshm_sample, lost_before, 24), AT(pshm_sample, retries, 32), AT(pshm_loan, gpu_len, 16);
     AT(pshm_loan, data, 0), AT(pshm_loan, len, 8), AT(pshm_call, is_started, 0);
     AT(pshm_source, channel, 0), AT(pshm_source, call, 8), AT(pshm_source, endpoint, 16);
 

@@ -64,6 +64,7 @@ pub fn built() -> PathBuf {
         let mut cargo = Command::new(env!("CARGO"));
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
         cargo.args(["build", "--offline", "--workspace", "--lib", "--bins", "--profile", profile]);
+        cargo.args(cfg!(feature = "cuda").then_some("--features=cuda"));
         // With a test among the targets, the dependencies have the features that they were built with.
         cargo.args(["--test", env!("CARGO_CRATE_NAME")]);
         assert!(cargo.status().unwrap().success());

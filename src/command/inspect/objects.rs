@@ -174,7 +174,7 @@ impl Store {
             RequestPlace::Holding(index) | RequestPlace::Leasing(index) => {
                 Some(gpus[index.checked_rem(gpus.len())?].clone())
             }
-            RequestPlace::Waiting | RequestPlace::Queued(_) => None,
+            RequestPlace::Waiting | RequestPlace::Queued(_) | RequestPlace::Gathering(_) => None,
         };
         Some(GpuRequest { owner: self.holder(request.owner.load(Relaxed))?, label: read_text(&request.label), gpu })
     }

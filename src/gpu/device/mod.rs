@@ -1,11 +1,12 @@
 //! One small interface to a GPU, with CUDA or a simulation behind it.
 
-mod backend;
+pub mod backend;
 pub mod buffer;
 #[cfg(feature = "cuda")]
 mod cuda;
 pub mod pinned;
 mod simulated;
+pub mod stream;
 
 #[cfg(not(feature = "cuda"))]
 mod cuda {
@@ -68,7 +69,11 @@ impl Devices {
 
     /// Opens a GPU by its name, or by its ordinal in this process.
     pub fn open(&self, name: &str) -> Result<Device> {
-        let by_name = self.names.iter().position(|known| known.eq_ignore_ascii_case(name));
+        // Release 0.1.0 named a MIG device `GPU-…`, and stored partitions keep that name.
+        let is_named = |known: &String| {
+            [known.clone(), known.replacen("MIG-", "GPU-", 1)].iter().any(|it| it.eq_ignore_ascii_case(name))
+        };
+        let by_name = self.names.iter().position(is_named);
         let Some(ordinal) = by_name.or(name.parse().ok().filter(|&ordinal| ordinal < self.names.len())) else {
             return Err(Error::NoGpu(format!("none is called {name:?}; choose from {}", self.names.join(", ")).into()));
         };
@@ -114,15 +119,21 @@ impl Device {
     ///
     /// The kernel has a warp for each multiprocessor, and sweeps a buffer the size of the L2 cache.
     pub fn run_kernel(&self, time: Duration) -> Result<Duration> {
-        if u64::try_from(time.as_nanos()).is_err() {
-            return Err(Error::setting("the kernel's time", time, "less than 2^64 ns"));
-        }
+        check_kernel_time(time)?;
         self.0.gpu.run_kernel(time, self.wait())
     }
 
-    fn wait(&self) -> Wait {
+    pub(crate) fn wait(&self) -> Wait {
         if self.0.spins.load(Relaxed) { Wait::Spin } else { Wait::Sleep }
     }
+
+    pub(crate) fn backend(&self) -> &dyn Gpu {
+        &*self.0.gpu
+    }
+}
+
+fn check_kernel_time(time: Duration) -> Result<()> {
+    u64::try_from(time.as_nanos()).map(drop).map_err(|_| Error::setting("the kernel's time", time, "less than 2^64 ns"))
 }
 
 impl PartialEq for Device {

@@ -1,4 +1,5 @@
 //! Host memory that GPUs copy to and from without a stop on the way.
+#![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
 
@@ -6,19 +7,20 @@ use super::Device;
 use crate::store::Block;
 use crate::{Error, Result, SharedBuffer, Window};
 
-/// What [`Device::pin`] takes: a [`HostBuffer`], a [`SharedBuffer`], a [`Block`], or a reference to a [`Window`].
+/// What [`Device::pin`] takes: a [`HostBuffer`], a [`SharedBuffer`], a [`Block`], or a reference to a [`Window`] or to
+/// an end of a [channel](crate::channel).
 ///
 /// [`HostBuffer`]: crate::gpu::HostBuffer
 pub trait Pinnable: sealed::Mapped {}
 
-pub(in crate::gpu) mod sealed {
+pub(crate) mod sealed {
     pub trait Mapped {
         /// A start and a length, which stay mapped while `self` lives, wherever it is moved.
         fn range(&self) -> (*mut u8, usize);
 
         /// What keeps a borrowed region mapped, so that a pin that is forgotten never covers other memory.
-        fn anchor(&self) -> Option<Box<dyn Send + Sync>> {
-            None
+        fn anchor(&self) -> crate::Result<Option<Box<dyn Send + Sync>>> {
+            Ok(None)
         }
     }
 }
@@ -41,8 +43,8 @@ impl sealed::Mapped for &Window {
         (self.as_ptr(), self.len())
     }
 
-    fn anchor(&self) -> Option<Box<dyn Send + Sync>> {
-        Some(Box::new(self.region.clone()))
+    fn anchor(&self) -> Result<Option<Box<dyn Send + Sync>>> {
+        Ok(Some(Box::new(self.region.clone())))
     }
 }
 
@@ -74,14 +76,29 @@ impl Drop for Registration {
 }
 
 impl Device {
-    /// Pins a region, which takes time for every page. It fails if a part of it is pinned already.
+    /// Pins a region, which takes time for every page. It fails if a part of it is pinned already, or lies in a
+    /// file on disk.
     ///
     /// A failure drops `region`.
     pub fn pin<R: Pinnable>(&self, region: R) -> Result<Pinned<R>> {
-        let (start, len) = region.range();
+        self.register(region.range(), region.anchor()?, region)
+    }
+
+    /// # Safety
+    /// The range stays mapped until the result is dropped.
+    #[doc(hidden)]
+    pub unsafe fn pin_range(&self, start: *mut u8, len: usize) -> Result<Pinned<()>> {
+        self.register((start, len), None, ())
+    }
+
+    fn register<R>(
+        &self,
+        (start, len): (*mut u8, usize),
+        _anchor: Option<Box<dyn Send + Sync>>,
+        region: R,
+    ) -> Result<Pinned<R>> {
         let pinned = (len > 0).then(|| self.0.gpu.pin(start, len)).transpose()?;
-        let registration =
-            pinned.map(|()| Registration { device: self.clone(), start: start as usize, _anchor: region.anchor() });
+        let registration = pinned.map(|()| Registration { device: self.clone(), start: start as usize, _anchor });
         Ok(Pinned { _registration: registration, region })
     }
 }
@@ -90,6 +107,13 @@ impl<R> Pinned<R> {
     /// Gives the region back, to be resized or sent.
     pub fn unpin(self) -> R {
         self.region
+    }
+
+    /// # Safety
+    /// The region stays mapped until the result is dropped.
+    #[doc(hidden)]
+    pub unsafe fn without_region(self) -> Pinned<()> {
+        Pinned { _registration: self._registration, region: () }
     }
 
     /// Its bytes. The region itself cannot be changed while it is pinned.

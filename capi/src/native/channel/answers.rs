@@ -12,7 +12,7 @@ use crate::native::error::Result;
 /// # Safety
 /// As for [`pshm_sample::held`].
 #[inline(always)]
-unsafe fn request_in(sample: Option<&pshm_sample>) -> Result<(&Request, Step)> {
+pub(super) unsafe fn request_in(sample: Option<&pshm_sample>) -> Result<(&Request, Step)> {
     // SAFETY: the caller's promise.
     match unsafe { given(sample, "request")?.held() } {
         Some(Held::Request(request, step)) => Ok((request, *step)),

@@ -25,12 +25,12 @@ pub const PSHM_END_SERVER: c_int = 6;
 /// One end of a channel, which any number of threads may use at once. The manual is docs/c-channels.md.
 /// A call that is for another kind of end gives PSHM_ERR_MISUSE.
 pub struct pshm_channel {
-    pub(super) end: End,
+    pub(crate) end: End,
     /// Of this end's loans, which for a server are answers.
     pub(super) step: Step,
 }
 
-pub(super) enum End {
+pub(crate) enum End {
     Sender(Sender<[u8]>),
     Receiver(Receiver<[u8]>),
     Client(Client<[u8], [u8]>),

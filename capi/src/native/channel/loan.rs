@@ -18,6 +18,8 @@ pub struct pshm_loan {
     pub data: *mut c_void,
     /// In bytes. Only `pshm_loan_truncate` may change it.
     pub len: usize,
+    /// In a channel on a GPU, its bytes there. `data` and `len` are then its header's.
+    pub gpu_len: usize,
     /// For a later release.
     pub reserved: [MaybeUninit<u64>; 2],
     /// pshm's own.
@@ -46,17 +48,27 @@ impl pshm_loan {
     #[inline(always)]
     pub(super) fn fill(out: Option<&mut MaybeUninit<Self>>, borrow: impl FnOnce() -> Result<Lent>) -> Result<()> {
         let (reserved, opaque) = ([MaybeUninit::uninit(); 2], [MaybeUninit::uninit(); 12]);
-        let out = given(out, "loan")?.write(Self { data: std::ptr::null_mut(), len: 0, reserved, opaque });
+        let out = given(out, "loan")?.write(Self { data: std::ptr::null_mut(), len: 0, gpu_len: 0, reserved, opaque });
         let (loan, _) = place_mut(&mut out.opaque).write(borrow()?);
-        (out.data, out.len) = (loan.as_mut_ptr().cast(), loan.len());
+        (out.data, out.len, out.gpu_len) = (loan.as_mut_ptr().cast(), loan.len(), loan.gpu_len());
         Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::take`].
+    pub(super) unsafe fn lent(&mut self) -> Result<&mut Lent> {
+        if self.data.is_null() {
+            return Err(misuse(EMPTY));
+        }
+        // SAFETY: `data` is set only by `fill`.
+        Ok(unsafe { place_mut::<Lent, 12>(&mut self.opaque).assume_init_mut() })
     }
 
     /// # Safety
     /// It is all zeros, or pshm has written it and no copy of it has been used since.
     #[inline(always)]
     unsafe fn take(&mut self) -> Option<Loan<[u8]>> {
-        self.len = 0;
+        (self.len, self.gpu_len) = (0, 0);
         let is_empty = std::mem::replace(&mut self.data, std::ptr::null_mut()).is_null();
         // SAFETY: `data` is set only by `fill`.
         (!is_empty).then(|| unsafe { place_mut::<Lent, 12>(&mut self.opaque).assume_init_read() }.0)
@@ -78,11 +90,8 @@ impl pshm_loan {
 pub unsafe extern "C" fn pshm_loan_truncate(loan: Option<&mut pshm_loan>, len: usize) -> c_int {
     boundary(|| {
         let loan = given(loan, "loan")?;
-        if loan.data.is_null() {
-            return Err(misuse(EMPTY));
-        }
-        // SAFETY: `data` is set only by `fill`.
-        let (bytes, Step(step)) = unsafe { place_mut::<Lent, 12>(&mut loan.opaque).assume_init_mut() };
+        // SAFETY: the type's comment asks for that.
+        let (bytes, Step(step)) = unsafe { loan.lent() }?;
         if len < bytes.len() && step.is_none_or(|step| len % step != 0) {
             return Err(Failure::Argument { name: "len", expected: "the bytes of a whole number of a slice's values" });
         }

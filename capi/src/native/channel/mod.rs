@@ -2,7 +2,8 @@
 
 mod answers;
 mod call;
-mod end;
+pub(super) mod end;
+mod gpu;
 mod loan;
 mod opaque;
 mod options;

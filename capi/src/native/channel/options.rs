@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use pshm::Channel;
+use pshm::gpu::{Device, Devices};
 
 use super::loan::Step;
 use crate::native::boundary::{PSHM_FOREVER, boundary, create, given, release};
@@ -32,6 +33,12 @@ pub struct pshm_channel_options {
     numbers: Vec<(Setter, usize)>,
     /// Of samples or calls, and of answers.
     types: [Option<Shape>; 2],
+    pub(super) gpu: Option<Gpu>,
+}
+
+pub(super) enum Gpu {
+    This(Device),
+    Any(Devices),
 }
 
 struct Shape {
@@ -43,6 +50,11 @@ struct Shape {
 
 impl pshm_channel_options {
     pub(super) fn apply(&self, channel: Channel) -> pshm::Result<Channel> {
+        let channel = match &self.gpu {
+            Some(Gpu::This(device)) => channel.on_gpu(device),
+            Some(Gpu::Any(devices)) => channel.on_any_gpu(devices),
+            None => channel,
+        };
         let channel = self.numbers.iter().fold(channel, |channel, &(set, value)| set(channel, value));
         self.types.iter().enumerate().try_fold(channel, |channel, (which, shape)| match shape {
             Some(Shape { name, size, alignment, is_slice }) => {

@@ -17,6 +17,8 @@ pub struct pshm_sample {
     pub data: *const c_void,
     /// In bytes.
     pub len: usize,
+    /// In a channel on a GPU, its bytes there. `data` and `len` are then its header's.
+    pub gpu_len: usize,
     /// In a topic that drops, how many samples this subscriber has lost just before this one.
     pub lost_before: u64,
     /// In a work queue, how many workers have died or failed with it.
@@ -40,7 +42,7 @@ impl pshm_sample {
     #[inline(always)]
     pub(super) fn empty() -> Self {
         let (reserved, opaque) = ([MaybeUninit::uninit(); 5], [MaybeUninit::uninit(); 12]);
-        Self { data: std::ptr::null(), len: 0, lost_before: 0, retries: 0, reserved, opaque }
+        Self { data: std::ptr::null(), len: 0, gpu_len: 0, lost_before: 0, retries: 0, reserved, opaque }
     }
 
     /// For one that is empty.
@@ -48,10 +50,14 @@ impl pshm_sample {
     pub(super) fn hold(&mut self, held: Held) {
         let bytes: &[u8] = match place_mut(&mut self.opaque).write(held) {
             Held::Sample(sample) => {
-                (self.lost_before, self.retries) = (sample.lost_before(), sample.retries());
+                (self.lost_before, self.retries, self.gpu_len) =
+                    (sample.lost_before(), sample.retries(), sample.gpu_len());
                 sample
             }
-            Held::Request(request, _) => request,
+            Held::Request(request, _) => {
+                self.gpu_len = request.gpu_len();
+                request
+            }
         };
         (self.data, self.len) = (bytes.as_ptr().cast(), bytes.len());
     }

@@ -8,7 +8,8 @@ use super::end::{End, misuse, pshm_channel};
 use super::loan::pshm_loan;
 use crate::native::boundary::{boundary, deadline, given, slice};
 
-const NO_SENDER: &str = "this end receives; use a publisher, a producer or a client, or answer a server's request";
+pub(super) const NO_SENDER: &str =
+    "this end receives; use a publisher, a producer or a client, or answer a server's request";
 const NO_CLIENT: &str = "only a client starts a call; pass NULL for it";
 
 /// Borrows `len` bytes for a publisher, a producer or a client. They must be one value of the channel's type, or a

@@ -9,7 +9,7 @@ use pshm::Error;
 use pshm::gpu::{Engine, EngineGuard, Priority, Task, Token};
 
 use super::{PSHM_NO_INDEX, gpu_index, pshm_partition};
-use crate::native::boundary::{boundary, create, deadline, given, release, text};
+use crate::native::boundary::{boundary, create, deadline, given, release, slice_mut, text};
 use crate::native::error::{Failure, Result};
 
 /// An engine to lock: for a kernel.
@@ -19,11 +19,12 @@ pub const PSHM_ENGINE_COPY_IN: c_int = 1;
 /// For a copy from the GPU.
 pub const PSHM_ENGINE_COPY_OUT: c_int = 2;
 
-/// Has at most one token, and under it at most one engine lock. One thread uses it at a time.
+/// Has one token, or several that it acquired together, and under them at most one engine lock.
+/// One thread uses it at a time.
 pub struct pshm_task {
     // Each of the first three borrows the next, and so is dropped before it.
     engine: Option<EngineGuard<'static>>,
-    token: Lender<Option<Token<'static>>>,
+    tokens: Lender<Vec<Token<'static>>>,
     task: Lender<Task>,
     /// For the next request, since a token borrows the task.
     priority: Option<Priority>,
@@ -69,13 +70,45 @@ impl<T> Drop for Lender<T> {
 const NO_TOKEN: Error = Error::Misuse("the task has no token; acquire one first");
 
 impl pshm_task {
-    fn lock(&mut self, lock: impl FnOnce(&'static mut Token<'static>) -> Result<EngineGuard<'static>>) -> Result<()> {
+    /// Uses its token on that GPU, or else its first.
+    fn lock(
+        &mut self,
+        gpu: Option<usize>,
+        lock: impl FnOnce(&'static mut Token<'static>) -> Result<EngineGuard<'static>>,
+    ) -> Result<()> {
         if self.engine.is_some() {
             return Err(Error::Misuse("the task has an engine lock already; unlock it first").into());
         }
-        // SAFETY: only an engine lock borrows the token for long, and there is none.
-        self.engine = Some(lock(unsafe { self.token.lend() }.as_mut().ok_or(NO_TOKEN)?)?);
+        // SAFETY: only an engine lock borrows a token for long, and there is none.
+        let token = unsafe { self.tokens.lend() }.iter_mut().find(|token| gpu.is_none_or(|gpu| gpu == token.gpu()));
+        let elsewhere = Error::Misuse("the task has no token on that GPU; name one that it was granted");
+        self.engine = Some(lock(token.ok_or(if gpu.is_some() { elsewhere } else { NO_TOKEN })?)?);
         Ok(())
+    }
+
+    /// The place for its tokens, and the task that acquires them.
+    fn prepare(&mut self) -> Result<(&'static mut Vec<Token<'static>>, &'static mut Task)> {
+        // SAFETY: without an engine lock, nothing borrows a token.
+        let tokens = self.engine.is_none().then(|| unsafe { self.tokens.lend() }).filter(|tokens| tokens.is_empty());
+        let tokens = tokens.ok_or(Error::Misuse("the task has a token already; release it first"))?;
+        // SAFETY: only a token borrows the task, and there is none.
+        let task = unsafe { self.task.lend() };
+        if let Some(priority) = self.priority.take() {
+            task.set_priority(priority);
+        }
+        Ok((tokens, task))
+    }
+}
+
+impl pshm_gpu_grant {
+    fn of(token: &Token<'_>) -> Self {
+        Self {
+            gpu: token.gpu() as c_int,
+            token: token.index() as c_int,
+            moved_from: token.moved_from().map_or(PSHM_NO_INDEX, |gpu| gpu as c_int),
+            last_holder_died: token.last_holder_died(),
+            reserved: [0; 4],
+        }
     }
 }
 
@@ -90,12 +123,12 @@ pub unsafe extern "C" fn pshm_task_new(
         create(task, "task", || {
             // SAFETY: the caller's promise.
             let task = given(partition, "partition")?.partition.task(unsafe { text(label, "label") }?);
-            Ok(pshm_task { engine: None, token: Lender::new(None), task: Lender::new(task), priority: None })
+            Ok(pshm_task { engine: None, tokens: Lender::new(Vec::new()), task: Lender::new(task), priority: None })
         })
     })
 }
 
-/// Gives up its engine lock and its token, if it has them.
+/// Gives up its engine lock and its tokens, if it has them.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_task_free(task: Option<Box<pshm_task>>) {
     release(task);
@@ -127,49 +160,64 @@ pub extern "C" fn pshm_task_acquire(
 ) -> c_int {
     boundary(|| {
         let (handle, grant, deadline) = (given(task, "task")?, given(grant, "grant")?, deadline(timeout)?);
-        // SAFETY: without an engine lock, nothing borrows the token.
-        let vacancy = handle.engine.is_none().then(|| unsafe { handle.token.lend() }).filter(|token| token.is_none());
-        let vacancy = vacancy.ok_or(Error::Misuse("the task has a token already; release it first"))?;
-        // SAFETY: only a token borrows the task, and there is none.
-        let task = unsafe { handle.task.lend() };
-        if let Some(priority) = handle.priority.take() {
-            task.set_priority(priority);
-        }
-        let token = vacancy.insert(task.acquire_by(deadline)?);
-        grant.write(pshm_gpu_grant {
-            gpu: token.gpu() as c_int,
-            token: token.index() as c_int,
-            moved_from: token.moved_from().map_or(PSHM_NO_INDEX, |gpu| gpu as c_int),
-            last_holder_died: token.last_holder_died(),
-            reserved: [0; 4],
-        });
+        let (tokens, task) = handle.prepare()?;
+        tokens.push(task.acquire_by(deadline)?);
+        grant.write(pshm_gpu_grant::of(&tokens[0]));
         Ok(())
     })
 }
 
-/// Hands its token to the next request, and gives up its engine lock if it has one.
+/// Waits for a token on each of `count` different GPUs, all at once, and fills `count` grants in the order of their GPUs.
+/// Requests that are behind it by priority and arrival wait for it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_task_acquire_several(
+    task: Option<&mut pshm_task>,
+    count: usize,
+    timeout: i64,
+    grants: *mut pshm_gpu_grant,
+) -> c_int {
+    boundary(|| {
+        // SAFETY: the header asks for a valid pointer.
+        let grants = unsafe { slice_mut(grants.cast::<MaybeUninit<pshm_gpu_grant>>(), count, "grants") }?;
+        let ((tokens, task), deadline) = (given(task, "task")?.prepare()?, deadline(timeout)?);
+        *tokens = task.acquire_several_by(count, deadline)?;
+        grants.iter_mut().zip(tokens).for_each(|(grant, token)| _ = grant.write(pshm_gpu_grant::of(token)));
+        Ok(())
+    })
+}
+
+/// Hands its tokens to the next requests, and gives up its engine lock if it has one.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_task_release(task: Option<&mut pshm_task>) -> c_int {
     boundary(|| {
         let task = given(task, "task")?;
         task.engine = None;
-        // SAFETY: the engine lock, which borrowed the token, has gone.
-        Ok(unsafe { task.token.lend() }.take().map(drop).ok_or(NO_TOKEN)?)
+        // SAFETY: the engine lock, which borrowed a token, has gone.
+        let tokens = Some(unsafe { task.tokens.lend() }).filter(|tokens| !tokens.is_empty());
+        Ok(tokens.map(Vec::clear).ok_or(NO_TOKEN)?)
     })
 }
 
-/// Waits for one of PSHM_ENGINE_* on its token's GPU. Hold it until the GPU has finished.
+/// Waits for one of PSHM_ENGINE_* on its token's GPU, or on the first of several. Hold it until the GPU has finished.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_task_lock(task: Option<&mut pshm_task>, engine: c_int, timeout: i64) -> c_int {
-    boundary(|| {
-        let engine = match engine {
-            PSHM_ENGINE_EXECUTE => Engine::Execute,
-            PSHM_ENGINE_COPY_IN => Engine::CopyIn,
-            PSHM_ENGINE_COPY_OUT => Engine::CopyOut,
-            _ => return Err(Failure::Argument { name: "engine", expected: "one of PSHM_ENGINE_*" }),
-        };
-        given(task, "task")?.lock(|token| Ok(token.lock_by(engine, deadline(timeout)?)?))
-    })
+    boundary(|| lock_engine(task, None, engine, timeout))
+}
+
+/// As `pshm_task_lock`, on one of the GPUs that it has acquired together.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_task_lock_on(task: Option<&mut pshm_task>, gpu: c_int, engine: c_int, timeout: i64) -> c_int {
+    boundary(|| lock_engine(task, Some(gpu_index(gpu, "gpu")?), engine, timeout))
+}
+
+fn lock_engine(task: Option<&mut pshm_task>, gpu: Option<usize>, engine: c_int, timeout: i64) -> Result<()> {
+    let engine = match engine {
+        PSHM_ENGINE_EXECUTE => Engine::Execute,
+        PSHM_ENGINE_COPY_IN => Engine::CopyIn,
+        PSHM_ENGINE_COPY_OUT => Engine::CopyOut,
+        _ => return Err(Failure::Argument { name: "engine", expected: "one of PSHM_ENGINE_*" }),
+    };
+    given(task, "task")?.lock(gpu, |token| Ok(token.lock_by(engine, deadline(timeout)?)?))
 }
 
 /// Waits for the copy engines that a copy from another GPU to its token's needs on both.
@@ -177,7 +225,7 @@ pub extern "C" fn pshm_task_lock(task: Option<&mut pshm_task>, engine: c_int, ti
 pub extern "C" fn pshm_task_lock_migration(task: Option<&mut pshm_task>, from_gpu: c_int, timeout: i64) -> c_int {
     boundary(|| {
         let (from_gpu, deadline) = (gpu_index(from_gpu, "from_gpu")?, deadline(timeout)?);
-        given(task, "task")?.lock(|token| Ok(token.lock_migration_by(from_gpu, deadline)?))
+        given(task, "task")?.lock(None, |token| Ok(token.lock_migration_by(from_gpu, deadline)?))
     })
 }
 

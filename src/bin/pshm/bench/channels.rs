@@ -22,25 +22,26 @@ pub fn subscribers(ranks: usize) -> usize {
 }
 
 /// One that no other job has. It is a collective.
-fn channel(endpoint: &Endpoint, bytes: usize) -> Result<Channel> {
+pub fn channel(endpoint: &Endpoint, bytes: usize) -> Result<Channel> {
     let name = format!("bench-{:016x}", as_rank_0_says(endpoint, RandomState::new().hash_one(std::process::id()))?);
-    Ok(Channel::named(name).memory((SAMPLES * bytes.next_multiple_of(4096)).max(16 << 20)))
+    Ok(Channel::named(name).memory(SAMPLES.saturating_mul(bytes.saturating_add(4095) & !4095).max(16 << 20)))
 }
 
 /// Waits on a channel, and fails if a rank has gone: a channel would wait for the next to come.
 macro_rules! wait {
     ($endpoint:expr, $waiting:expr) => {
         loop {
-            match $waiting.wait_by(Duration::from_secs(1)) {
-                Err(pshm::Error::TimedOut) => check_all_are_there($endpoint)?,
+            match $waiting.wait_by(std::time::Duration::from_secs(1)) {
+                Err(pshm::Error::TimedOut) => super::channels::check_all_are_there($endpoint)?,
                 result => break result?,
             }
         }
     };
 }
+pub(super) use wait;
 
 #[cold]
-fn check_all_are_there(endpoint: &Endpoint) -> pshm::Result<()> {
+pub fn check_all_are_there(endpoint: &Endpoint) -> pshm::Result<()> {
     (0..endpoint.size()).try_for_each(|rank| match endpoint.status(rank)? {
         pshm::Status::Died => Err(pshm::Error::Died { rank }),
         pshm::Status::Left => Err(pshm::Error::Left { rank }),
@@ -57,7 +58,7 @@ fn work_if(is_asked: bool) {
 }
 
 #[inline(always)]
-fn check(is_right: bool, from: usize) -> Result<()> {
+pub fn check(is_right: bool, from: usize) -> Result<()> {
     if is_right { Ok(()) } else { Err(Error::WrongData { from }) }
 }
 

@@ -4,6 +4,7 @@ mod bulk;
 mod channels;
 mod collectives;
 mod error;
+mod frames;
 mod fresh;
 mod link;
 mod measure;
@@ -52,10 +53,12 @@ fn explain(error: Error) -> ExitCode {
 fn start_ranks(options: &Options) -> Result<ExitCode> {
     let ranks = options.ranks.unwrap_or(DEFAULT_RANKS);
     // Refuse bad input once, not in every rank.
-    options.cases(ranks)?;
+    let cases = options.cases(ranks)?;
     let program = env::current_exe().map_err(cannot("find this program"))?;
     let command = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
-    let pin = run::allowed_cpus().is_ok_and(|cpus| ranks <= cpus.len());
+    // On a GPU each rank has a second thread at work.
+    let pin =
+        !cases.iter().any(|case| case.work.needs_gpu()) && run::allowed_cpus().is_ok_and(|cpus| ranks <= cpus.len());
     Ok(run::launch(&run::Options { ranks, pin, command, ..Default::default() })?)
 }
 

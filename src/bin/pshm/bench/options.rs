@@ -16,7 +16,7 @@ const MOST_STEPS: usize = 1 << 40;
 /// What to measure, and how.
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// What to measure [default: everything]
+    /// What to measure [default: all that needs no GPU]
     work: Option<Work>,
 
     /// The number of ranks, 1 to 1024 [default: 2]
@@ -47,6 +47,10 @@ pub struct Options {
     #[arg(long)]
     asleep: bool,
 
+    /// In gpuhandover or gpuframe, use a simulated GPU
+    #[arg(long)]
+    simulate: bool,
+
     /// Print one JSON object a line instead of a table
     #[arg(long)]
     pub json: bool,
@@ -75,8 +79,11 @@ impl Options {
         if self.asleep && !(matches!(self.work, Some(Work::Topic | Work::Call)) && ranks > 1) {
             return Err(Error::Usage("--asleep is for topic and call with 2 ranks or more; name one".into()));
         }
+        if self.simulate && !self.work.is_some_and(Work::needs_gpu) {
+            return Err(Error::Usage("--simulate is for gpuhandover and gpuframe; name one".into()));
+        }
         let works = if self.work.is_some() { self.work.as_slice() } else { Work::value_variants() };
-        let cases = works.iter().flat_map(|&work| {
+        let cases = works.iter().filter(|work| self.work.is_some() || !work.needs_gpu()).flat_map(|&work| {
             let plain = (self.plain || self.batch) && work.sends_messages() && !matches!(work, Work::Threads);
             self.sizes(work, ranks).into_iter().map(move |bytes| Case {
                 work,
@@ -84,6 +91,7 @@ impl Options {
                 plain,
                 in_batches: plain && self.batch,
                 asleep: self.asleep,
+                is_simulated: self.simulate,
             })
         });
         cases.map(|case| case.check(ranks).map(|()| case)).collect()
@@ -94,6 +102,7 @@ impl Options {
             (0, _) => vec![0],
             (_, Some(bytes)) => vec![bytes],
             (_, None) if matches!(work, Work::Bulk | Work::Handover) => LONG_SIZES.into(),
+            (_, None) if work.needs_gpu() => vec![6 << 20],
             (_, None) if matches!(work, Work::Fanout) => vec![4 << 10, 64 << 20],
             (_, None) if matches!(work, Work::Mixed) => vec![32 << 10],
             (_, None) if matches!(work, Work::Duplex | Work::Threads) => vec![8],

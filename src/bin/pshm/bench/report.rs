@@ -42,6 +42,7 @@ impl Row {
             "plain": self.case.plain,
             "batch": self.case.in_batches,
             "asleep": self.case.asleep,
+            "simulated": self.case.is_simulated,
             "count": self.timing.count,
             "ns_per_op": self.timing.median,
             "memcpy_ns": self.timing.memcpy,
@@ -66,6 +67,9 @@ impl Row {
         cells.push(or_dash(Some(self.bytes_per_second() as u64), size));
         cells.push(or_dash(self.memory_bytes(), size));
         cells.push(self.timing.memcpy.map_or("-".into(), |time| format!("{time:.1}")));
+        if self.case.is_simulated {
+            cells[0] += " (simulated)";
+        }
         cells
     }
 }

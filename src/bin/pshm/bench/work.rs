@@ -11,7 +11,7 @@ use super::error::{Error, Result};
 use super::link::{Active, Link, Plain};
 use super::measure::Trial;
 use super::payloads::Payloads;
-use super::{bulk, channels, collectives, messages, put, store, tagged, token};
+use super::{bulk, channels, collectives, frames, messages, put, store, tagged, token};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum Work {
@@ -61,9 +61,17 @@ pub enum Work {
     Token,
     /// A stream from each of two threads that share an endpoint
     Threads,
+    /// A frame on a GPU, handed to another rank, and an answer back
+    Gpuhandover,
+    /// The same, with a kernel that fills the frame, and a read of its last byte
+    Gpuframe,
 }
 
 impl Work {
+    pub fn needs_gpu(self) -> bool {
+        matches!(self, Self::Gpuhandover | Self::Gpuframe)
+    }
+
     pub fn sends_messages(self) -> bool {
         matches!(
             self,
@@ -93,6 +101,7 @@ impl Work {
             Self::Exchange => (1 + ranks) * ranks,
             Self::Bulk | Self::Put => 5,
             Self::Handover => 1,
+            Self::Gpuhandover | Self::Gpuframe => 0,
             Self::Topic | Self::Call => ranks + 4,
             Self::Fanout => channels::SAMPLES,
             _ => ranks,
@@ -114,6 +123,7 @@ pub struct Case {
     pub plain: bool,
     pub in_batches: bool,
     pub asleep: bool,
+    pub is_simulated: bool,
 }
 
 impl Case {
@@ -164,6 +174,8 @@ impl Case {
             Work::Topic => channels::topic(endpoint, self.bytes, self.asleep)?,
             Work::Call => channels::call(endpoint, self.bytes, self.asleep)?,
             Work::Fanout => channels::fanout(endpoint, self.bytes)?,
+            Work::Gpuhandover => frames::round_trip(endpoint, self.bytes, false, self.is_simulated)?,
+            Work::Gpuframe => frames::round_trip(endpoint, self.bytes, true, self.is_simulated)?,
             Work::Bulk => bulk::bulk(endpoint, self.bytes),
             Work::Handover => bulk::handover(endpoint, self.bytes)?,
             Work::Lock => store::lock(endpoint)?,

@@ -21,13 +21,16 @@ pub fn run(options: &Guard) -> Result<u8, Error> {
     // `killall pshm` must not match.
     prctl::set_name(c"gpu-guard").map_err(cannot("name the guard"))?;
 
-    // A killed wrapper's token is passed on at once, but its guard keeps this until the GPU is really free.
+    // A killed wrapper's tokens are passed on at once, but its guard keeps these until the GPUs are really free.
     let store = options.pool.open_or_create(options.timeout.into())?;
-    let mutex = store.mutex_by(&format!("token {}", options.token), options.timeout, || ())?;
-    let _in_use = match mutex.lock_by(options.timeout) {
-        Err(LockError::OwnerDied(held)) => held,
-        other => other.map_err(pshm::Error::from)?,
-    };
+    let find = |token| store.mutex_by(&format!("token {token}"), options.timeout, || ());
+    let mutexes = options.tokens.iter().map(find).collect::<pshm::Result<Vec<_>>>()?;
+    // All guards lock in the order of the GPUs.
+    let held = mutexes.iter().map(|mutex| match mutex.lock_by(options.timeout) {
+        Err(LockError::OwnerDied(held)) => Ok(held),
+        other => other.map_err(pshm::Error::from),
+    });
+    let _in_use = held.collect::<pshm::Result<Vec<_>>>()?;
 
     let mut signals = Signals::take_over()?;
     // It ends a sleep, and is not forwarded.

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use clap::builder::NonEmptyStringValueParser;
-use nix::unistd::geteuid;
+use nix::unistd::{Gid, getegid, geteuid, getgroups};
 use pshm::gpu::{Devices, Mode, Partition};
 use pshm::{Deadline, Store};
 
 use super::error::Error;
+use crate::values::parse_group;
 
 const SIZE: usize = 1 << 20;
 const PARTITION: &str = "gpu run";
@@ -17,21 +18,45 @@ pub struct Pool {
     /// The pool's name, or its path
     #[arg(long = "pool", value_name = "NAME", default_value = "default", value_parser = NonEmptyStringValueParser::new())]
     pub name: String,
+
+    /// Share the pool among the users of this Unix group, by its name or id
+    #[arg(long, value_parser = parse_group)]
+    pub group: Option<u32>,
 }
 
 impl Pool {
     pub fn open_or_create(&self, deadline: Deadline) -> pshm::Result<Store> {
-        Store::options().temporary(true).open_or_create_by(self.store_name(), SIZE, deadline)
+        self.stores().temporary(true).open_or_create_by(self.store_name(), SIZE, deadline)
     }
 
     /// `None` if nobody uses the pool.
     pub fn find(&self, deadline: Deadline) -> pshm::Result<Option<Partition>> {
-        let store = Store::options().open_by(self.store_name(), deadline);
+        let store = self.stores().open_by(self.store_name(), deadline);
         if_found(store.and_then(|store| open_partition(&store, deadline)))
     }
 
+    pub fn check_group(&self) -> Result<(), Error> {
+        let is_member =
+            |group: Gid| geteuid().is_root() || getegid() == group || getgroups().is_ok_and(|all| all.contains(&group));
+        self.group.filter(|&group| !is_member(group.into())).map_or(Ok(()), |group| Err(Error::NotInGroup(group)))
+    }
+
+    /// The flags that name it.
+    pub fn flags(&self) -> impl Iterator<Item = String> {
+        std::iter::once(format!("--pool={}", self.name)).chain(self.group.map(|group| format!("--group={group}")))
+    }
+
+    /// A pool whose last user could not remove its file starts afresh all the same.
+    fn stores(&self) -> pshm::store::Options {
+        self.group.map_or_else(Store::options, |group| Store::options().group(group).empty_leftover())
+    }
+
     fn store_name(&self) -> String {
-        if self.name.contains('/') { self.name.clone() } else { format!("gpu.{}.{}", geteuid(), self.name) }
+        match self.group {
+            _ if self.name.contains('/') => self.name.clone(),
+            Some(group) => format!("gpu.g{group}.{}", self.name),
+            None => format!("gpu.{}.{}", geteuid(), self.name),
+        }
     }
 }
 

@@ -40,6 +40,7 @@ pub fn report(channel: &Channel, name: &[u8], memory: Option<u64>) -> Report {
         "drop_oldest": settings.drops,
         "retries": settings.retries,
         "group": settings.group,
+        "gpu": settings.gpu.as_ref().map(|name| shown(name.as_bytes())),
         "largest": channel.largest,
         "published": channel.published,
         "backlog": channel.backlog,
@@ -77,6 +78,7 @@ fn limits(channel: &Channel) -> String {
     parts.extend(settings.drops.then(|| "drops the oldest".into()));
     parts.extend((settings.kind == ChannelKind::WorkQueue).then(|| format!("retries {}", settings.retries)));
     parts.extend(settings.group.map(|group| format!("group {group}")));
+    parts.extend(settings.gpu.as_ref().map(|name| format!("on GPU {}", shown(name.as_bytes()))));
     list(parts)
 }
 

@@ -14,7 +14,7 @@ pub struct Context {
     pub driver: &'static Driver,
     pub device: c_int,
     pub handle: Handle,
-    origin: Origin,
+    pub origin: Origin,
 }
 
 impl Context {

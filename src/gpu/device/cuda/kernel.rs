@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Context;
-use super::driver::{ATTRIBUTE_L2_CACHE_SIZE, ATTRIBUTE_MULTIPROCESSOR_COUNT, Handle, call};
+use super::driver::{ATTRIBUTE_L2_CACHE_SIZE, ATTRIBUTE_MULTIPROCESSOR_COUNT, Driver, Handle, call};
 use super::memory::Allocation;
 use crate::gpu::device::backend::Wait;
 use crate::{Error, Result};
@@ -43,14 +43,17 @@ impl Kernel {
     }
 
     pub fn run(&self, time: Duration, wait: Wait) -> Result<Duration> {
+        self.context.time(wait, |driver, stream| self.launch(driver, stream, time))
+    }
+
+    /// The context is current.
+    pub fn launch(&self, driver: &Driver, stream: Handle, time: Duration) -> Result<()> {
         let (mut buffer, mut words, mut nanoseconds) = (self.buffer.address, self.words, time.as_nanos() as u64);
         let mut parameters: [*mut c_void; 3] =
             [(&raw mut buffer).cast(), (&raw mut words).cast(), (&raw mut nanoseconds).cast()];
         let (blocks, parameters, extra) = (self.multiprocessors, parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the parameters have the order and sizes that `sweep.ptx` declares, and the buffer has `words`.
-        self.context.time(wait, |driver, stream| unsafe {
-            call!(driver, cuLaunchKernel(self.function, blocks, 1, 1, WARP, 1, 1, 0, stream, parameters, extra))
-        })
+        unsafe { call!(driver, cuLaunchKernel(self.function, blocks, 1, 1, WARP, 1, 1, 0, stream, parameters, extra)) }
     }
 }
 

@@ -7,13 +7,21 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::driver::{Address, IPC_LAZY_ENABLE_PEER_ACCESS, IpcMemHandle, call};
-use crate::gpu::device::backend::{MIXED, Memory, RawHandle, Wait};
+use crate::gpu::device::backend::{MIXED, Memory, RawHandle, Span, Wait};
 use crate::{Error, Result};
 
 pub struct Allocation {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     pub address: Address,
-    is_imported: bool,
+    pub ending: Ending,
+}
+
+/// What dropping an allocation has to undo. The last two are a pool's, with its length.
+pub enum Ending {
+    Free,
+    Close,
+    Unreserve(usize),
+    Unmap(usize),
 }
 
 impl Allocation {
@@ -21,7 +29,7 @@ impl Allocation {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
         context.enter(|driver| unsafe { call!(driver, cuMemAlloc_v2(&mut address, len)) })?;
-        let allocation = Self { context: context.clone(), address, is_imported: false };
+        let allocation = Self { context: context.clone(), address, ending: Ending::Free };
         // SAFETY: the range is the allocation.
         context.run(wait, |driver, stream| unsafe { call!(driver, cuMemsetD8Async(address, 0, len, stream)) })?;
         Ok(allocation)
@@ -33,11 +41,15 @@ impl Allocation {
         context.enter(|driver| unsafe {
             call!(driver, cuIpcOpenMemHandle_v2(&mut address, handle, IPC_LAZY_ENABLE_PEER_ACCESS))
         })?;
-        let allocation = Self { context: context.clone(), address, is_imported: true };
+        let allocation = Self { context: context.clone(), address, ending: Ending::Close };
         // SAFETY: the pointers are to locals.
         context.enter(|driver| unsafe { call!(driver, cuMemGetAddressRange_v2(&mut base, &mut size, address)) })?;
         Error::at_most("the length in an IPC handle", len, size.saturating_sub((address - base) as usize))?;
         Ok(allocation)
+    }
+
+    pub fn address_of(span: Span<'_>) -> Result<Address> {
+        Ok((span.memory as &dyn Any).downcast_ref::<Self>().ok_or(MIXED)?.at(span.offset))
     }
 
     fn at(&self, offset: usize) -> Address {
@@ -85,9 +97,12 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: this is its last use, and every call that used it has waited for the GPU.
         let freed = self.context.enter(|driver| unsafe {
-            match self.is_imported {
-                true => call!(driver, cuIpcCloseMemHandle(self.address)),
-                false => call!(driver, cuMemFree_v2(self.address)),
+            match self.ending {
+                Ending::Free => call!(driver, cuMemFree_v2(self.address)),
+                Ending::Close => call!(driver, cuIpcCloseMemHandle(self.address)),
+                Ending::Unreserve(len) => call!(driver, cuMemAddressFree(self.address, len)),
+                Ending::Unmap(len) => call!(driver, cuMemUnmap(self.address, len))
+                    .and_then(|()| call!(driver, cuMemAddressFree(self.address, len))),
             }
         });
         _ = freed.inspect_err(Error::trace);

@@ -5,6 +5,8 @@ mod context;
 mod driver;
 mod kernel;
 mod memory;
+mod pool;
+mod queue;
 
 use std::any::Any;
 use std::ffi::c_int;
@@ -12,11 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use context::Context;
-use driver::{Driver, HOST_REGISTER_PORTABLE, PEER_ACCESS_ALREADY_ENABLED, TOO_MANY_PEERS, call};
+use driver::{
+    CAPTURE_MODE_RELAXED, Driver, HOST_REGISTER_PORTABLE, Handle, INVALID_VALUE, PEER_ACCESS_ALREADY_ENABLED,
+    TOO_MANY_PEERS, call,
+};
 use kernel::Kernel;
 use memory::Allocation;
+use queue::CudaStream;
 
-use super::backend::{Gpu, Memory, RawHandle, Wait};
+use super::backend::{Gpu, Memory, Queue, RawHandle, Wait, check_pinnable};
+use crate::os::descriptor::Descriptor;
 use crate::{Error, Result};
 
 /// The GPUs' UUIDs, by ordinal.
@@ -28,10 +35,13 @@ pub fn names() -> Result<Vec<String>> {
         return Err(Error::NoGpu("NVIDIA's driver shows none; check nvidia-smi and CUDA_VISIBLE_DEVICES".into()));
     }
     let name = |ordinal| {
-        let (device, mut uuid) = (device(driver, ordinal)?, [0; 16]);
-        // SAFETY: the pointer is to a local of `CUuuid`'s size.
-        unsafe { call!(driver, cuDeviceGetUuid_v2(&mut uuid, device)) }?;
-        Ok(spell(uuid))
+        let (device, mut own, mut whole) = (device(driver, ordinal)?, [0; 16], [0; 16]);
+        // SAFETY: the pointers are to locals of `CUuuid`'s size.
+        unsafe {
+            call!(driver, cuDeviceGetUuid_v2(&mut own, device)).and(call!(driver, cuDeviceGetUuid(&mut whole, device)))
+        }?;
+        // For a MIG device, the older call gives the UUID of the GPU that it is a part of.
+        Ok(spell(if own == whole { "GPU" } else { "MIG" }, own))
     };
     (0..count).map(name).collect()
 }
@@ -40,7 +50,7 @@ pub(super) fn open(ordinal: usize) -> Result<Box<dyn Gpu>> {
     let driver = Driver::get()?;
     let context = Arc::new(Context::retain(driver, device(driver, ordinal as c_int)?)?);
     // Loading compiles the PTX, which must not happen under an engine lock.
-    Ok(Box::new(Cuda { kernel: Kernel::load(&context)?, context }))
+    Ok(Box::new(Cuda { kernel: Kernel::load(&context)?.into(), context }))
 }
 
 fn device(driver: &Driver, ordinal: c_int) -> Result<c_int> {
@@ -51,14 +61,14 @@ fn device(driver: &Driver, ordinal: c_int) -> Result<c_int> {
 }
 
 /// As `nvidia-smi -L` prints it, and `CUDA_VISIBLE_DEVICES` takes it.
-fn spell(uuid: [u8; 16]) -> String {
+fn spell(kind: &str, uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+    format!("{kind}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }
 
 struct Cuda {
     context: Arc<Context>,
-    kernel: Kernel,
+    kernel: Arc<Kernel>,
 }
 
 impl Gpu for Cuda {
@@ -68,6 +78,28 @@ impl Gpu for Cuda {
 
     fn import(&self, handle: &RawHandle, len: usize) -> Result<Box<dyn Memory>> {
         Ok(Box::new(Allocation::import(&self.context, handle, len)?))
+    }
+
+    fn create_pool(&self, len: usize) -> Result<(Descriptor, Box<dyn Memory>)> {
+        let (descriptor, memory) = pool::create(&self.context, len)?;
+        Ok((descriptor, Box::new(memory)))
+    }
+
+    fn import_pool(&self, descriptor: &Descriptor, len: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(pool::import(&self.context, descriptor, len)?))
+    }
+
+    fn queue(&self, raw: Option<usize>) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CudaStream::new(&self.context, &self.kernel, raw.map(Handle))?))
+    }
+
+    /// Otherwise its waits would fail, and spoil the graph, while any thread of the program captures one.
+    fn prepare_own_thread(&self) {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a local.
+        let relaxed =
+            self.context.enter(|driver| unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) });
+        _ = relaxed.inspect_err(Error::trace);
     }
 
     fn enable_peer_access(&self, peer: &dyn Gpu) -> Result<bool> {
@@ -89,9 +121,13 @@ impl Gpu for Cuda {
     }
 
     fn pin(&self, start: *mut u8, len: usize) -> Result<()> {
-        // SAFETY: `Pinned` keeps the range mapped, and registering changes no byte.
-        self.context
-            .enter(|driver| unsafe { call!(driver, cuMemHostRegister_v2(start.cast(), len, HOST_REGISTER_PORTABLE)) })
+        self.context.enter(|driver| {
+            // SAFETY: `Pinned` keeps the range mapped, and registering changes no byte.
+            match unsafe { (driver.cuMemHostRegister_v2)(start.cast(), len, HOST_REGISTER_PORTABLE) } {
+                INVALID_VALUE => check_pinnable(start, len).and(driver.check("cuMemHostRegister_v2", INVALID_VALUE)),
+                status => driver.check("cuMemHostRegister_v2", status),
+            }
+        })
     }
 
     fn unpin(&self, start: *mut u8) -> Result<()> {
@@ -108,6 +144,9 @@ impl Gpu for Cuda {
 mod tests {
     #[test]
     fn a_uuid_is_spelt_in_the_order_of_its_bytes() {
-        assert_eq!(super::spell(std::array::from_fn(|index| index as u8)), "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f");
+        assert_eq!(
+            super::spell("GPU", std::array::from_fn(|index| index as u8)),
+            "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"
+        );
     }
 }

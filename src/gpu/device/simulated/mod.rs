@@ -1,10 +1,13 @@
 //! A GPU made of host memory and waiting. Each allocation is a memfd, so that it can be lent.
 
+mod queue;
+
 use std::any::Any;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -13,7 +16,7 @@ use nix::sys::stat::fstat;
 use nix::sys::uio::{pread, pwrite};
 use nix::unistd::ftruncate;
 
-use super::backend::{Gpu, MIXED, Memory, RawHandle, Wait};
+use super::backend::{Gpu, MIXED, Memory, Queue, RawHandle, Wait, check_pinnable};
 use crate::os::Context;
 use crate::os::descriptor::{Descriptor, InChild};
 use crate::os::fork::PerProcess;
@@ -23,6 +26,8 @@ use crate::{Error, Result};
 /// About what PCIe 3.0 x8 carries.
 const BYTES_PER_NANOSECOND: usize = 8;
 const LARGEST_BUFFER: usize = 4 << 30;
+/// As on an H100.
+const POOL_STEP: usize = 2 << 20;
 /// A copy between two buffers passes through this much of the heap.
 const STAGE: usize = 256 << 10;
 
@@ -35,14 +40,7 @@ pub struct Simulated {
 
 impl Gpu for Simulated {
     fn alloc(&self, len: usize, _: Wait) -> Result<Box<dyn Memory>> {
-        if len > LARGEST_BUFFER {
-            return Err(Error::NoMemory { needed: len as u64, free: LARGEST_BUFFER as u64, limit: "a simulated GPU" });
-        }
-        check_file_size(len).and(check_memory(len))?;
-        let file = Descriptor::new(InChild::Kept, || memfd_create("pshm-simulated-gpu", MFdFlags::MFD_CLOEXEC));
-        let file = file.to("make a simulated buffer")?;
-        ftruncate(file.get()?, len as libc::off_t).to("size a simulated buffer")?;
-        Ok(Box::new(Allocation(file)))
+        Ok(Box::new(Allocation(create_file(len, InChild::Kept)?.into())))
     }
 
     fn import(&self, handle: &RawHandle, len: usize) -> Result<Box<dyn Memory>> {
@@ -56,10 +54,28 @@ impl Gpu for Simulated {
             let open = || File::options().read(true).write(true).open(path).map(File::into);
             let file = Descriptor::new(InChild::Kept, open).to("import a simulated buffer")?;
             if fstat(file.get()?).is_ok_and(|found| (found.st_dev, found.st_ino) == (device, inode)) {
-                return Ok(Box::new(Allocation(file)));
+                return Ok(Box::new(Allocation(file.into())));
             }
         }
         Err(Error::Gpu("the handle names no simulated buffer; its owner must keep it, and be this user's".into()))
+    }
+
+    fn create_pool(&self, len: usize) -> Result<(Descriptor, Box<dyn Memory>)> {
+        let pool = create_file(len.next_multiple_of(POOL_STEP), InChild::Closed)?;
+        self.import_pool(&pool, len).map(|memory| (pool, memory))
+    }
+
+    fn import_pool(&self, pool: &Descriptor, _: usize) -> Result<Box<dyn Memory>> {
+        let pool = pool.get()?;
+        let file = Descriptor::new(InChild::Closed, || pool.try_clone_to_owned()).to("import a simulated pool")?;
+        Ok(Box::new(Allocation(file.into())))
+    }
+
+    fn queue(&self, raw: Option<usize>) -> Result<Box<dyn Queue>> {
+        match raw {
+            Some(_) => Err(Error::Misuse("a simulated GPU has no CUDA streams; let pshm make the stream")),
+            None => Ok(Box::new(queue::Thread::start()?)),
+        }
     }
 
     fn enable_peer_access(&self, peer: &dyn Gpu) -> Result<bool> {
@@ -67,6 +83,7 @@ impl Gpu for Simulated {
     }
 
     fn pin(&self, start: *mut u8, len: usize) -> Result<()> {
+        check_pinnable(start, len)?;
         let (mut pinned, start) = (PINNED.lock(), start.addr());
         if pinned.iter().any(|range| range.start < start + len && start < range.end) {
             return Err(Error::Gpu("a part of the region is pinned already for a simulated GPU; pin it once".into()));
@@ -87,9 +104,33 @@ impl Gpu for Simulated {
     }
 }
 
-struct Allocation(Descriptor);
+fn create_file(len: usize, in_child: InChild) -> Result<Descriptor> {
+    if len > LARGEST_BUFFER {
+        return Err(Error::NoMemory { needed: len as u64, free: LARGEST_BUFFER as u64, limit: "a simulated GPU" });
+    }
+    check_file_size(len).and(check_memory(len))?;
+    let file = Descriptor::new(in_child, || memfd_create("pshm-simulated-gpu", MFdFlags::MFD_CLOEXEC));
+    let file = file.to("make a simulated buffer")?;
+    ftruncate(file.get()?, len as libc::off_t).to("size a simulated buffer").map(|()| file)
+}
+
+#[derive(Clone)]
+struct Allocation(Arc<Descriptor>);
 
 impl Allocation {
+    fn of(memory: &dyn Memory) -> Result<&Self> {
+        (memory as &dyn Any).downcast_ref().ok_or(MIXED)
+    }
+
+    fn take_from(&self, to: usize, source: &Self, range: Range<usize>) -> Result<()> {
+        let mut stage = vec![0; range.len().min(STAGE)];
+        range.clone().step_by(STAGE).try_for_each(|offset| {
+            let stage = &mut stage[..STAGE.min(range.end - offset)];
+            source.get(offset, stage)?;
+            self.put(to + (offset - range.start), stage)
+        })
+    }
+
     /// Repeats `step`, which is given how far it has got, until `len` bytes have passed.
     fn pass_all(&self, len: usize, mut step: impl FnMut(BorrowedFd<'_>, usize) -> nix::Result<usize>) -> Result<()> {
         let (file, mut done) = (self.0.get()?, 0);
@@ -122,15 +163,7 @@ impl Memory for Allocation {
     }
 
     fn copy_from(&self, source: &dyn Memory, range: Range<usize>, wait: Wait) -> Result<()> {
-        let source = (source as &dyn Any).downcast_ref::<Self>().ok_or(MIXED)?;
-        let mut stage = vec![0; range.len().min(STAGE)];
-        transfer(range.len(), wait, || {
-            range.clone().step_by(STAGE).try_for_each(|offset| {
-                let stage = &mut stage[..STAGE.min(range.end - offset)];
-                source.get(offset, stage)?;
-                self.put(offset, stage)
-            })
-        })
+        transfer(range.len(), wait, || self.take_from(range.start, Self::of(source)?, range))
     }
 
     fn address(&self) -> Option<u64> {

@@ -2,7 +2,11 @@
 
 #![cfg(feature = "cli")]
 
+#[path = "../common/mod.rs"]
 mod common;
+#[cfg(feature = "cuda")]
+mod driver;
+mod lab;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,6 +22,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const PSHM: &str = env!("CARGO_BIN_EXE_pshm");
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 /// Says which GPU it has, and keeps it until told to end.
 const HOLD: &str = "echo said: $CUDA_VISIBLE_DEVICES; read line";
 /// Says the ids of the guard, the command, and a grandchild that has left the session and ignores SIGTERM.
@@ -34,7 +39,7 @@ impl Pool {
     fn command(&self, verb: &str, flags: &str) -> Command {
         let mut command = Command::new(PSHM);
         command.args(["gpu", verb, "--pool"]).arg(self.0.path().join("pool")).args(flags.split_whitespace());
-        command.process_group(0);
+        command.process_group(0).env_remove(VISIBLE);
         command
     }
 
@@ -213,7 +218,7 @@ fn a_waiter_under_nohup_outlives_a_hangup() {
     let pool = Pool::new();
     let holder = pool.enter("--gpus 0", HOLD);
     let mut command = Command::new("nohup");
-    command.arg(PSHM).args(pool.command("run", "true").get_args());
+    command.arg(PSHM).args(pool.command("run", "true").get_args()).env_remove(VISIBLE);
     let mut waiter = Process::spawn("nohup gpu run", command);
     waiter.await_that("it waits", || pool.pids("waiting").len() == 1);
     waiter.signal(SIGHUP);
@@ -276,7 +281,10 @@ fn a_bad_flag_is_named() {
     let too_long = format!("--gpus={}", "a".repeat(500));
     let bad_gpus = ["--gpus=", "--gpus=0,,1", "--gpus=0,1,0", "--gpus=1,01", "--gpus=-1", &too_many, &too_long];
     let others = ["--tokens=0", "--tokens=18446744073709551615 --gpus=0,1", "--timeout=-1", "--timeout=soon"];
-    for flags in bad_gpus.into_iter().chain(others) {
+    let ranges = ["--gpus=3-0", "--gpus=0-", "--gpus=0-64", "--gpus=0-99999999999999999999", "--gpus=0-2,1"];
+    let lab =
+        ["--count=0", "--count=-1", "--priority=high", "--min-free=-1G", "--min-free=lots", "--group=no-such-group"];
+    for flags in bad_gpus.into_iter().chain(others).chain(ranges).chain(lab) {
         expect_error(pool.run(flags, &["true"]), 2, flags.split('=').next().unwrap());
     }
     pool.assert_gone();
@@ -292,7 +300,7 @@ fn a_bad_flag_is_named() {
 fn without_a_gpu_the_error_says_to_name_some() {
     let pool = Pool::new();
     let mut command = pool.command("run", "true");
-    command.env("CUDA_VISIBLE_DEVICES", "");
+    command.env(VISIBLE, "");
     expect_error(Process::spawn("gpu run", command), 1, "--gpus");
     pool.assert_gone();
 }
@@ -316,14 +324,22 @@ fn status_lists_holders_and_waiters_as_harmless_text() {
     let jobs = [pool.enter("--gpus GPU-ab12", "read a"), pool.enter("", "read b #\x1b[2J\n\u{9b}\u{202e}é")];
     let [holder, waiter] = jobs.each_ref().map(|job| job.pid().as_raw());
     let escaped = r"sh -c read b #\u{1b}[2J\n\u{9b}\u{202e}é";
+    let user = nix::unistd::User::from_uid(geteuid()).unwrap().map_or(geteuid().to_string(), |user| user.name);
     let objects = [
-        json!({ "state": "holding", "gpu": "GPU-ab12", "pid": holder, "command": "sh -c read a" }),
-        json!({ "state": "waiting", "gpu": null, "pid": waiter, "command": escaped }),
+        json!({ "state": "holding", "gpu": "GPU-ab12", "gpus": ["GPU-ab12"], "pid": holder, "command": "sh -c read a" }),
+        json!({ "state": "waiting", "gpu": null, "gpus": [], "pid": waiter, "command": escaped }),
     ];
-    assert_eq!(pool.requests(), objects);
-    let rows =
-        [format!("holding  GPU-ab12  {holder:7}  sh -c read a"), format!("waiting  -         {waiter:7}  {escaped}")];
-    assert_eq!(pool.status("")[2..], rows);
+    let (requests, rows) = (pool.requests(), pool.status(""));
+    assert_eq!((requests.len(), rows.len()), (2, 4));
+    for ((mut expected, found), row) in objects.into_iter().zip(requests).zip(&rows[2..]) {
+        assert!((0.0..120.0).contains(&found["seconds"].as_f64().unwrap()));
+        let common = json!({ "user": user, "priority": 0, "count": 1, "seconds": found["seconds"] });
+        expected.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+        assert_eq!(found, expected);
+        let (words, text) = (Vec::from_iter(row.split_whitespace()), |key: &str| found[key].as_str().unwrap_or("(1)"));
+        assert_eq!(words[..5], [text("state"), text("gpu"), &found["pid"].to_string(), &user, "0"]);
+        assert!(words[5].starts_with("00:0") && row.ends_with(text("command")), "{row}");
+    }
     for mut job in jobs {
         job.tell("end");
         job.wait();

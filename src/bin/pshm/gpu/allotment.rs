@@ -1,0 +1,62 @@
+//! Which of a pool's GPUs a command was allotted through `CUDA_VISIBLE_DEVICES`.
+
+use std::fs;
+
+use pshm::Deadline;
+use pshm::gpu::{Partition, RequestState};
+
+use super::error::Error;
+use super::machine::{Machine, digits, ordinal};
+
+pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// A bit for each. Without the variable, all are set.
+pub fn among(partition: &Partition, machine: &Machine, deadline: Deadline) -> Result<u64, Error> {
+    let Some(allotted) = std::env::var_os(VARIABLE) else { return Ok(u64::MAX) };
+    let mut allotted = Some(allotted.to_string_lossy().into_owned());
+    // A command of this pool has its variable from the pool, and would wait for ever for the GPUs that it holds.
+    let requests = partition.requests_by(deadline)?;
+    for ancestor in std::iter::successors(Some(std::os::unix::process::parent_id()), |&pid| parent_of(pid)) {
+        let held =
+            requests.iter().filter(|request| request.pid == ancestor).filter_map(|request| match request.state {
+                RequestState::Holding { gpu, .. } => Some(1 << gpu),
+                _ => None,
+            });
+        let held = held.fold(0, |set: u64, gpu| set | gpu);
+        if held != 0
+            && allotted.as_ref().is_some_and(|text| find(text, partition, machine).is_ok_and(|own| own & !held == 0))
+        {
+            allotted = fs::read(format!("/proc/{ancestor}/environ")).map_or(allotted, |all| variable_in(&all));
+        }
+    }
+    allotted.map_or(Ok(u64::MAX), |text| find(&text, partition, machine))
+}
+
+fn find(text: &str, partition: &Partition, machine: &Machine) -> Result<u64, Error> {
+    let (pool, mut found) = (partition.gpus(), 0);
+    let (ours, theirs) = (text.to_owned(), pool.join(","));
+    // CUDA stops at the first entry that names no GPU, such as -1.
+    let is_name = |name: &&str| ordinal(name).is_some() || digits(name).is_some() || pool.iter().any(|gpu| gpu == name);
+    for name in text.split(',').map(str::trim).take_while(is_name) {
+        for (index, gpu) in pool.iter().enumerate() {
+            match machine.is_same(name, gpu) {
+                Ok(is_same) => found |= u64::from(is_same) << index,
+                Err(cause) => return Err(Error::Incomparable { ours, theirs, cause }),
+            }
+        }
+    }
+    if found == 0 { Err(Error::NotAllotted { ours, theirs }) } else { Ok(found) }
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let parent =
+        String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
+    parent.filter(|&parent| parent != 0)
+}
+
+fn variable_in(environment: &[u8]) -> Option<String> {
+    let mut settings = environment.split(|&byte| byte == 0);
+    let value = settings.find_map(|setting| setting.strip_prefix(VARIABLE.as_bytes())?.strip_prefix(b"="))?;
+    Some(String::from_utf8_lossy(value).into())
+}

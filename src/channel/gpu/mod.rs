@@ -1,0 +1,15 @@
+//! Channels whose samples lie in a GPU's memory.
+//!
+//! The protocol is that of any channel. Its extents are places in one pool on the GPU, and each record has a small header on
+//! the host, which is what a loan or a sample dereferences to.
+
+mod bytes;
+mod ends;
+mod order;
+mod pinning;
+mod pool;
+
+pub use bytes::{GpuBytes, GpuBytesMut};
+pub(super) use order::{Order, Streams};
+pub(super) use pinning::PIN_BYTE;
+pub(super) use pool::{GpuChoice, GpuPool};
