@@ -81,7 +81,9 @@ impl Rules {
         }
         for request in waiters {
             match request.place() {
-                RequestPlace::Waiting if spare.in_fifos < self.most_in_all => {
+                // Those behind it could keep the FIFOs full for ever.
+                RequestPlace::Waiting if spare.in_fifos >= self.most_in_all => break,
+                RequestPlace::Waiting => {
                     if let Some(tokens) = spare.take(GpuSet::MAX, 1) {
                         grant(table, request, tokens[0]);
                         (settled.granted, spare.in_fifos) = (true, spare.in_fifos + 1);

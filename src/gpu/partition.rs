@@ -230,10 +230,10 @@ impl Inner {
         })
     }
 
-    /// A failure is met again at the next look.
-    pub fn resume_if_stalled(&self, request: &RequestSlot) {
+    /// It waits for the lock, since nobody may wake the request again.
+    pub fn resume_if_stalled(&self, request: &RequestSlot, deadline: Deadline) {
         if self.rules.is_stalled(&self.handle.table, request)
-            && let Ok(mut locked) = self.lock(Deadline::NOW)
+            && let Ok(mut locked) = self.lock(deadline)
         {
             locked.granted |= self.rules.settle(locked.table, None).granted;
         }

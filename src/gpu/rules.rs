@@ -60,9 +60,13 @@ impl Rules {
     /// Finishes whatever step a dead process had begun.
     pub fn repair(&self, table: &Table) {
         (0..self.tokens).for_each(|token| _ = self.promote(table, token));
+        // In the order of `refill`.
+        if !table.has_gathering() {
+            while self.admit(table).is_some() {}
+        }
+        (0..self.tokens).for_each(|token| _ = self.steal(table, token));
         table.note_change();
         self.settle(table, None);
-        (0..self.tokens).for_each(|token| _ = self.steal(table, token));
     }
 
     /// The first GPU from `preferred` on that has the fewest leases.

@@ -88,8 +88,8 @@ impl Task {
         let (mut held, is_stopped) = (GpuSet::MAX, || wish.stop.is_some_and(|stop| stop.load(SeqCst)));
         while !is_stopped() {
             let usable = wish.allowed & wish.roomy.map_or(Ok(GpuSet::MAX), |roomy| roomy())?;
-            // A deadline that has just passed still allows this last look.
-            let mut locked = inner.lock(if deadline.has_passed() { Deadline::NOW } else { deadline })?;
+            // Giving up would need the lock too.
+            let mut locked = inner.lock(Deadline::NEVER)?;
             let (table, held_before) = (locked.table, held);
             held = inner.rules.held_gpus(table);
             // A GPU that lacks memory is worth waiting for only if a holder may be about to free some, or has just done so.
@@ -135,6 +135,10 @@ impl Task {
         let held = tokens.into_iter().enumerate().map(take_one).collect();
         // Those that gave way may be able to join a FIFO now.
         locked.granted |= self.partition.0.rules.settle(table, None).granted;
+        // Other GPUs are now the least used, which changes who would take what.
+        if self.partition.tokens_per_gpu() > 1 && table.has_gathering() {
+            locked.announce_change();
+        }
         held
     }
 }

@@ -138,7 +138,7 @@ pub(super) fn await_token(
 ) -> Result<Option<usize>> {
     let held = || if let RequestPlace::Holding(index) = request.place() { Some(index) } else { None };
     let waited = inner.wait(deadline, "acquire waited for a token", || {
-        inner.resume_if_stalled(request);
+        inner.resume_if_stalled(request, deadline);
         held().map(Some).or(stop.filter(|stop| stop.load(SeqCst)).map(|_| None))
     });
     if let Ok(Some(_)) = waited {

@@ -1,16 +1,21 @@
 //! The rules, against a model that keeps its queues as lists, and against examples worked by hand.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::Partition;
 use super::engines::{self, Claim, Phase};
-use super::rules::Rules;
+use super::rules::{Rules, grant, token_of};
 use super::settings::EngineOrder;
-use super::table::{RequestPlace, RequestSlot, Table};
+use super::table::{GIVES_WAY, GpuSet, RequestPlace, RequestSlot, Table, stamp};
+use super::task::await_token;
 use crate::os::file::MemoryFile;
 use crate::os::memory::Shared;
+use crate::{Deadline, Store};
 
 fn table() -> Shared<Table> {
     let len = size_of::<Table>();
@@ -204,5 +209,141 @@ fn affinity_waits_for_the_last_gpu_only_when_that_finishes_sooner() {
         let (table, rules) = (table(), Rules { affinity: true, ..rules(2, 2, 1, 1) });
         assert_eq!(arrive(&table, rules, 0, [2, 10, 10]).place(), RequestPlace::Holding(1));
         assert_eq!(arrive(&table, rules, 0, [2, 10, moving]).place(), place);
+    }
+}
+
+#[test]
+fn a_request_that_was_forgotten_goes_on_though_the_lock_was_busy() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::create(folder.path().join("store"), 1 << 20).unwrap();
+    let partition = Partition::options().gpus(["0"]).open(&store, "all").unwrap();
+    let locked = partition.0.lock(Deadline::NEVER).unwrap();
+    let place = |place| locked.new_request(&[0; 8]).inspect(|request| request.move_to(place, GIVES_WAY)).unwrap();
+    let [gathering, request] = [RequestPlace::Gathering(1), RequestPlace::Waiting].map(place);
+    thread::scope(|scope| {
+        scope.spawn(|| await_token(&partition.0, request, Duration::from_secs(30).into(), None));
+        while !locked.table.granted.is_awaited() {
+            thread::sleep(Duration::from_millis(1));
+        }
+        // As release 0.1.0 removes the dead, on a busy machine.
+        locked.table.vacate(gathering);
+        partition.wake();
+        thread::sleep(Duration::from_millis(200));
+        let start = Instant::now();
+        drop(locked);
+        while request.place() == RequestPlace::Waiting && start.elapsed().as_secs() < 20 {
+            thread::sleep(Duration::from_millis(1));
+        }
+        assert_eq!(request.place(), RequestPlace::Holding(0));
+    });
+}
+
+/// A gathering request, with its GPUs and the count of changes at its last look.
+type Gatherer<'a> = (&'a RequestSlot, GpuSet, Option<u32>);
+
+/// As its owner does, who sleeps until there is a change. Says whether it looked.
+fn look(table: &Table, rules: Rules, (request, allowed, seen): &mut Gatherer<'_>) -> bool {
+    let RequestPlace::Gathering(count) = request.place() else { return false };
+    if seen.replace(table.changes.load(Relaxed)) == Some(table.changes.load(Relaxed)) {
+        return false;
+    }
+    if let Some(tokens) = rules.settle(table, Some(request)).offer {
+        let gpus = tokens.iter().fold(0, |set: GpuSet, token| set | 1 << (token % rules.gpus));
+        assert!(tokens.len() == count && gpus.count_ones() as usize == count && gpus & !*allowed == 0);
+        for (at, token) in tokens.into_iter().enumerate() {
+            let part = if at == 0 { *request } else { table.vacancy().unwrap() };
+            part.urgency.store(request.urgency.load(Relaxed), Relaxed);
+            part.arrival.store(request.arrival.load(Relaxed), Relaxed);
+            grant(table, part, token);
+        }
+        rules.settle(table, None);
+        if rules.tokens > rules.gpus {
+            table.note_change();
+        }
+    }
+    true
+}
+
+/// Takes a step. Whoever leaves the priority queue in it must take nothing that one ahead of it lacks.
+fn keep_order<T>(table: &Table, rules: Rules, gatherers: &[Gatherer<'_>], step: impl FnOnce() -> T) -> T {
+    let placed = || table.in_use().iter().filter(|request| token_of(request).is_some());
+    let before = Vec::from_iter(placed().map(RequestSlot::rank));
+    let outcome = step();
+    Model::of(table, rules);
+    for new in placed().filter(|request| !before.contains(&request.rank())) {
+        let gpu = token_of(new).unwrap() % rules.gpus;
+        for ahead in table.in_use().iter().filter(|request| request.rank() < new.rank()) {
+            let wants_it = gatherers.iter().any(|it| std::ptr::eq(it.0, ahead) && it.1 >> gpu & 1 != 0);
+            // With several tokens and allotments, one still further ahead may change its choice to this one's GPU.
+            let may_lose = rules.tokens > rules.gpus
+                && gatherers.iter().any(|it| it.1.count_ones() as usize != rules.gpus)
+                && gatherers.iter().any(|it| it.0.rank() < ahead.rank());
+            let gathers = matches!(ahead.place(), RequestPlace::Gathering(_)) && !may_lose;
+            assert!(ahead.place() != RequestPlace::Waiting, "it passed a waiting request");
+            assert!(
+                !(gathers && wants_it) || rules.settle(table, Some(ahead)).offer.is_some(),
+                "it passed a gathering one"
+            );
+        }
+    }
+    outcome
+}
+
+/// Lets all look who have been told to. Then none may be asleep that could go on.
+fn come_to_rest(table: &Table, rules: Rules, gatherers: &mut Vec<Gatherer<'_>>) {
+    loop {
+        gatherers.retain(|it| matches!(it.0.place(), RequestPlace::Gathering(_)));
+        let all = gatherers.clone();
+        if !gatherers.iter_mut().rev().any(|it| keep_order(table, rules, &all, || look(table, rules, it))) {
+            break;
+        }
+    }
+    let before = Model::of(table, rules);
+    assert!(gatherers.iter().all(|it| rules.settle(table, Some(it.0)).offer.is_none()), "a lost wake-up");
+    rules.settle(table, None);
+    assert_eq!(before, Model::of(table, rules), "a forgotten request");
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn gathering_excludes_keeps_order_and_serves_everybody(
+        (mode, gpus, per_gpu, cpus) in (0..4usize, 1..5usize, 1..4usize, 1..8usize),
+        affinity in prop::bool::weighted(0.3),
+        steps in prop::collection::vec((0..20u8, 0..3u64, any::<usize>(), any::<GpuSet>()), 0..120),
+    ) {
+        let (table, rules) = (table(), Rules { affinity, ..rules(mode, gpus, per_gpu, cpus) });
+        let mut gatherers = Vec::new();
+        for (action, urgency, which, set) in steps {
+            let live = Vec::from_iter(table.in_use().iter().filter(|request| request.place() != RequestPlace::Free));
+            let (all, chosen) = (gatherers.clone(), live.get(which % live.len().max(1)));
+            match (action, chosen) {
+                (0..3, _) => _ = keep_order(&table, rules, &all, || arrive(&table, rules, urgency, [set as u32 % 4, 5, 50])),
+                (3..7, _) => {
+                    let (request, allowed) = (table.vacancy().unwrap(), (set | 1 << (set % 7 % gpus as u64)) % (1 << gpus));
+                    request.urgency.store(urgency, Relaxed);
+                    request.arrival.store(table.tick(), Relaxed);
+                    request.set_gpus(allowed, allowed);
+                    request.move_to(RequestPlace::Gathering(1 + which % allowed.count_ones() as usize), stamp());
+                    table.note_change();
+                    gatherers.push((request, allowed, None));
+                }
+                (7..14, Some(request)) => _ = keep_order(&table, rules, &all, || rules.release(&table, request)),
+                (14, Some(request)) => keep_order(&table, rules, &all, || {
+                    table.vacate(request);
+                    rules.repair(&table);
+                }),
+                (15..18, _) if !all.is_empty() => {
+                    keep_order(&table, rules, &all, || look(&table, rules, &mut gatherers[which % all.len()]));
+                }
+                _ => come_to_rest(&table, rules, &mut gatherers),
+            }
+            gatherers.retain(|it| matches!(it.0.place(), RequestPlace::Gathering(_)));
+        }
+        while !table.in_use().is_empty() {
+            come_to_rest(&table, rules, &mut gatherers);
+            rules.release(&table, (0..rules.tokens).find_map(|token| holder(&table, token)).expect("a deadlock"));
+        }
     }
 }

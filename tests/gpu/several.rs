@@ -134,3 +134,17 @@ fn under_kills_no_token_has_two_holders_and_nobody_starves() {
         await_that("all requests have gone", || site.partition.requests().unwrap().is_empty());
     }
 }
+
+#[test]
+fn it_does_not_pass_a_request_that_waits_for_room_in_the_fifos() {
+    let site = Site::new(gpus(4, 1).mode(Mode::Ikglp).cpus(2));
+    let [mut holder, mut small, mut large] = ["holder", "small", "large"].map(|label| site.partition.task(label));
+    let held = holder.acquire_several(2).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| drop(small.acquire_by(PATIENCE).unwrap()));
+        await_waiters(&site.partition, 1);
+        let passed = large.acquire_several_by(2, Deadline::NOW).is_ok();
+        drop(held);
+        assert!(!passed);
+    });
+}
