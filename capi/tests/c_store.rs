@@ -51,7 +51,7 @@ fn c_locks_exclude_and_outlive_their_holders() {
 fn c_tasks_share_gpus_by_priority() {
     let installed = Installed::new();
     let program = installed.compile("tests/store/gpu.c");
-    run_each_alone(&program, &["nulls", "leases", "engines"]);
+    run_each_alone(&program, &["nulls", "leases", "engines", "several"]);
 
     let site = Site::new(&program);
     site.run("settings");

@@ -85,6 +85,9 @@ static void nulls(void) {
         pshm_task_set_deadline(NULL, 0),
         pshm_task_acquire(NULL, -1, &grant),
         pshm_task_acquire(new_task(""), -1, NULL),
+        pshm_task_acquire_several(NULL, 1, -1, &grant),
+        pshm_task_acquire_several(new_task(""), 1, -1, NULL),
+        pshm_task_lock_on(NULL, 0, PSHM_ENGINE_EXECUTE, -1),
         pshm_task_release(NULL),
         pshm_task_lock(NULL, PSHM_ENGINE_EXECUTE, -1),
         pshm_task_lock_migration(NULL, 0, -1),
@@ -133,6 +136,31 @@ static void engines(void) {
     OK(pshm_task_lock(two, PSHM_ENGINE_COPY_OUT, PSHM_NOW));
 }
 
+static void several(void) {
+    pshm_gpu_grant grants[3];
+    open_partition(options_for(2, 1));
+    pshm_task *one = new_task("one"), *two = new_task("two");
+    FAILS(PSHM_ERR_SETTING, pshm_task_acquire_several(one, 0, PSHM_NOW, grants));
+    FAILS(PSHM_ERR_TOO_LARGE, pshm_task_acquire_several(one, 3, PSHM_NOW, grants));
+    OK(pshm_task_acquire(two, PSHM_NOW, &grant));
+    FAILS(PSHM_ERR_MISUSE, pshm_task_lock_on(two, 1, PSHM_ENGINE_EXECUTE, PSHM_NOW));
+    GIVES_UP(pshm_task_acquire_several(one, 2, limit, grants));
+    FAILS(PSHM_ERR_MISUSE, pshm_task_release(one));
+    OK(pshm_task_release(two));
+
+    CHECK(pshm_task_acquire_several(one, 2, PSHM_NOW, grants) == PSHM_OK && grants[0].gpu == 0 && grants[1].gpu == 1);
+    FAILS(PSHM_ERR_MISUSE, pshm_task_acquire(one, PSHM_NOW, &grant));
+    OK(pshm_task_lock_on(one, 1, PSHM_ENGINE_EXECUTE, PSHM_NOW));
+    FAILS(PSHM_ERR_MISUSE, pshm_task_lock_on(one, 0, PSHM_ENGINE_EXECUTE, PSHM_NOW));
+    FAILS(PSHM_ERR_MISUSE, pshm_task_acquire_several(one, 1, PSHM_NOW, grants));
+    expect_requests("one:3:0:0 one:3:1:1 ");
+    OK(pshm_task_release(one));
+    OK(pshm_task_acquire_several(two, 2, PSHM_NOW, grants));
+    OK(pshm_task_lock_on(two, 1, PSHM_ENGINE_EXECUTE, PSHM_NOW));
+    pshm_task_free(two);
+    expect_requests("");
+}
+
 static void holder(void) {
     open_partition(options_for(1, 1));
     pshm_task *task = new_task("holder");
@@ -156,4 +184,5 @@ static void low(void) { take_turn("low", -1, false); }
 static void high(void) { take_turn("high", 1, false); }
 static void due(void) { take_turn("due", 0, true); }
 
-MAIN(ROLE(settings), ROLE(nulls), ROLE(leases), ROLE(engines), ROLE(holder), ROLE(low), ROLE(high), ROLE(due))
+MAIN(ROLE(settings), ROLE(nulls), ROLE(leases), ROLE(engines), ROLE(several), ROLE(holder), ROLE(low),
+     ROLE(high), ROLE(due))
