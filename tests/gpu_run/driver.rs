@@ -39,7 +39,9 @@ fn a_command_steps_around_programs_outside_the_queue_and_creates_no_context() {
     let mut first = machine.run(&[], "--gpus 0-2 --min-free 8G");
     first.expect_line("1");
     expect_error(machine.run(&[], "--min-free 17GiB"), 2, "more memory than");
-    expect_error(machine.run(&[], "--min-free 8000"), 2, "give a unit");
+    for flags in ["--min-free 8000", "--min-free 0.5"] {
+        expect_error(machine.run(&[], flags), 2, "give a unit");
+    }
     let mut second = machine.waiter("--min-free 8G");
     // It keeps nobody from the GPUs that it cannot use.
     let mut modest = machine.run(&[], "");

@@ -54,6 +54,7 @@ fn a_higher_priority_goes_first_and_equals_go_by_arrival() {
     let order = [2, 4, 1, 3, 0];
     assert_eq!(pool.pids("waiting"), order.map(|at| jobs[at].as_ref().unwrap().pid()));
     assert!(pool.requests().iter().map(|request| request["priority"].as_i64().unwrap()).eq([0, 7, 7, 0, 0, -1]));
+    expect_error(pool.run("--priority high", &["true"]), 2, "give a whole number");
     finish(holder);
     for mut job in order.map(|at| jobs[at].take().unwrap()) {
         job.line();
@@ -100,6 +101,20 @@ fn a_command_inside_another_has_the_outer_ones_allotment() {
 }
 
 #[test]
+fn an_ancestor_with_a_holders_process_id_does_not_widen_the_allotment() {
+    // As when the holder is in another container, and has the same id there.
+    let pool = Pool::new();
+    let first = pool.enter("--gpus 0-2", HOLD);
+    let store = pshm::Store::open(pool.0.path().join("pool")).unwrap();
+    let mut task = pshm::gpu::Partition::options().open(&store, "gpu run").unwrap().task("");
+    let token = task.acquire().unwrap();
+    let mut command = pool.command("run", "--timeout 0 true");
+    command.env(VISIBLE, token.gpu().to_string());
+    expect_error(Process::spawn("gpu run", command), 124, "--timeout");
+    finish(first);
+}
+
+#[test]
 fn a_waiting_command_says_so_once_and_only_on_a_terminal() {
     let (pool, terminal) = (Pool::new(), nix::pty::openpty(None, None).unwrap());
     let holder = pool.enter("--gpus 0,1", HOLD);
@@ -112,7 +127,7 @@ fn a_waiting_command_says_so_once_and_only_on_a_terminal() {
     File::from(terminal.slave).write_all(b"$").unwrap();
     let text =
         String::from_utf8(BufReader::new(File::from(terminal.master)).split(b'$').next().unwrap().unwrap()).unwrap();
-    assert_eq!(text.matches("waiting for 2 GPUs among 0,1 in pool").count(), 1, "{text}");
+    assert_eq!(text.matches("waiting for 2 GPUs among 0,1; `pshm gpu status --pool=/").count(), 1, "{text}");
     finish(holder);
 }
 

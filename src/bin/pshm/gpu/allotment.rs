@@ -6,6 +6,7 @@ use pshm::Deadline;
 use pshm::gpu::{Partition, RequestState};
 
 use super::error::Error;
+use super::guard;
 use super::machine::{Machine, digits, ordinal};
 
 pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -16,7 +17,9 @@ pub fn among(partition: &Partition, machine: &Machine, deadline: Deadline) -> Re
     let mut allotted = Some(allotted.to_string_lossy().into_owned());
     // A command of this pool has its variable from the pool, and would wait for ever for the GPUs that it holds.
     let requests = partition.requests_by(deadline)?;
-    for ancestor in std::iter::successors(Some(std::os::unix::process::parent_id()), |&pid| parent_of(pid)) {
+    let ancestors = std::iter::successors(Some(std::os::unix::process::parent_id()), |&pid| parent_of(pid));
+    // An id alone may be that of a holder in another container.
+    for ancestor in ancestors.filter(|&pid| is_guard(pid)).filter_map(parent_of) {
         let held =
             requests.iter().filter(|request| request.pid == ancestor).filter_map(|request| match request.state {
                 RequestState::Holding { gpu, .. } => Some(1 << gpu),
@@ -46,6 +49,10 @@ fn find(text: &str, partition: &Partition, machine: &Machine) -> Result<u64, Err
         }
     }
     if found == 0 { Err(Error::NotAllotted { ours, theirs }) } else { Ok(found) }
+}
+
+fn is_guard(pid: u32) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.trim_ascii_end() == guard::NAME.to_bytes())
 }
 
 fn parent_of(pid: u32) -> Option<u32> {

@@ -22,11 +22,13 @@ pub enum Error {
     Incomparable { ours: String, theirs: String, cause: String },
     #[error("--min-free needs NVIDIA's driver to tell how much memory is free: {0}")]
     NoMemoryFigures(String),
-    #[error("--min-free is {0} bytes, which any GPU has; give a unit, such as {0}M or {0}G")]
-    NoUnit(u64),
+    #[error("--min-free is less than 1 MiB, which any GPU has; give a unit, such as 500M or 20G")]
+    NoUnit,
     #[error("--min-free is {0}, which is more memory than any of the GPUs has; ask for less")]
     TooMuchMemory(indicatif::HumanBytes),
-    #[error("no GPU came free within --timeout; `pshm gpu status` shows who has them")]
+    #[error(
+        "no GPU came free within --timeout; `pshm gpu status`, with the same --pool and --group, shows who has them"
+    )]
     TimedOut,
     #[error("the pool stays locked; look for a stopped process among its users, and continue or end it")]
     Locked,
@@ -42,7 +44,7 @@ impl Error {
     pub fn status(&self) -> u8 {
         match self {
             Self::Differs { .. } | Self::Refused { .. } | Self::TooMany { .. } => BAD_USAGE,
-            Self::NoUnit(_) | Self::TooMuchMemory(_) => BAD_USAGE,
+            Self::NoUnit | Self::TooMuchMemory(_) => BAD_USAGE,
             Self::TimedOut | Self::Locked => TIMED_OUT,
             Self::Interrupted(signal) => 128 + *signal as u8,
             Self::Process(error) => error.status(),

@@ -1,5 +1,6 @@
 //! The command's parent, which outlives a killed wrapper for long enough to kill what the command started.
 
+use std::ffi::CStr;
 use std::process::Command;
 
 use nix::sys::prctl;
@@ -12,14 +13,15 @@ use super::options::Guard;
 use super::supervise::Supervisor;
 use crate::run::{self, Signals, cannot};
 
+/// `killall pshm` must not match.
+pub const NAME: &CStr = c"gpu-guard";
 const THIS_PROCESS: Pid = Pid::from_raw(0);
 
 /// Returns the command's status.
 pub fn run(options: &Guard) -> Result<u8, Error> {
     // Until the signal is changed below, the wrapper's death kills this process.
     let wrapper = getppid();
-    // `killall pshm` must not match.
-    prctl::set_name(c"gpu-guard").map_err(cannot("name the guard"))?;
+    prctl::set_name(NAME).map_err(cannot("name the guard"))?;
 
     // A killed wrapper's tokens are passed on at once, but its guard keeps these until the GPUs are really free.
     let store = options.pool.open_or_create(options.timeout.into())?;

@@ -29,7 +29,7 @@ pub struct Run {
     pub count: usize,
 
     /// Higher goes first, and equals go in order of arrival
-    #[arg(long, value_name = "N", default_value = "0", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", value_parser = parse_priority, default_value = "0", allow_negative_numbers = true)]
     pub priority: i32,
 
     /// Wait for GPUs with this much memory free, such as 20G
@@ -106,7 +106,13 @@ fn expand(part: &str) -> Result<Gpus, String> {
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let bytes = pshm::command::parse_bytes(text, 1).filter(|_| !text.trim_start().starts_with('-'));
-    bytes.map(|bytes| bytes as u64).ok_or("give a size such as 20G or \"512 MiB\"")
+    // 0.5 lacks its unit, and must not pass for 0.
+    let least = text.contains(|c| matches!(c, '1'..='9')).into();
+    bytes.map(|bytes| bytes.max(least) as u64).ok_or("give a size such as 20G or \"512 MiB\"")
+}
+
+fn parse_priority(text: &str) -> Result<i32, &'static str> {
+    text.parse().or(Err("give a whole number of 32 bits, such as 5 or -1"))
 }
 
 fn parse_positive(text: &str) -> Result<usize, &'static str> {

@@ -8,15 +8,17 @@ use pshm::gpu::{Devices, Mode, Partition};
 use pshm::{Deadline, Store};
 
 use super::error::Error;
+use crate::output::harmless;
 use crate::values::parse_group;
 
+const DEFAULT: &str = "default";
 const SIZE: usize = 1 << 20;
 const PARTITION: &str = "gpu run";
 
 #[derive(Debug, clap::Args)]
 pub struct Pool {
     /// The pool's name, or its path
-    #[arg(long = "pool", value_name = "NAME", default_value = "default", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long = "pool", value_name = "NAME", default_value = DEFAULT, value_parser = NonEmptyStringValueParser::new())]
     pub name: String,
 
     /// Share the pool among the users of this Unix group, by its name or id
@@ -43,7 +45,13 @@ impl Pool {
 
     /// The flags that name it.
     pub fn flags(&self) -> impl Iterator<Item = String> {
-        std::iter::once(format!("--pool={}", self.name)).chain(self.group.map(|group| format!("--group={group}")))
+        let name = (self.name != DEFAULT).then(|| format!("--pool={}", self.name));
+        name.into_iter().chain(self.group.map(|group| format!("--group={group}")))
+    }
+
+    /// What a person types to see its queue.
+    pub fn status_command(&self) -> String {
+        harmless(&self.flags().fold("pshm gpu status".to_owned(), |command, flag| command + " " + &flag))
     }
 
     /// A pool whose last user could not remove its file starts afresh all the same.

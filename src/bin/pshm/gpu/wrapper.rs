@@ -87,7 +87,7 @@ fn choose_gpus(
     let Some(least) = options.min_free.filter(|&least| least != 0) else { return Ok((allowed, None)) };
     let gauge = Gauge::new(partition.gpus(), allowed, machine).map_err(Error::NoMemoryFigures)?;
     if least < LEAST_FREE {
-        return Err(Error::NoUnit(least));
+        return Err(Error::NoUnit);
     }
     allowed = gauge.with_in_all(least)?;
     if allowed == 0 {
@@ -101,10 +101,8 @@ fn describe_wait(options: &Run, partition: &Partition, allowed: u64) -> String {
     let among = partition.gpus().iter().enumerate().filter(|(gpu, _)| allowed >> gpu & 1 != 0);
     let among = Vec::from_iter(among.map(|(_, name)| name.as_str())).join(",");
     let memory = options.min_free.map(|bytes| format!(" with {} free", HumanBytes(bytes))).unwrap_or_default();
-    let (gpus, pool) = (count(options.count, "GPU"), &options.pool.name);
-    harmless(&format!(
-        "pshm gpu run: waiting for {gpus}{memory} among {among} in pool {pool}; `pshm gpu status` shows the queue"
-    )) + "\n"
+    let (gpus, among, status) = (count(options.count, "GPU"), harmless(&among), options.pool.status_command());
+    format!("pshm gpu run: waiting for {gpus}{memory} among {among}; `{status}` shows the queue\n")
 }
 
 /// No tokens, once the time is up.
