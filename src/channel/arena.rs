@@ -66,6 +66,11 @@ impl Arena<'_> {
         self.state.layout.load(Acquire)
     }
 
+    /// Counts a placement of nothing, so that what anybody has noted of the gaps no longer holds.
+    pub fn outdate(&self) {
+        self.state.layout.fetch_add(1 << 32, AcqRel);
+    }
+
     /// Takes time for each record.
     pub fn survey(&self) -> Survey {
         let mut survey = Survey { layout: self.layout(), ..Survey::default() };

@@ -45,8 +45,7 @@ pub fn trim_if_due(board: &Board, trimmers: &mut [Trimmer; 2]) {
         trimmers[0].at = trimmed_at.load(Relaxed);
         let me = Token::new(place, board.places[place].generation.load(Relaxed));
         if board.home.file.try_lock(PIN_BYTE, Access::Exclusive) != Ok(true) {
-            // Pinning has put pages behind all gaps.
-            return trimmers.iter_mut().for_each(|trimmer| trimmer.bare = Extents::default());
+            return;
         }
         (0..board.settings.kind.pools()).for_each(|pool| trimmers[pool].trim(board, pool, me));
         _ = board.home.file.try_lock(PIN_BYTE, Access::None);

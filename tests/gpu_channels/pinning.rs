@@ -30,4 +30,12 @@ on_each_kind! {
             await_that("the pages go back", || channel_memory() < 4 * FRAME);
         });
     };
+
+    fn pages_go_back_after_a_short_pin_of_an_idle_channel(gpus: 1) |devices| {
+        alone(devices, |_, device, _| {
+            let worker = named("").memory(16 * FRAME).worker::<[u8]>().unwrap();
+            drop(device.pin(&worker).unwrap());
+            await_that("the pages go back", || channel_memory() < 4 * FRAME);
+        });
+    };
 }

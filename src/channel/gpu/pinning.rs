@@ -41,6 +41,8 @@ impl Board {
         }
         for pool in 0..self.settings.kind.pools() {
             self.arena(pool).state.reached.fetch_max(self.plan.arena_len() as u64, Relaxed);
+            // Or trimming would take the gaps for bare, and leave their pages after the pin.
+            self.arena(pool).outdate();
         }
         file.reserve_part(self.plan.arena(SAMPLES), self.arenas().1)?;
         Ok(Box::new((file, self.clone())))
