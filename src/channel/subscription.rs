@@ -41,6 +41,7 @@ impl Subscription {
     pub fn has_any(member: &Member) -> bool {
         let (log, cursor) = (member.board.log(), member.place().cursor.load(Relaxed));
         log.find(cursor.max(log.floor())) != Found::NotYet
+            && !member.order.as_ref().is_some_and(|order| order.is_held_back())
     }
 
     #[inline(always)]
@@ -64,9 +65,8 @@ impl Subscription {
             // This comes first, or a subscriber that is stopped while it is being refused would hold too much.
             let share = if member.board.settings.drops { share_of_zones(member, index) } else { Some(0) };
             if share.is_none() && log.floor() <= position {
-                return Err(Error::Misuse(
-                    "this subscriber holds as many samples as a topic that drops allows; drop some, or copy those that it keeps",
-                ).into());
+                check_may_hold(member, index)?;
+                continue;
             }
             let Some(share) = share.filter(|_| log.try_read(position, index, place)) else {
                 losses.catch_up(member, position)?;
@@ -107,6 +107,17 @@ impl Losses {
         self.since_last_sample = self.since_last_sample.saturating_add(lost);
         Ok(())
     }
+}
+
+/// For a subscriber that was just refused. On a GPU, samples that it has dropped count until their streams have caught up.
+#[cold]
+fn check_may_hold(member: &Member, index: usize) -> Tried<()> {
+    if member.order.as_ref().is_some_and(|order| order.hold_back()) {
+        return Err(Want::Sample.into());
+    }
+    let cause =
+        "this subscriber holds as many samples as a topic that drops allows; drop some, or copy those that it keeps";
+    share_of_zones(member, index).map(drop).ok_or_else(|| Error::Misuse(cause).into())
 }
 
 /// What a sample would add to `Member::zones_held`, if the subscriber may hold it too.

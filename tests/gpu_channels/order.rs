@@ -127,6 +127,43 @@ on_each_kind! {
         });
     };
 
+    fn synchronizing_waits_for_steps_that_are_only_queued_behind_the_stream(gpus: 1) |devices| {
+        alone(devices, |frames, _, stream| {
+            let (producer, worker) = (frames.producer::<u64>().unwrap(), frames.worker::<u64>().unwrap());
+            for _ in 0..20 {
+                send_frame(&producer, stream, 256, 0, KERNEL / 3);
+                (1..1000).for_each(|value| producer.send(&value).wait().unwrap());
+                stream.synchronize().unwrap();
+                (0..1000).for_each(|value| assert_eq!(*worker.recv().wait_by(NOW).unwrap(), value));
+            }
+        });
+    };
+
+    fn a_subscriber_that_runs_ahead_of_its_stream_waits_for_it(gpus: 1) |devices| {
+        alone(devices, |frames, _, stream| {
+            let frames = frames.drop_oldest(true).memory(8 * FRAME);
+            let (publisher, subscriber) = (frames.publisher::<u64>().unwrap(), frames.subscriber::<u64>().unwrap());
+            let pass = || {
+                publisher.publish(publisher.loan_gpu(FRAME).wait().unwrap()).unwrap();
+                subscriber.recv().wait_by(PATIENCE)
+            };
+            for _ in 0..12 {
+                let frame = pass().unwrap();
+                frame.gpu(stream).unwrap();
+                stream.start_kernel(KERNEL).unwrap();
+            }
+            // Those that the program itself keeps are its mistake, as on the host.
+            let kept = [(); 6].map(|()| pass().unwrap());
+            assert_fails!(pass(), Error::Misuse(_));
+            kept[0].gpu(stream).unwrap();
+            stream.start_kernel(10 * PATIENCE).unwrap();
+            drop(kept);
+            assert_fails!(subscriber.recv().wait_by(NOW), Error::WouldBlock);
+            assert_fails!(pshm::channel::wait_any(&[&subscriber], KERNEL), Error::TimedOut);
+            std::process::exit(0);
+        });
+    };
+
     fn a_service_answers_in_parts_and_finishes_after_them(gpus: 1) |devices| {
         Job::new(2).run(|endpoint| {
             let service = named("").on_any_gpu(devices).memory(8 * FRAME);
@@ -202,7 +239,7 @@ fn what_a_failed_kernel_leaves_is_never_received() {
         let mut served = client.send(&1).wait().unwrap();
         let (job, request) = (worker.recv().wait().unwrap(), server.recv().wait().unwrap());
         let mut loans = [producer.loan_gpu(8).wait(), client.loan_gpu(8).wait(), request.loan_gpu(8).wait()].map(Result::unwrap);
-        loans.iter_mut().for_each(|loan| drop(loan.gpu(&stream).unwrap()));
+        loans.iter_mut().for_each(|loan| _ = loan.gpu(&stream).unwrap());
         job.gpu(&stream).unwrap();
         stream.start_kernel(Duration::from_nanos(13)).unwrap();
 
@@ -218,5 +255,62 @@ fn what_a_failed_kernel_leaves_is_never_received() {
         assert_eq!((*again, again.retries()), (1, 1));
         assert_fails!(worker.recv().wait_by(NOW), Error::WouldBlock);
         assert_fails!(again.gpu(&stream), Error::Gpu(why) if why.contains("not published") && why.contains("kernel has failed"));
+    });
+}
+
+/// Its next `gpu` gives the error, on which a program returns, and so drops the sample.
+#[cfg(feature = "cuda")]
+#[test]
+fn a_worker_whose_stream_has_failed_finishes_no_more_samples() {
+    let Some(mock) = common::gpus::mock_driver() else { return };
+    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+        let device = Devices::cuda().unwrap().open("0").unwrap();
+        let (stream, jobs) = (device.stream().unwrap(), named("").on_gpu(&device));
+        let (producer, worker) = (jobs.producer::<u64>().unwrap(), jobs.worker::<u64>().unwrap());
+        producer.send(&1).wait().unwrap();
+        let job = worker.recv().wait().unwrap();
+        job.gpu(&stream).unwrap();
+        stream.start_kernel(Duration::from_nanos(13)).unwrap();
+        drop(job);
+        assert_fails!(worker.recv().wait().unwrap().gpu(&stream), Error::Gpu(_));
+        drop(worker);
+        assert_eq!(jobs.worker::<u64>().unwrap().recv().wait_by(NOW).unwrap().retries(), 2);
+    });
+}
+
+/// In the mock driver, no event can be recorded just after a kernel of 14 ns.
+#[cfg(feature = "cuda")]
+#[test]
+fn a_loan_that_no_event_can_follow_still_waits_for_its_stream() {
+    let Some(mock) = common::gpus::mock_driver() else { return };
+    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+        let device = Devices::cuda().unwrap().open("0").unwrap();
+        let ([slow, fast], jobs) =
+            ([(); 2].map(|()| device.stream().unwrap()), named("").on_gpu(&device).memory(FRAME));
+        let (producer, worker) = (jobs.producer::<u64>().unwrap(), jobs.worker::<u64>().unwrap());
+        let mut loan = producer.loan_gpu(FRAME).wait().unwrap();
+        slow.start_kernel(KERNEL).unwrap();
+        loan.gpu(&slow).unwrap().fill(1).unwrap();
+        slow.start_kernel(Duration::from_nanos(14)).unwrap();
+        producer.publish(loan).unwrap();
+        send_frame(&producer, &fast, FRAME, 2, Duration::ZERO);
+        assert_fails!(slow.synchronize(), Error::Gpu(why) if why.contains("not published"));
+        assert!(is_filled(&worker.recv().wait().unwrap().gpu(&fast).unwrap(), FRAME, 2));
+    });
+}
+
+/// The mock driver shuts down after a kernel of 15 ns, as a real one does while its process exits.
+#[cfg(feature = "cuda")]
+#[test]
+fn an_exiting_sender_keeps_a_loan_that_its_kernel_may_still_write() {
+    let Some(mock) = common::gpus::mock_driver() else { return };
+    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+        let device = Devices::cuda().unwrap().open("0").unwrap();
+        let (stream, jobs) = (device.stream().unwrap(), named("").on_gpu(&device).memory(FRAME));
+        let [exiting, other] = [(); 2].map(|()| jobs.producer::<u64>().unwrap());
+        stream.start_kernel(Duration::from_nanos(15)).unwrap();
+        send_frame(&exiting, &stream, FRAME, 1, PATIENCE);
+        let has_waited = other.loan_gpu(FRAME).wait_by(10 * KERNEL).is_err();
+        std::process::exit((!has_waited).into());
     });
 }

@@ -202,11 +202,18 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
     *event = calloc(1, sizeof **event);
     return (*event)->context = stack[depth - 1], CUDA_SUCCESS;
 }
-CUresult cuEventRecord(CUevent event, CUstream stream) { return enqueue(stream, (struct job){.event = event}); }
-/* A kernel of exactly 13 ns fails. */
-static CUresult failure;
-CUresult cuEventQuery(CUevent event) { return await_count(&event->fired, &event->recorded, 0) ?: failure; }
-CUresult cuEventSynchronize(CUevent event) { return await_count(&event->fired, &event->recorded, 1) ?: failure; }
+/* A kernel of exactly 13 ns fails. After one of 14 ns, its thread's next event cannot be recorded. After one
+ * of 15 ns, the driver is shutting down. */
+static CUresult failure, shutdown;
+static __thread int refuses_event;
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    if (refuses_event) return refuses_event = 0, CUDA_ERROR_OUT_OF_MEMORY;
+    return enqueue(stream, (struct job){.event = event});
+}
+CUresult cuEventQuery(CUevent event) { return shutdown ?: await_count(&event->fired, &event->recorded, 0) ?: failure; }
+CUresult cuEventSynchronize(CUevent event) {
+    return shutdown ?: await_count(&event->fired, &event->recorded, 1) ?: failure;
+}
 CUresult cuEventElapsedTime(float *time, CUevent start, CUevent end) {
     return *time = end->at - start->at, CUDA_SUCCESS;
 }
@@ -218,6 +225,8 @@ CUresult cuModuleUnload(CUmodule module) { return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                         unsigned bz, unsigned shared, CUstream stream, void **parameters, void **extra) {
     if (*(uint64_t *)parameters[2] == 13) failure = CUDA_ERROR_LAUNCH_FAILED;
+    if (*(uint64_t *)parameters[2] == 15) shutdown = CUDA_ERROR_DEINITIALIZED;
+    refuses_event = *(uint64_t *)parameters[2] == 14;
     return enqueue(stream, (struct job){.nanoseconds = *(uint64_t *)parameters[2]});
 }
 

@@ -46,9 +46,10 @@ impl Member {
         if extent.end > board.plan.units || len > extent.len() << board.plan.unit_bits {
             return Err(Error::Damaged("a sample overruns its place"));
         }
-        stream.check()?;
         order.prepare(&gpu.device)?;
+        // Even if it has failed, or a worker that gives up on the error would finish the sample by dropping it.
         used_on.add(stream);
+        stream.check()?;
         let offset = pool * board.plan.arena_len() + if len == 0 { 0 } else { board.offset_of(&extent) };
         Ok(GpuBytes { span: Span { memory: &*gpu.memory, offset, len }, stream })
     }

@@ -4,9 +4,9 @@
 //! waits for another process, whose death could hang it. A member's steps keep the order of its calls.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use once_cell::race::OnceBox;
 
@@ -16,6 +16,7 @@ use crate::channel::member::Member;
 use crate::channel::needs::Taken;
 use crate::channel::record::Phase;
 use crate::channel::settings::ZONES;
+use crate::gpu::device::stream::{Follower, Trail};
 use crate::gpu::{Device, Stream};
 use crate::os::mutex::Mutex;
 use crate::sync::event::Fenced;
@@ -31,7 +32,10 @@ pub struct Order {
     state: Mutex<State>,
     /// Publications that still wait for their streams.
     unpublished: AtomicUsize,
-    /// The records of those that a server holds, and of whose answers one has failed.
+    /// The same for releases, and whether a subscriber waits for the next.
+    unreleased: AtomicUsize,
+    is_held_back: AtomicBool,
+    /// The records of calls that a server holds, and of whose answers one has failed.
     broken_calls: Mutex<BTreeSet<usize>>,
 }
 
@@ -39,6 +43,8 @@ pub struct Order {
 struct State {
     /// It starts when a sample is first used on a stream.
     worker: Option<Worker>,
+    /// The streams of the last step that had any.
+    trails: Vec<Trail>,
     /// Each call then waits for its own step, so that the last of them leaves the channel.
     is_end_dropped: bool,
 }
@@ -70,6 +76,18 @@ impl Order {
     pub fn unpublished(&self) -> usize {
         self.unpublished.load(Acquire)
     }
+
+    /// For a subscriber that may hold no more. Says whether a release is still to come, which then wakes it.
+    #[cold]
+    pub fn hold_back(&self) -> bool {
+        // Pairs with `release_after`: this sees its count, or it sees the flag.
+        self.is_held_back.store(true, SeqCst);
+        self.unreleased.load(SeqCst) != 0
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        self.is_held_back.load(SeqCst) && self.unreleased.load(SeqCst) != 0
+    }
 }
 
 impl Member {
@@ -77,17 +95,23 @@ impl Member {
     #[inline(never)]
     pub fn after(self: &Arc<Self>, order: &Order, streams: &Streams, step: impl FnOnce(&Self, bool) + Send + 'static) {
         let mut followers = Vec::from_iter(streams.take().into_iter().map(Stream::follow));
-        let state = order.state.lock();
-        let Some(worker) = state.worker.as_ref().filter(|worker| !followers.is_empty() || !worker.is_idle()) else {
+        let mut state = order.state.lock();
+        let State { worker, trails, is_end_dropped } = &mut *state;
+        let Some(worker) = worker.as_ref().filter(|worker| !followers.is_empty() || !worker.is_idle()) else {
             drop(state);
             return step(self, true);
         };
+        if followers.is_empty() {
+            followers.extend(trails.iter().filter_map(Trail::follow));
+        } else {
+            trails.splice(.., followers.iter().map(Follower::trail));
+        }
         let member = self.clone();
         worker.give(move || {
             let has_succeeded = followers.iter_mut().fold(true, |so_far, follower| follower.wait() & so_far);
             step(&member, has_succeeded);
         });
-        let catch_up = state.is_end_dropped.then(|| worker.catch_up());
+        let catch_up = is_end_dropped.then(|| worker.catch_up());
         drop(state);
         catch_up.into_iter().for_each(|catch_up| catch_up());
     }
@@ -102,7 +126,7 @@ impl Member {
         order.unpublished.fetch_add(1, Relaxed);
         self.after(order, streams, |member, has_succeeded| {
             step(member, has_succeeded);
-            member.order.as_ref().inspect(|order| _ = order.unpublished.fetch_sub(1, Release));
+            member.order().unpublished.fetch_sub(1, Release);
             member.board.signals().room.notify(Fenced::ByBoth);
         });
     }
@@ -117,7 +141,7 @@ impl Member {
     /// A call that has lost a part gets no later one, and does not count as finished.
     pub fn answer_after(self: &Arc<Self>, order: &Order, streams: &Streams, call: usize, taken: Taken) {
         self.publish_after(order, streams, move |member, has_succeeded| {
-            let mut broken_calls = member.broken_calls();
+            let mut broken_calls = member.order().broken_calls.lock();
             broken_calls.extend((!has_succeeded).then_some(call));
             if broken_calls.contains(&call) { member.give_back(taken) } else { member.answer(call, taken) }
         });
@@ -125,14 +149,19 @@ impl Member {
 
     /// A worker's sample whose work has failed goes to another worker.
     pub fn release_after(self: &Arc<Self>, order: &Order, streams: &Streams, index: usize, word: u64, ending: Phase) {
+        order.unreleased.fetch_add(1, Relaxed);
         self.after(order, streams, move |member, has_succeeded| {
-            let is_whole = !member.broken_calls().remove(&index) && has_succeeded;
+            let is_whole = !member.order().broken_calls.lock().remove(&index) && has_succeeded;
             member.release(index, word, if is_whole { ending } else { Phase::Dropped });
+            member.order().unreleased.fetch_sub(1, SeqCst);
+            if member.order().is_held_back.swap(false, SeqCst) {
+                member.board.signals().arrived.notify(Fenced::ByBoth);
+            }
         });
     }
 
-    fn broken_calls(&self) -> MutexGuard<'_, BTreeSet<usize>> {
-        self.order.as_ref().expect("it is on a GPU").broken_calls.lock()
+    fn order(&self) -> &Order {
+        self.order.as_ref().expect("it is on a GPU")
     }
 
     /// Where no backlog holds a sender up, it could run so far ahead of its stream that it took all the memory.

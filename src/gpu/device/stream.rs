@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, Condvar, PoisonError};
+use std::sync::{Arc, Condvar, PoisonError, Weak};
 use std::time::Duration;
 
 use super::backend::{Mark, Queue};
@@ -42,6 +42,9 @@ pub struct Follower {
     number: u64,
     mark: Option<Mark>,
 }
+
+/// Names a follower's stream without keeping it.
+pub struct Trail(Weak<Inner>);
 
 impl Device {
     /// A new stream. With CUDA it does not wait for the default stream.
@@ -106,16 +109,31 @@ impl Stream {
 
     pub(crate) fn follow(self) -> Follower {
         let mark = self.0.queue.mark(self.device().wait()).unwrap_or_else(|error| Box::new(|| Err(error)));
+        self.add_follower(Some(mark))
+    }
+
+    fn add_follower(self, mark: Option<Mark>) -> Follower {
         let mut followers = self.0.followers.lock();
         followers.count += 1;
         let number = followers.count;
         followers.unfinished.insert(number);
         drop(followers);
-        Follower { stream: self, number, mark: Some(mark) }
+        Follower { stream: self, number, mark }
+    }
+}
+
+impl Trail {
+    /// For a step that waits for no work of its own, but behind that follower. `synchronize` then waits for it too.
+    pub fn follow(&self) -> Option<Follower> {
+        Some(Stream(self.0.upgrade()?).add_follower(None))
     }
 }
 
 impl Follower {
+    pub fn trail(&self) -> Trail {
+        Trail(Arc::downgrade(&self.stream.0))
+    }
+
     /// Waits for the work, and says whether it succeeded.
     pub fn wait(&mut self) -> bool {
         let Some(Err(error)) = self.mark.take().map(|mark| mark()) else { return true };

@@ -17,6 +17,7 @@ pub type Status = c_uint;
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
+pub const DEINITIALIZED: Status = 4;
 pub const NOT_READY: Status = 600;
 pub const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 pub const TOO_MANY_PEERS: Status = 711;

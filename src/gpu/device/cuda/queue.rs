@@ -1,13 +1,13 @@
 //! A CUDA stream, and the events that tell the host how far it has got.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::driver::{
-    Driver, EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, NOT_READY, STREAM_LEGACY, STREAM_NON_BLOCKING,
-    STREAM_PER_THREAD, call,
+    DEINITIALIZED, Driver, EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, NOT_READY, STREAM_LEGACY,
+    STREAM_NON_BLOCKING, STREAM_PER_THREAD, call,
 };
 use super::kernel::Kernel;
 use super::memory::Allocation;
@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// On an H100, waiting for a tiny step takes 10 µs by looking and 32 µs by sleeping. So it looks for about that long first.
 const LOOK_TIME: Duration = Duration::from_micros(40);
+/// What a process gets to finish exiting once the driver has shut down.
+const EXIT_TIME: Duration = Duration::from_secs(5);
 
 pub struct CudaStream {
     events: Arc<Events>,
@@ -109,11 +111,14 @@ impl Queue for CudaStream {
 
     fn mark(&self, wait: Wait) -> Result<Mark> {
         let event = self.enter(|driver| {
-            let event = Event::take(&self.events)?;
-            // SAFETY: the event and the stream live, in one context.
-            unsafe { call!(driver, cuEventRecord(event.handle, self.handle)) }.map(|()| event)
+            let recorded = Event::take(&self.events).and_then(|event| {
+                // SAFETY: the event and the stream live, in one context.
+                unsafe { call!(driver, cuEventRecord(event.handle, self.handle)) }.map(|()| event)
+            });
+            // SAFETY: the stream lives. After a failure its samples are given back, so its work must have ended.
+            recorded.inspect_err(|_| _ = unsafe { (driver.cuStreamSynchronize)(self.handle) })
         })?;
-        Ok(Box::new(move || event.wait(wait)))
+        Ok(Box::new(move || event.wait(wait).inspect_err(|_| event.outlast_exit())))
     }
 }
 
@@ -148,7 +153,7 @@ impl Event {
         Ok(Self { events: events.clone(), handle })
     }
 
-    fn wait(self, wait: Wait) -> Result<()> {
+    fn wait(&self, wait: Wait) -> Result<()> {
         let start = Instant::now();
         self.events.context.enter(|driver| {
             while wait == Wait::Spin || start.elapsed() < LOOK_TIME {
@@ -161,6 +166,15 @@ impl Event {
             // SAFETY: as above.
             unsafe { call!(driver, cuEventSynchronize(self.handle)) }
         })
+    }
+
+    /// A driver that shuts down ends the wait, but maybe not the work. So the samples are left to go as a dead member's.
+    fn outlast_exit(&self) {
+        static PAUSE: Once = Once::new();
+        // SAFETY: the event lives.
+        if unsafe { (self.events.context.driver.cuEventQuery)(self.handle) } == DEINITIALIZED {
+            PAUSE.call_once(|| std::thread::sleep(EXIT_TIME));
+        }
     }
 }
 
