@@ -164,6 +164,17 @@ on_each_kind! {
         });
     };
 
+    fn a_call_reaches_its_server_only_after_its_kernel(gpus: 1) |devices| {
+        alone(devices, |service, device, slow| {
+            let (client, server) = (service.client::<u64, u64>().unwrap(), service.server::<u64, u64>().unwrap());
+            let (mut input, fast) = (client.loan_gpu(1000).wait().unwrap(), device.stream().unwrap());
+            slow.start_kernel(KERNEL).unwrap();
+            input.gpu(slow).unwrap().fill(7).unwrap();
+            let _call = client.publish(input).unwrap();
+            assert!(is_filled(&server.recv().wait().unwrap().gpu(&fast).unwrap(), 1000, 7));
+        });
+    };
+
     fn a_service_answers_in_parts_and_finishes_after_them(gpus: 1) |devices| {
         Job::new(2).run(|endpoint| {
             let service = named("").on_any_gpu(devices).memory(8 * FRAME);
