@@ -13,6 +13,7 @@ use super::board::Board;
 use super::format::{Role, Want};
 use super::trim::{Trimmer, trim_if_due};
 use crate::Result;
+use crate::gpu::Device;
 use crate::os::background::{self, Background};
 use crate::os::door::{Door, Doorbells};
 use crate::os::fork::{Origin, PerProcess};
@@ -53,6 +54,11 @@ pub struct Lease {
     board: Arc<Board>,
     key: Key,
     origin: Origin,
+}
+
+/// The GPU that this process has opened for a channel already.
+pub fn device_of(key: Key) -> Option<Device> {
+    Some(OPEN.lock().channels.get(&key)?.board().gpu.as_ref()?.device.clone())
 }
 
 impl Lease {

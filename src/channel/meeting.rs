@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::board::{Board, Home, read_settings};
 use super::format::Header;
 use super::gpu::{GpuChoice, GpuPool};
-use super::keeper::Lease;
+use super::keeper::{Lease, device_of};
 use super::settings::{PART_ALIGN, Plan, Settings};
 use crate::gpu::Device;
 use crate::os::descriptor::Descriptor;
@@ -58,7 +58,7 @@ fn open(
     let whole = NamedFile::map_unlocked(memory, file.len)?;
     let settings = read_settings(&whole)?;
     // Opening a GPU takes long, so it comes before the lock that all of this process's channels share.
-    let device = gpu.open(&name, &settings)?;
+    let device = gpu.open(&name, &settings, device_of(file.key(0)))?;
     Lease::new(file.key(0), Some(door), || {
         let pool = device.map(|device| get_pool(device, &settings)).transpose()?;
         Ok(Board::new(Home { file, offset: 0, whole, hold: None }, settings, pool, &name))
@@ -111,7 +111,7 @@ pub fn in_store(store: &Store, name: &str, deadline: Deadline, settings: &Settin
     Lease::new(file.key(offset), None, || {
         let (file, whole) = (hold.file().0.open_again()?, hold.data.clone());
         let settings = read_settings(&whole)?;
-        GpuChoice::Host.open(name, &settings)?;
+        GpuChoice::Host.open(name, &settings, None)?;
         Ok(Board::new(Home { file, offset, whole, hold: Some(hold) }, settings, None, name))
     })
 }

@@ -32,13 +32,13 @@ impl GpuChoice {
         }
     }
 
-    /// The GPU that a channel's settings name.
-    pub fn open(&self, channel: &str, settings: &Settings) -> Result<Option<Device>> {
+    /// The GPU that a channel's settings name. `known` spares opening it again, which would wait for its running kernels.
+    pub fn open(&self, channel: &str, settings: &Settings, known: Option<Device>) -> Result<Option<Device>> {
         match (self, settings.gpu.as_deref()) {
             (Self::Host, None) => Ok(None),
             (Self::This(device), Some(name)) if device.name() == name => Ok(Some(device.clone())),
             (Self::Any(devices), Some(name)) if devices.names().iter().any(|seen| seen == name) => {
-                devices.open(name).map(Some)
+                known.map_or_else(|| devices.open(name), Ok).map(Some)
             }
             (Self::Any(devices), Some(name)) => {
                 let (name, seen) = (name.escape_debug(), devices.names().join(", "));
