@@ -73,15 +73,15 @@ pub const GPU_RUN: &str = "\
 Examples:
   pshm gpu run -- pytest tests/model
   pshm gpu run --pool ci --gpus 0,1 --tokens 2 -- ./train    # two commands on each of two GPUs
-  pshm gpu run --group lab --count 4 --priority 5 -- ./train # four GPUs of a pool that the group shares
-  pshm gpu run --min-free 20G -- ./train                     # a GPU with that much memory free
+  pshm gpu run --group users --count 4 -- ./train            # four GPUs of a pool that the group shares
+  pshm gpu run --min-free 20G --priority 5 -- ./train        # a GPU with that much free, ahead of others
   pshm gpu run --timeout 10min -- ./train                    # or end with status 124";
 
 pub const GPU_STATUS: &str = "\
 Examples:
   pshm gpu status
   pshm gpu status --pool ci --json
-  pshm gpu status --group lab";
+  pshm gpu status --group users";
 
 pub const INFO: &str = "\
 Examples:
