@@ -33,10 +33,10 @@ pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings, gpu: &
     let (address, mut pause, mut patience) = (Address::new(name, settings.group)?, Pause::default(), FIRST_PATIENCE);
     loop {
         match address.visit(deadline.remaining().map_or(patience, |left| left.clamp(FIRST_PATIENCE, patience)))? {
-            Arrival::First(door) => return open(name, door, &create(name, settings)?, gpu, GpuPool::create),
+            Arrival::First(door) => return open(name, Some(door), &create(name, settings, true)?, gpu, GpuPool::create),
             Arrival::Admitted(door, memory, pool) => {
                 let pool = pool.ok_or(Error::Damaged("a channel on a GPU has no pool"));
-                return open(name, door, &memory, gpu, |device, theirs| GpuPool::import(device, pool?, theirs));
+                return open(name, Some(door), &memory, gpu, |device, theirs| GpuPool::import(device, pool?, theirs));
             }
             Arrival::Retry => patience = (2 * patience).min(LONGEST_PATIENCE),
         }
@@ -47,9 +47,13 @@ pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings, gpu: &
     }
 }
 
+pub fn in_file(name: &OsStr, memory: &Descriptor) -> Result<Lease> {
+    open(name, None, memory, &GpuChoice::Host, GpuPool::create)
+}
+
 fn open(
     name: &OsStr,
-    door: Door,
+    door: Option<Door>,
     memory: &Descriptor,
     gpu: &GpuChoice,
     get_pool: impl FnOnce(Device, &Settings) -> Result<GpuPool>,
@@ -59,19 +63,22 @@ fn open(
     let settings = read_settings(&whole)?;
     // Opening a GPU takes long, so it comes before the lock that all of this process's channels share.
     let device = gpu.open(&name, &settings, device_of(file.key(0)))?;
-    Lease::new(file.key(0), Some(door), || {
+    Lease::new(file.key(0), door, || {
         let pool = device.map(|device| get_pool(device, &settings)).transpose()?;
         Ok(Board::new(Home { file, offset: 0, whole, hold: None }, settings, pool, &name))
     })
 }
 
-fn create(name: &OsStr, settings: &Settings) -> Result<Descriptor> {
+/// A log that is not reserved gets its pages as it is used, which suits one that is meant to have no limit.
+pub fn create(name: &OsStr, settings: &Settings, reserves_log: bool) -> Result<Descriptor> {
     let (plan, name) = (Plan::new(settings), name.as_bytes());
     let label = [LABEL.as_bytes(), &name[name.len().saturating_sub(LABEL_ROOM)..]].concat();
     let memory = MemoryFile::create_for_group(&label, plan.len, settings.group)?;
     let file = NamedFile::reopen(&memory)?;
     file.reserve_part(0, size_of::<Header>())?;
-    file.reserve_part(Plan::SLOTS, plan.extents(0) - Plan::SLOTS)?;
+    if reserves_log {
+        file.reserve_part(Plan::SLOTS, plan.extents(0) - Plan::SLOTS)?;
+    }
     settings.write(&file.map(size_of::<Header>())?.view(0));
     Ok(memory)
 }

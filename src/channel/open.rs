@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::marker::PhantomData;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use super::sender::Sender;
 use super::server::Server;
 use super::settings::{Kind, LEAST_ALIGN, LEAST_GPU_ALIGN, Settings, Shape};
 use crate::gpu::{Device, Devices};
+use crate::os::Context;
+use crate::os::descriptor::{Descriptor, InChild};
 use crate::store::Type;
 use crate::{Deadline, Error, Result, Store};
 
@@ -33,6 +36,7 @@ const DEFAULT_OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Channel {
     name: OsString,
     store: Option<Store>,
+    file: Option<Arc<Descriptor>>,
     capacity: Option<usize>,
     memory: Option<usize>,
     align: Option<usize>,
@@ -63,6 +67,7 @@ impl Channel {
         Self {
             name: name.as_ref().into(),
             store: None,
+            file: None,
             capacity: None,
             memory: None,
             align: None,
@@ -153,6 +158,26 @@ impl Channel {
         Self { types: [Typing::Any, Typing::Any], ..self }
     }
 
+    /// A work queue of bytes that has no name, and lasts while any process has this descriptor or an end.
+    #[doc(hidden)]
+    pub fn create_queue_file(&self) -> Result<OwnedFd> {
+        let settings = self.settings(Kind::WorkQueue, [<[u8]>::shape(), <()>::shape()])?;
+        meeting::create(&self.name, &settings, false)?.get()?.try_clone_to_owned().to("keep a queue's file")
+    }
+
+    /// The channel behind a descriptor from [`create_queue_file`](Self::create_queue_file), in any process.
+    #[doc(hidden)]
+    pub fn in_file(self, file: BorrowedFd<'_>) -> Result<Self> {
+        let file = Descriptor::new(InChild::Closed, || file.try_clone_to_owned()).to("keep a queue's file")?;
+        Ok(Self { file: Some(file.into()), ..self })
+    }
+
+    /// Has opening give up at a deadline. `None` if that only tries, which opening cannot.
+    #[doc(hidden)]
+    pub fn open_by(self, mut deadline: Deadline) -> Option<Self> {
+        (!deadline.is_now()).then(|| self.open_timeout(deadline.remaining().unwrap_or(Duration::MAX)))
+    }
+
     /// Joins a topic, to publish.
     pub fn publisher<T: Payload + ?Sized>(&self) -> Result<Sender<T>> {
         Ok(Sender { member: self.join(Role::Publisher, [T::shape(), <()>::shape()])?, _values: PhantomData })
@@ -186,9 +211,10 @@ impl Channel {
     fn join(&self, role: Role, shapes: [Shape; 2]) -> Result<Arc<Member>> {
         let (ours, mut deadline) = (self.settings(Kind::of(role), shapes)?, Deadline::from(self.open_timeout));
         deadline.remaining();
-        let lease = match &self.store {
-            None => meeting::at_door(&self.name, deadline, &ours, &self.gpu),
-            Some(store) => meeting::in_store(store, &self.name.to_string_lossy(), deadline, &ours),
+        let lease = match (&self.store, &self.file) {
+            (_, Some(file)) => meeting::in_file(&self.name, file),
+            (None, _) => meeting::at_door(&self.name, deadline, &ours, &self.gpu),
+            (Some(store), _) => meeting::in_store(store, &self.name.to_string_lossy(), deadline, &ours),
         };
         let joined = lease.and_then(|lease| {
             self.compare(&ours, &lease.board().settings)?;

@@ -87,6 +87,10 @@ impl Claim {
         self.0 >> (u64::BITS - Self::POSITION_BITS)
     }
 
+    pub fn without_retries(self) -> Self {
+        Self(self.0 | u64::from(Self::MAX_RETRIES) << Self::RETRIES_SHIFT)
+    }
+
     pub fn retried_by(self, holder: Token) -> Self {
         Self(self.0.wrapping_add(1 << Self::RETRIES_SHIFT)).to(Phase::Held, holder)
     }

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::format::{Record, Role};
@@ -57,13 +58,15 @@ pub(super) struct Hold {
     /// What its claim becomes. A server's is done only once it has finished.
     pub ending: Phase,
     pub streams: Streams,
+    /// Only a worker's is set.
+    has_failed: AtomicBool,
 }
 
 impl Hold {
     #[inline(always)]
     pub fn new(member: &Arc<Member>, index: usize, word: u64) -> Self {
         let ending = if member.role == Role::Server { Phase::Dropped } else { Phase::Done };
-        Self { member: member.clone(), index, word, ending, streams: Streams::default() }
+        Self { member: member.clone(), index, word, ending, streams: Streams::default(), has_failed: false.into() }
     }
 
     #[inline(always)]
@@ -76,7 +79,8 @@ impl Drop for Hold {
     #[inline(always)]
     fn drop(&mut self) {
         let Self { member, index, word, .. } = self;
-        let ending = if member.role == Role::Worker && std::thread::panicking() { Phase::Dropped } else { self.ending };
+        let has_failed = member.role == Role::Worker && (std::thread::panicking() || self.has_failed.load(Relaxed));
+        let ending = if has_failed { Phase::Dropped } else { self.ending };
         match &member.order {
             _ if !member.board.origin.is_here() => {}
             None => member.release(*index, *word, ending),
@@ -143,6 +147,16 @@ impl<T: ?Sized> Sample<T> {
     /// In a work queue, how many workers have died or panicked with it.
     pub fn retries(&self) -> u32 {
         if self.hold.member.role == Role::Worker { Claim(self.hold.word).retries() } else { 0 }
+    }
+
+    /// For a worker that must keep the bytes for now. If the work `is_done`, its death no longer retries it. If not, dropping it does.
+    #[doc(hidden)]
+    pub fn settle(&self, is_done: bool) {
+        let (member, claim) = (&self.hold.member, Claim(self.hold.word));
+        if member.role == Role::Worker && member.board.origin.is_here() {
+            self.hold.has_failed.store(!is_done, Relaxed);
+            self.hold.record().try_change_claim(claim, if is_done { claim.without_retries() } else { claim });
+        }
     }
 
     /// Drops it as a panic would, for languages that have none.

@@ -70,6 +70,14 @@ impl<T: Payload + ?Sized> Sender<T> {
         self.member.wait_for_receivers(count)
     }
 
+    /// How many samples of a work queue wait for their first worker.
+    #[doc(hidden)]
+    pub fn backlog(&self) -> Result<u64> {
+        self.member.board.origin.check()?;
+        let (log, floor) = (self.member.board.log(), self.member.board.log().floor());
+        Ok(log.tail(floor).saturating_sub(log.floor()))
+    }
+
     /// The most bytes that a sample can have.
     pub fn largest(&self) -> usize {
         self.member.board.plan.largest

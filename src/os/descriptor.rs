@@ -141,6 +141,12 @@ impl Resource for Number {
     }
 }
 
+impl std::fmt::Debug for Descriptor {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.raw.fmt(formatter)
+    }
+}
+
 impl Drop for Descriptor {
     fn drop(&mut self) {
         let (mut resources, key) = (resources(), Key::Descriptor(self.0.raw));

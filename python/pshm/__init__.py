@@ -1,0 +1,35 @@
+"""Shared-memory queues, channels and collectives for the processes of one Linux machine.
+
+The manual is docs/python.md. `pshm.torch` has a data loader and a backend for `torch.distributed`.
+"""
+
+from ._channels import Publisher, Receiver, Sample, Topic, WorkQueue
+from ._errors import PeerError
+from ._job import Message, Operation, Team, join
+from ._queue import Queue
+from ._sending import Loan
+from ._services import Call, Client, Request, Server, Service
+from ._store import Lock, Store, Tokens
+
+__all__ = [
+    "Call",
+    "Client",
+    "Loan",
+    "Lock",
+    "Message",
+    "Operation",
+    "PeerError",
+    "Publisher",
+    "Queue",
+    "Receiver",
+    "Request",
+    "Sample",
+    "Server",
+    "Service",
+    "Store",
+    "Team",
+    "Tokens",
+    "Topic",
+    "WorkQueue",
+    "join",
+]

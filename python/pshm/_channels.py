@@ -1,0 +1,196 @@
+"""Topics and work queues."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Any, Self
+
+from . import _native, _sending
+from ._encoding import consume, encode, value_of
+from ._waiting import by_trying, when_ready
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A channel's name and settings, which docs/channels.md explains. One that is left out is the channel's own."""
+
+    name: str | os.PathLike[str]
+    _: KW_ONLY
+    raw: bool = False
+    """It carries bytes and no objects, as Rust's `[u8]`, C's and `pshm pub`'s channels do."""
+    capacity: int | None = None
+    memory: int | None = None
+    group: int | None = None
+
+    def _open(self, role: str) -> _native.End:
+        settings = asdict(self)
+        return _native.End(role, os.fspath(settings.pop("name")), None, settings)
+
+
+class End:
+    """A member of a channel, until it is closed or collected. Threads may share it."""
+
+    def __init__(self, channel: Channel, role: str) -> None:
+        self._end, self._is_raw = channel._open(role), channel.raw
+
+    def close(self) -> None:
+        """Leaves the channel. What it has received stays valid."""
+        self._end.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Sender(End):
+    """An end that sends."""
+
+    def receivers(self) -> int:
+        """How many subscribers, workers or servers there are."""
+        return self._end.receivers()
+
+    def wait_for_receivers(self, count: int = 1, timeout: float | None = None) -> None:
+        """Waits until there are at least `count`."""
+        self._end.wait_for_receivers(count, timeout)
+
+    async def wait_for_receivers_async(self, count: int = 1, timeout: float | None = None) -> None:
+        """As `wait_for_receivers`, for asyncio."""
+        await by_trying(lambda: self._end.wait_for_receivers(count, 0), timeout)
+
+    async def _send_async(self, value: Any, timeout: float | None) -> _native.Call | None:
+        end, encoded = self._end, value if self._is_raw else encode(value)
+        return await when_ready(lambda: _sending.send(end, encoded, 0), end.watch, _native.Notifier, timeout)
+
+
+class Publisher(Sender):
+    """A topic's publisher, or a work queue's producer."""
+
+    def send(self, value: Any, timeout: float | None = None) -> None:
+        """Sends a copy. It waits while the channel is full."""
+        _sending.send(self._end, value if self._is_raw else encode(value), timeout)
+
+    async def send_async(self, value: Any, timeout: float | None = None) -> None:
+        """As `send`, for asyncio."""
+        await self._send_async(value, timeout)
+
+    def loan_array(self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None) -> _sending.Loan:
+        """Borrows the next sample, to fill in place. With a dtype of torch's it is a tensor."""
+        return _sending.Loan(self._end, self._is_raw, shape, dtype, timeout)
+
+
+class Sample:
+    """What a receiver has taken. As a context manager it is done at the end, or failed if an exception ends the block.
+
+    A work queue gives a sample that has failed, or whose worker has died, to another worker.
+    """
+
+    value: Any
+    """It is `None` once the sample is done."""
+    lost_before: int
+    """In a topic that drops, how many samples this subscriber has lost just before this one."""
+    retries: int
+    """In a work queue, how many workers have died or failed with it."""
+
+    def __init__(self, sample: _native.Sample, is_raw: bool, is_writable: bool) -> None:
+        self._sample, self.lost_before, self.retries = sample, sample.lost_before, sample.retries
+        try:
+            self.value = value_of(sample, is_raw, is_writable)
+        except BaseException:
+            self.fail()
+            raise
+
+    def done(self) -> None:
+        """Says that its work is done."""
+        self.value = None
+        self._sample.release(True)
+
+    def fail(self) -> None:
+        """Leaves it to another worker, once no view of it is left."""
+        self.value = None
+        self._sample.release(False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.fail() if kind else self.done()
+
+    def __del__(self) -> None:
+        self.fail()
+
+
+class Receiver(End):
+    """A topic's subscriber, or a work queue's worker. Iterating over it, with `for` or `async for`, never ends.
+
+    Arrays and raw bytes are read-only views, each of which keeps its sample. Tensors are copies, since torch has no
+    read-only ones. With `unsafe_writable` all are views, and a write changes what other receivers see.
+    """
+
+    def __init__(self, channel: Channel, role: str, unsafe_writable: bool) -> None:
+        super().__init__(channel, role)
+        self._is_writable = unsafe_writable
+        self._next = self._end.recv if channel.raw else self._end.recv_short
+
+    def recv(self, timeout: float | None = None) -> Any:
+        """The next value. In a work queue it counts as done at once."""
+        return consume(self._next(timeout), self._is_raw, self._is_writable)
+
+    async def recv_async(self, timeout: float | None = None) -> Any:
+        """As `recv`, for asyncio. Cancelling it loses no sample."""
+        sample = await when_ready(lambda: self._next(0), self._end.watch, _native.Notifier, timeout)
+        return consume(sample, self._is_raw, self._is_writable)
+
+    def take(self, timeout: float | None = None) -> Sample:
+        """The next sample, which stays this receiver's until it is done."""
+        return Sample(self._end.recv(timeout), self._is_raw, self._is_writable)
+
+    async def take_async(self, timeout: float | None = None) -> Sample:
+        """As `take`, for asyncio."""
+        return await when_ready(lambda: self.take(0), self._end.watch, _native.Notifier, timeout)
+
+    def lost(self) -> int:
+        """How many samples this subscriber has lost, or how many of the work queue's were given up."""
+        return self._end.lost()
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            yield self.recv()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        return await self.recv_async()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Topic(Channel):
+    """A channel in which every subscriber gets every sample."""
+
+    history: int | None = None
+    drop_oldest: bool | None = None
+
+    def publisher(self) -> Publisher:
+        """Joins it, to send."""
+        return Publisher(self, "publisher")
+
+    def subscriber(self, *, unsafe_writable: bool = False) -> Receiver:
+        """Joins it, to get its history and every sample from now on."""
+        return Receiver(self, "subscriber", unsafe_writable)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkQueue(Channel):
+    """A channel in which each sample goes to one worker, or to another if that fails or dies."""
+
+    retries: int | None = None
+
+    def producer(self) -> Publisher:
+        """Joins it, to send."""
+        return Publisher(self, "producer")
+
+    def worker(self, *, unsafe_writable: bool = False) -> Receiver:
+        """Joins it, to take samples."""
+        return Receiver(self, "worker", unsafe_writable)

@@ -1,0 +1,52 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def start():
+    """Starts a function in a process, which does not outlive the test."""
+    started = []
+
+    def start(function, *arguments, method="fork"):
+        started.append(multiprocessing.get_context(method).Process(target=function, args=arguments))
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()
+
+
+def succeed(*processes):
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * len(processes)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run(*arguments, prefix=()):
+    """Runs Python, and gives its output."""
+    command = [*prefix, sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            output, _ = process.communicate()
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    assert process.returncode == 0, output
+    return output
