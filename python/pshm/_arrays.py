@@ -30,7 +30,7 @@ def as_tensor(data: memoryview, shape: tuple[int, ...], dtype: Any, strides: tup
     # torch has no read-only tensors.
     flat = torch.frombuffer(bytearray(data) if data.readonly else data, dtype=dtype)
     # A view of `flat` could not be detached in place, and would be saved with more than its own values.
-    return flat.new_empty(0).set_(flat, 0, shape, strides) if strides else flat.resize_(shape)
+    return flat.new_empty(0).set_(flat.untyped_storage(), 0, shape, strides) if strides else flat.resize_(shape)
 
 
 def with_gradient(tensor: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Self
 
 from . import _native, _sending
-from ._encoding import consume, encode, value_of
+from ._format import Format
 from ._waiting import by_trying, when_ready
 
 
@@ -21,6 +21,8 @@ class Channel:
     capacity: int | None = None
     memory: int | None = None
     group: int | None = None
+    gpu: int | str | None = None
+    """Keeps the samples on a GPU: an ordinal, a UUID, or `"any"` for whichever the channel is on."""
 
     def _open(self, role: str) -> _native.End:
         settings = asdict(self)
@@ -30,8 +32,14 @@ class Channel:
 class End:
     """A member of a channel, until it is closed or collected. Threads may share it."""
 
-    def __init__(self, channel: Channel, role: str) -> None:
-        self._end, self._is_raw = channel._open(role), channel.raw
+    def __init__(self, channel: Channel, role: str, is_writable: bool = True) -> None:
+        is_on_gpu = channel.gpu is not None
+        if is_on_gpu and not is_writable:
+            raise ValueError("arrays on a GPU cannot be read-only; give unsafe_writable=True, and do not write to them")
+        if is_on_gpu and channel.raw:
+            raise ValueError("a channel on a GPU carries arrays, and no raw bytes; leave one of the two settings out")
+        self._end = channel._open(role)
+        self._format = Format(channel.raw, is_writable, self._end if is_on_gpu else None)
 
     def close(self) -> None:
         """Leaves the channel. What it has received stays valid."""
@@ -60,8 +68,10 @@ class Sender(End):
         await by_trying(lambda: self._end.wait_for_receivers(count, 0), timeout)
 
     async def _send_async(self, value: Any, timeout: float | None) -> _native.Call | None:
-        end, encoded = self._end, value if self._is_raw else encode(value)
-        return await when_ready(lambda: _sending.send(end, encoded, 0), end.watch, _native.Notifier, timeout)
+        end, encoded = self._end, self._format.encode(value)
+        return await when_ready(
+            lambda: _sending.send(end, self._format, encoded, 0), end.watch, _native.Notifier, timeout
+        )
 
 
 class Publisher(Sender):
@@ -69,7 +79,7 @@ class Publisher(Sender):
 
     def send(self, value: Any, timeout: float | None = None) -> None:
         """Sends a copy. It waits while the channel is full."""
-        _sending.send(self._end, value if self._is_raw else encode(value), timeout)
+        _sending.send(self._end, self._format, self._format.encode(value), timeout)
 
     async def send_async(self, value: Any, timeout: float | None = None) -> None:
         """As `send`, for asyncio."""
@@ -77,7 +87,7 @@ class Publisher(Sender):
 
     def loan_array(self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None) -> _sending.Loan:
         """Borrows the next sample, to fill in place. With a dtype of torch's it is a tensor."""
-        return _sending.Loan(self._end, self._is_raw, shape, dtype, timeout)
+        return _sending.Loan(self._end, self._format, shape, dtype, timeout)
 
 
 class Sample:
@@ -93,10 +103,10 @@ class Sample:
     retries: int
     """In a work queue, how many workers have died or failed with it."""
 
-    def __init__(self, sample: _native.Sample, is_raw: bool, is_writable: bool) -> None:
+    def __init__(self, sample: _native.Sample, format: Format) -> None:
         self._sample, self.lost_before, self.retries = sample, sample.lost_before, sample.retries
         try:
-            self.value = value_of(sample, is_raw, is_writable)
+            self.value = format.value_of(sample)
         except BaseException:
             self.fail()
             raise
@@ -129,22 +139,21 @@ class Receiver(End):
     """
 
     def __init__(self, channel: Channel, role: str, unsafe_writable: bool) -> None:
-        super().__init__(channel, role)
-        self._is_writable = unsafe_writable
+        super().__init__(channel, role, unsafe_writable)
         self._next = self._end.recv if channel.raw else self._end.recv_short
 
     def recv(self, timeout: float | None = None) -> Any:
         """The next value. In a work queue it counts as done at once."""
-        return consume(self._next(timeout), self._is_raw, self._is_writable)
+        return self._format.consume(self._next(timeout))
 
     async def recv_async(self, timeout: float | None = None) -> Any:
         """As `recv`, for asyncio. Cancelling it loses no sample."""
         sample = await when_ready(lambda: self._next(0), self._end.watch, _native.Notifier, timeout)
-        return consume(sample, self._is_raw, self._is_writable)
+        return self._format.consume(sample)
 
     def take(self, timeout: float | None = None) -> Sample:
         """The next sample, which stays this receiver's until it is done."""
-        return Sample(self._end.recv(timeout), self._is_raw, self._is_writable)
+        return Sample(self._end.recv(timeout), self._format)
 
     async def take_async(self, timeout: float | None = None) -> Sample:
         """As `take`, for asyncio."""

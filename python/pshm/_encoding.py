@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from . import _arrays, _forks
+from . import _arrays
 from ._arrays import Part
-from ._native import Sample, View, is_plain
+from ._native import is_plain
 
 PROTOCOL = 5
 _WITH_ARRAYS = ord("A")
@@ -78,7 +78,7 @@ def encode(value: object) -> bytes | Parcel:
         return not isinstance(slot, _Slot)
 
     file = io.BytesIO()
-    _Pickler(file, PROTOCOL, True, stays_in_pickle).dump(value)  # type: ignore[call-arg]
+    _Pickler(file, PROTOCOL, True, stays_in_pickle).dump(value)
     return Parcel(file.getvalue(), parts) if parts else file.getvalue()
 
 
@@ -99,26 +99,3 @@ def decode(sample: memoryview) -> Any:
     start = _HEAD.size + 8 * count
     places = _places(start + size, struct.unpack_from(f"={count}Q", sample, _HEAD.size))
     return pickle.loads(sample[start : start + size], buffers=[sample[place] for place in places])
-
-
-def value_of(sample: Sample, is_raw: bool, is_writable: bool) -> Any:
-    view = sample.view(is_writable)
-    _forks.watch(view)
-    return memoryview(view) if is_raw else decode(memoryview(view))
-
-
-def consume(sample: bytes | Sample, is_raw: bool, is_writable: bool) -> Any:
-    """For what `recv_short` gives. One that cannot be decoded counts as failed."""
-    if isinstance(sample, bytes):
-        return pickle.loads(sample)
-    try:
-        value = value_of(sample, is_raw, is_writable)
-    except BaseException:
-        sample.release(False)
-        raise
-    sample.release(True)
-    return value
-
-
-def from_message(view: View) -> Any:
-    return decode(memoryview(view))

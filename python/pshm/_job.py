@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _arrays, _native
-from ._encoding import decode, from_message, to_bytes
+from ._encoding import decode, to_bytes
 from ._waiting import Clock, in_thread, when_ready
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Team:
 
     def start_recv(self, source: int | None = None, tag: int | None = None) -> Operation[Message]:
         """Starts `recv`."""
-        return Operation(self._team.recv(source, tag), lambda got: Message(from_message(got[2]), *got[:2]))
+        return Operation(self._team.recv(source, tag), lambda got: Message(decode(memoryview(got[2])), *got[:2]))
 
     def start_recv_into(self, data: Any, source: int | None = None, tag: int | None = None) -> Operation[Message]:
         """Starts `recv_into`."""

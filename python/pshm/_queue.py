@@ -10,12 +10,14 @@ from multiprocessing import context, reduction
 from typing import Any
 
 from . import _native, _sending
-from ._encoding import consume, encode
+from ._encoding import encode
 from ._errors import TimedOut
+from ._format import Format
 from ._waiting import when_ready
 
 _MOST_ITEMS = 1 << 20
 _MOST_MEMORY = 1 << 40
+_FORMAT = Format(is_raw=False, is_writable=True)
 _all: "weakref.WeakSet[Queue]" = weakref.WeakSet()
 
 
@@ -40,7 +42,7 @@ class Queue:
         self._worker: _native.End | None = None
         self._close_file = weakref.finalize(self, os.close, file) if file is not None else None
         if self._close_file:
-            self._close_file.atexit = False
+            self._close_file.atexit = False  # type: ignore[misc]
         else:
             self._sending_end()
         _all.add(self)
@@ -78,7 +80,7 @@ class Queue:
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         """Adds a copy of `obj`, or raises `queue.Full`. Once this returns, the item outlives the process."""
         try:
-            _sending.send(self._producer or self._sending_end(), encode(obj), timeout if block else 0)
+            _sending.send(self._producer or self._sending_end(), _FORMAT, encode(obj), timeout if block else 0)
         except TimedOut:
             raise queue.Full from None
 
@@ -88,7 +90,7 @@ class Queue:
             item = (self._worker or self._receiving_end()).recv_short(timeout if block else 0)
         except TimedOut:
             raise queue.Empty from None
-        return pickle.loads(item) if type(item) is bytes else consume(item, False, True)
+        return pickle.loads(item) if type(item) is bytes else _FORMAT.consume(item)
 
     def put_nowait(self, obj: Any) -> None:
         """As `put`, without waiting."""
@@ -102,7 +104,7 @@ class Queue:
         """As `put`, for asyncio."""
         end, encoded = self._sending_end(), encode(obj)
         try:
-            await when_ready(lambda: _sending.send(end, encoded, 0), end.watch, _native.Notifier, timeout)
+            await when_ready(lambda: _sending.send(end, _FORMAT, encoded, 0), end.watch, _native.Notifier, timeout)
         except TimeoutError:
             raise queue.Full from None
 
@@ -113,12 +115,12 @@ class Queue:
             item = await when_ready(lambda: end.recv_short(0), end.watch, _native.Notifier, timeout)
         except TimeoutError:
             raise queue.Empty from None
-        return consume(item, False, True)
+        return _FORMAT.consume(item)
 
     def loan_array(self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None) -> _sending.Loan:
         """Borrows the next item, to fill in place, or raises `queue.Full`. With a dtype of torch's it is a tensor."""
         try:
-            return _sending.Loan(self._sending_end(), False, shape, dtype, timeout)
+            return _sending.Loan(self._sending_end(), _FORMAT, shape, dtype, timeout)
         except TimedOut:
             raise queue.Full from None
 

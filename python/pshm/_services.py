@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from . import _native, _sending
 from ._channels import Channel, End, Sender
-from ._encoding import consume, encode, value_of
 from ._errors import PeerError, TimedOut
+from ._format import Format
 from ._waiting import Clock, by_trying, when_ready
 
 _FINISHED, _DROPPED = b"F", b"D"
@@ -21,17 +21,19 @@ _ENDED = object()
 class Call:
     """A call in flight, for one thread at a time. Iterating over it gives the parts of its answer."""
 
-    def __init__(self, call: _native.Call | None, is_raw: bool) -> None:
+    def __init__(self, call: _native.Call | None, format: Format) -> None:
         assert call is not None
-        self._call, self._is_raw = call, is_raw
+        self._call, self._format = call, format
         self._ending: bytes | None = None
 
     def _next(self, timeout: float | None) -> Any:
         if self._ending is None:
-            part = self._call.next_part(timeout, not self._is_raw)
-            is_last = isinstance(part, _native.Sample) and not self._is_raw and len(memoryview(part.view(False))) == 1
+            part = self._call.next_part(timeout, not self._format.is_raw)
+            is_last = (
+                isinstance(part, _native.Sample) and not self._format.is_raw and len(memoryview(part.view(False))) == 1
+            )
             if part is not None and not is_last:
-                return consume(part, self._is_raw, True)
+                return self._format.consume(part)
             self._ending = bytes(part.view(False)) if isinstance(part, _native.Sample) else _FINISHED
         if self._ending == _DROPPED:
             raise PeerError("the call's server dropped it before it gave this answer; call again if that is safe")
@@ -90,7 +92,7 @@ class Client(Sender):
 
     def send(self, value: Any, timeout: float | None = None) -> Call:
         """Starts a call, which waits in the channel until a server takes it."""
-        return self._started(_sending.send(self._end, value if self._is_raw else encode(value), timeout))
+        return self._started(_sending.send(self._end, self._format, self._format.encode(value), timeout))
 
     async def send_async(self, value: Any, timeout: float | None = None) -> Call:
         """As `send`, for asyncio."""
@@ -98,10 +100,10 @@ class Client(Sender):
 
     def loan_array(self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None) -> _sending.Loan:
         """Borrows a call's value, to fill in place. Its `publish` gives the `Call`."""
-        return _sending.Loan(self._end, self._is_raw, shape, dtype, timeout, self._started)
+        return _sending.Loan(self._end, self._format, shape, dtype, timeout, self._started)
 
     def _started(self, call: _native.Call | None) -> Call:
-        return Call(call, self._is_raw)
+        return Call(call, self._format)
 
 
 class Request:
@@ -110,22 +112,22 @@ class Request:
     value: Any
     """The server's own. It is `None` once the request has ended."""
 
-    def __init__(self, sample: _native.Sample, is_raw: bool) -> None:
-        self._sample, self._is_raw = sample, is_raw
-        self.value = bytes(sample.view(False)) if is_raw else value_of(sample, False, True)
+    def __init__(self, sample: _native.Sample, format: Format) -> None:
+        self._sample, self._format = sample, format
+        self.value = bytes(sample.view(False)) if format.is_raw else format.value_of(sample)
 
     def send(self, value: Any, timeout: float | None = None) -> None:
         """Gives an answer, or one more part. It waits while the client has too many that it has not read."""
-        _sending.send(self._sample, value if self._is_raw else encode(value), timeout)
+        _sending.send(self._sample, self._format, self._format.encode(value), timeout)
 
     async def send_async(self, value: Any, timeout: float | None = None) -> None:
         """As `send`, for asyncio."""
-        encoded = value if self._is_raw else encode(value)
-        await by_trying(lambda: _sending.send(self._sample, encoded, 0), timeout)
+        encoded = self._format.encode(value)
+        await by_trying(lambda: _sending.send(self._sample, self._format, encoded, 0), timeout)
 
     def loan_array(self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None) -> _sending.Loan:
         """Borrows an answer, to fill in place."""
-        return _sending.Loan(self._sample, self._is_raw, shape, dtype, timeout)
+        return _sending.Loan(self._sample, self._format, shape, dtype, timeout)
 
     def reply(self, value: Any, timeout: float | None = None) -> None:
         """Gives the one answer, and finishes."""
@@ -160,7 +162,7 @@ class Server(End):
 
     def recv(self, timeout: float | None = None) -> Request:
         """The next call that its client still waits for."""
-        return Request(self._end.recv(timeout), self._is_raw)
+        return Request(self._end.recv(timeout), self._format)
 
     async def recv_async(self, timeout: float | None = None) -> Request:
         """As `recv`, for asyncio. Cancelling it loses no call."""

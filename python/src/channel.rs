@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use pshm::Channel;
 use pshm::channel::{Client, Receiver, Sender, Server, Source};
+use pshm::gpu::{Device, Devices};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::dlpack::Stream;
 use crate::error::{OrRaise, spent};
 use crate::memory::Buffer;
 use crate::sample::{Held, LONG_COPY, Loan, Sample};
@@ -41,6 +43,10 @@ fn describe(name: OsString, settings: &Bound<'_, PyDict>) -> PyResult<Channel> {
             "raw" => {
                 (0..2).try_fold(channel, |channel, which| channel.of_type(which, "python", 1, 1, true)).or_raise()?
             }
+            "gpu" => match (value.str()?.to_str()?, Devices::cuda().or_raise()?) {
+                ("any", devices) => channel.on_any_gpu(&devices),
+                (gpu, devices) => channel.on_gpu(&value.py().detach(|| devices.open(gpu)).or_raise()?),
+            },
             "capacity" => channel.capacity(value.extract()?),
             "memory" => channel.memory(value.extract()?),
             "history" => channel.history(value.extract()?),
@@ -65,6 +71,16 @@ fn wrong_role() -> PyErr {
 impl End {
     fn role(&self) -> PyResult<Arc<Role>> {
         lock(&self.0).clone().ok_or_else(|| spent("channel's end"))
+    }
+
+    fn device(&self) -> PyResult<Device> {
+        let device = match &*self.role()? {
+            Role::Sender(end) => end.device().cloned(),
+            Role::Receiver(end) => end.device().cloned(),
+            Role::Client(end) => end.device().cloned(),
+            Role::Server(end) => end.device().cloned(),
+        };
+        device.ok_or_else(wrong_role)
     }
 
     /// A close on another thread ends the wait.
@@ -110,8 +126,27 @@ impl End {
         Ok(Self(Mutex::new(Some(role.into()))))
     }
 
-    fn close(&self) {
-        let _role = lock(&self.0).take();
+    /// On a GPU it waits for its streams.
+    fn close(&self, py: Python<'_>) {
+        let role = lock(&self.0).take();
+        py.detach(|| drop(role));
+    }
+
+    fn gpu_ordinal(&self) -> PyResult<usize> {
+        Ok(self.device()?.ordinal())
+    }
+
+    fn adopt_stream(&self, address: usize) -> PyResult<Stream> {
+        // SAFETY: the package gives only a library's current stream, and keeps that for good.
+        unsafe { self.device()?.adopt_stream(std::ptr::with_exposed_provenance_mut(address)) }.map(Stream).or_raise()
+    }
+
+    fn loan_gpu(&self, py: Python<'_>, len: usize, timeout: Option<f64>) -> PyResult<Loan> {
+        self.wait(py, timeout, |role, deadline| match role {
+            Role::Sender(sender) => Some(sender.loan_gpu(len).wait_by(deadline).map(Loan::new)),
+            Role::Client(client) => Some(client.loan_gpu(len).wait_by(deadline).map(Loan::new)),
+            _ => None,
+        })
     }
 
     fn send(&self, py: Python<'_>, data: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<Option<Call>> {

@@ -1,6 +1,7 @@
 //! `pshm._native`, on which the package's Python code stands. `pshm/_native.pyi` describes it.
 
 mod channel;
+mod dlpack;
 mod error;
 mod memory;
 mod operation;
@@ -17,6 +18,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         channel::{Call, End, Notifier, new_queue_file},
+        dlpack::Stream,
         memory::{Memory, View, is_plain},
         operation::{Bell, Operation},
         sample::{Loan, Sample},

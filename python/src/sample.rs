@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyBufferError, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::dlpack::Stream;
 use crate::error::{OrRaise, spent};
 use crate::memory::{Buffer, View};
 use crate::wait::{lock, wait};
@@ -52,6 +53,13 @@ impl Loan {
         let bytes = std::ptr::slice_from_raw_parts(std::ptr::with_exposed_provenance(self.start), loan.len());
         // SAFETY: they are the loan's, which is not published while it is shared.
         Ok(unsafe { View::new(loan, bytes, true) })
+    }
+
+    fn capsule<'py>(&self, py: Python<'py>, stream: &Stream) -> PyResult<Bound<'py, PyAny>> {
+        let mut loan = self.take()?;
+        let (address, len) = (loan.gpu(&stream.0).or_raise()?.address(), loan.gpu_len());
+        let loan = lock(&self.loan).insert(loan.into()).clone();
+        stream.capsule(py, address, len, loan)
     }
 }
 
@@ -114,6 +122,15 @@ impl Sample {
         Ok(unsafe { View::new(held, bytes, is_writable) })
     }
 
+    fn capsule<'py>(&self, py: Python<'py>, stream: &Stream) -> PyResult<Bound<'py, PyAny>> {
+        let held = self.held()?;
+        let (bytes, len) = match &*held {
+            Held::Sample(sample) => (sample.gpu(&stream.0), sample.gpu_len()),
+            Held::Request(request) => (request.gpu(&stream.0), request.gpu_len()),
+        };
+        stream.capsule(py, bytes.or_raise()?.address(), len, held.clone())
+    }
+
     /// Says whether its work was done. If a view is left, the bytes stay until that has gone.
     fn release(&self, is_done: bool) {
         let Some(held) = lock(&self.held).take() else { return };
@@ -148,6 +165,10 @@ impl Sample {
 
     fn loan(&self, py: Python<'_>, len: usize, timeout: Option<f64>) -> PyResult<Loan> {
         self.answer(|request| wait(py, timeout, |deadline| request.loan_slice(len).wait_by(deadline)).map(Loan::new))
+    }
+
+    fn loan_gpu(&self, py: Python<'_>, len: usize, timeout: Option<f64>) -> PyResult<Loan> {
+        self.answer(|request| wait(py, timeout, |deadline| request.loan_gpu(len).wait_by(deadline)).map(Loan::new))
     }
 
     fn publish(&self, loan: &Loan) -> PyResult<()> {

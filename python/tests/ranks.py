@@ -108,7 +108,7 @@ def survive(me, store):
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
     if me == 1:
         os._exit(0)
-    pytest.raises(Exception, model(torch.ones(2)).sum().backward).match("rank 1")
+    pytest.raises((pshm.PeerError, RuntimeError), model(torch.ones(2)).sum().backward).match("rank 1")
     pytest.raises(pshm.PeerError, dist.barrier)
 
 

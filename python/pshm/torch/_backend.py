@@ -98,7 +98,7 @@ class Group(dist.ProcessGroup):
                 operation.push()
         return Work(steps, tensors, self._timeout)
 
-    def barrier(self, opts: Any = None) -> Work:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> Work:
         return self._work([(self._team.barrier(), None)], [], opts)
 
     def _reduce(self, tensors: Sequence[Tensor], options: Any, root: int | None) -> Work:
@@ -110,15 +110,15 @@ class Group(dist.ProcessGroup):
             steps.append((operation, how.finish(values, copy_back) if root in (None, self._rank) else None))
         return self._work(steps, tensors, options)
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> Work:  # type: ignore[override]
+    def allreduce(self, tensors: Any, opts: Any = None) -> Work:
         return self._reduce([tensors] if isinstance(tensors, Tensor) else tensors, opts, None)
 
-    allreduce_coalesced = allreduce  # type: ignore[assignment]
+    allreduce_coalesced = allreduce
 
-    def reduce(self, tensors: list[Tensor], opts: Any) -> Work:  # type: ignore[override]
+    def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
         return self._reduce(tensors, opts, opts.rootRank)
 
-    def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:  # type: ignore[override]
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
         steps: list[Step] = []
         for tensor in tensors:
             values, copy_back = (outgoing(tensor), None) if opts.rootRank == self._rank else incoming(tensor)
@@ -129,7 +129,7 @@ class Group(dist.ProcessGroup):
         values, copy_back = incoming(whole)
         return self._team.all_gather(memory_of(outgoing(mine)), memory_of(values)), copy_back
 
-    def all_gather_single(self, whole: Tensor, mine: Tensor, opts: Any = None) -> Work:  # type: ignore[override]
+    def all_gather_single(self, whole: Tensor, mine: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([whole], [mine], opts)
 
     def all_gather_single_coalesced(self, wholes: list[Tensor], mine: list[Tensor], opts: Any = None) -> Work:
@@ -148,20 +148,20 @@ class Group(dist.ProcessGroup):
             return self._to_each(parts, [mine] * self._size)
         return self._team.all_gather(memory_of(outgoing(mine)), memory_of(whole)), copy_back
 
-    def allgather(self, lists: list[list[Tensor]], mine: list[Tensor], opts: Any = None) -> Work:  # type: ignore[override]
+    def allgather(self, lists: list[list[Tensor]], mine: list[Tensor], opts: Any = None) -> Work:
         steps = [self._gather_list(parts, tensor) for parts, tensor in zip(lists, mine, strict=True)]
         return self._work(steps, list(itertools.chain(*lists)), opts)
 
     def allgather_coalesced(self, by_rank: list[list[Tensor]], mine: list[Tensor], opts: Any = None) -> Work:
         return self.allgather([list(parts) for parts in zip(*by_rank, strict=True)], mine, opts)
 
-    def gather(self, lists: list[list[Tensor]], mine: list[Tensor], opts: Any) -> Work:  # type: ignore[override]
+    def gather(self, lists: list[list[Tensor]], mine: list[Tensor], opts: Any) -> Work:
         parts = lists[0] if opts.rootRank == self._rank else []
         whole, lengths, copy_back = unflatten(parts)
         operation = self._team.gather(memory_of(outgoing(mine[0])), memory_of(whole), opts.rootRank, lengths)
         return self._work([(operation, copy_back)], parts, opts)
 
-    def scatter(self, mine: list[Tensor], lists: list[list[Tensor]], opts: Any) -> Work:  # type: ignore[override]
+    def scatter(self, mine: list[Tensor], lists: list[list[Tensor]], opts: Any) -> Work:
         whole, lengths = flatten(lists[0] if opts.rootRank == self._rank else [])
         values, copy_back = incoming(mine[0])
         operation = self._team.scatter(memory_of(whole), memory_of(values), opts.rootRank, lengths)
@@ -174,25 +174,25 @@ class Group(dist.ProcessGroup):
         operation = self._team.reduce_scatter(memory_of(outgoing(whole)), memory_of(values), how.dtype, how.operator)
         return operation, how.finish(values, copy_back)
 
-    def reduce_scatter_single(self, mine: Tensor, whole: Tensor, opts: Any = None) -> Work:  # type: ignore[override]
+    def reduce_scatter_single(self, mine: Tensor, whole: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([mine], [whole], opts)
 
     def reduce_scatter_single_coalesced(self, mine: list[Tensor], wholes: list[Tensor], opts: Any = None) -> Work:
         steps = [self._reduce_scatter(part, whole, opts) for part, whole in zip(mine, wholes, strict=True)]
         return self._work(steps, mine, opts)
 
-    def reduce_scatter(self, mine: list[Tensor], lists: list[list[Tensor]], opts: Any = None) -> Work:  # type: ignore[override]
+    def reduce_scatter(self, mine: list[Tensor], lists: list[list[Tensor]], opts: Any = None) -> Work:
         sizes = [part.numel() for part in lists[0]]
         whole = torch.cat([part.detach().reshape(-1) for part in lists[0]])
         if len(set(sizes)) == 1:
             return self.reduce_scatter_single(mine[0], whole, opts)
-        (operation, finish), own = self._reduce([whole], opts, None)._steps[0], whole.split(sizes)[self._rank]
+        (operation, finish), own = self._reduce([whole], opts, None)._steps[0], torch.split(whole, sizes)[self._rank]
         return self._work([(operation, _both(finish, lambda: mine[0].copy_(own.view_as(mine[0]))))], mine, opts)
 
-    def alltoall(self, received: list[Tensor], sent: list[Tensor], opts: Any = None) -> Work:  # type: ignore[override]
+    def alltoall(self, received: list[Tensor], sent: list[Tensor], opts: Any = None) -> Work:
         return self._work([self._to_each(received, sent)], received, opts)
 
-    def all_to_all_single(  # type: ignore[override]
+    def all_to_all_single(
         self, received: Tensor, sent: Tensor, received_rows: list[int], sent_rows: list[int], opts: Any = None
     ) -> Work:
         _check_alike([(received, sent)])
@@ -207,24 +207,24 @@ class Group(dist.ProcessGroup):
         row = math.prod(tensor.shape[1:]) * tensor.element_size()
         return [count * row for count in rows or [len(tensor) // self._size] * self._size]
 
-    def send(self, tensors: list[Tensor], to: int, tag: int) -> Work:  # type: ignore[override]
+    def send(self, tensors: list[Tensor], to: int, tag: int) -> Work:
         sent = [self._team.send(memory_of(outgoing(tensor)), to, tag % 2**64) for tensor in tensors]
         return self._work([(operation, None) for operation in sent], tensors)
 
-    def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> Work:  # type: ignore[override]
+    def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> Work:
         # A message may be shorter than its tensor.
         places = [incoming(tensor, keeps_values=True) for tensor in tensors]
         steps = [(self._team.recv_into(memory_of(values), source, tag % 2**64), then) for values, then in places]
         return self._work(steps, tensors)
 
-    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:  # type: ignore[override]
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
 
-    _allgather_base = all_gather_single  # type: ignore[assignment]
+    _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single  # type: ignore[assignment]
+    _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single  # type: ignore[assignment]
+    alltoall_base = all_to_all_single
 
 
 def _both(first: Callable[[], object] | None, second: Callable[[], object]) -> Callable[[], object]:
@@ -237,7 +237,7 @@ def _check_alike(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
             raise TypeError(f"the output is of {output.dtype} and the input of {given.dtype}; give both the same")
 
 
-def _agree_on_job(store: dist.Store, rank: int, size: int) -> str:
+def _agree_on_job(store: Any, rank: int, size: int) -> str:
     """The store may have keys of an earlier group of this name, so each group counts for itself."""
     machine = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/net")
     turn = store.add(f"pshm/turn/{rank}", 1)
@@ -251,4 +251,4 @@ def _agree_on_job(store: dist.Store, rank: int, size: int) -> str:
     return f"torch-{names[0]}"
 
 
-dist.Backend.register_backend(NAME, Group, extended_api=True, devices=["cpu"])  # type: ignore[arg-type]
+dist.Backend.register_backend(NAME, Group, extended_api=True, devices=["cpu"])

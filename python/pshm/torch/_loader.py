@@ -58,7 +58,7 @@ def _work(loop: Callable[..., None], arguments: tuple[Any, ...], is_collated_by_
 
 def _stack(batch: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:
     if batch[0].is_nested or batch[0].layout is not torch.strided:
-        return collate.collate_tensor_fn(batch)  # type: ignore[no-untyped-call]
+        return collate.collate_tensor_fn(batch)
     return torch.stack(list(batch))
 
 

@@ -13,7 +13,7 @@ Finish = Callable[[], object] | None
 Step = tuple[_native.Operation, Finish]
 """An operation, and what is left to do when it has ended."""
 
-_KINDS = ReduceOp.RedOpType
+_KINDS = ReduceOp
 _OPERATORS = {
     _KINDS.SUM: "sum",
     _KINDS.AVG: "sum",
@@ -70,7 +70,7 @@ def unflatten(parts: Sequence[Tensor]) -> tuple[Tensor, list[int], Finish]:
     whole = torch.empty(sum(lengths), dtype=torch.uint8)
 
     def spread() -> None:
-        for part, row in zip(parts, whole.split(lengths), strict=False):
+        for part, row in zip(parts, torch.split(whole, lengths), strict=False):
             if part.nbytes:
                 aligned = row.clone() if row.data_ptr() % part.element_size() else row
                 part.copy_(aligned.view(part.dtype).view(part.shape))
