@@ -4,8 +4,19 @@ import signal
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def remove_openmps_leftovers():
+    """torch's OpenMP library leaves a file for each process that is forked or killed."""
+    before = set(Path("/dev/shm").iterdir())
+    yield
+    for file in set(Path("/dev/shm").glob("__KMP_REGISTERED_LIB_*")) - before:
+        if not Path("/proc", file.name.split("_")[-2]).exists():
+            file.unlink(missing_ok=True)
 
 
 @pytest.fixture
