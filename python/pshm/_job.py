@@ -1,6 +1,7 @@
 """Jobs: a fixed group of ranks, with messages and collectives."""
 
 import array
+import asyncio
 import itertools
 import sys
 from collections.abc import Callable, Generator, Sequence
@@ -31,6 +32,7 @@ class Operation(Generic[T]):
     def __init__(self, started: _native.Operation, finish: Callable[[Any], T]) -> None:
         self._started, self._finish = started, finish
         self._results: list[T] = []
+        self._turn: asyncio.Lock | None = None
 
     def wait(self, timeout: float | None = None) -> T:
         """Waits for its end, and gives its result."""
@@ -40,7 +42,10 @@ class Operation(Generic[T]):
 
     async def wait_async(self, timeout: float | None = None) -> T:
         """As `wait`, for asyncio. `await operation` has no timeout."""
-        return await when_ready(lambda: self.wait(0), self._started.watch, _native.Bell, timeout)
+        # Only the latest bell rings, so tasks take turns.
+        self._turn = self._turn or asyncio.Lock()
+        async with asyncio.timeout(timeout), self._turn:
+            return await when_ready(lambda: self.wait(0), self._started.watch, _native.Bell, None)
 
     def __await__(self) -> Generator[Any, None, T]:
         return self.wait_async().__await__()
@@ -77,7 +82,12 @@ def bytes_of(data: Any) -> Any:
     if not (data.is_cpu and data.layout is torch.strided and data.is_contiguous()):
         raise ValueError("the tensor is not dense, contiguous and on the CPU; use a copy that is")
     # NumPy's view forbids resizing the tensor's memory, which an operation may be using.
-    return data.detach().reshape(-1).view(torch.uint8).numpy()
+    return row_of_bytes(data).numpy()
+
+
+def row_of_bytes(tensor: Any) -> Any:
+    """A contiguous tensor's. One of a single value, or none, may have any strides, which `view` would refuse."""
+    return tensor.detach().as_strided([tensor.numel()], [1]).view(sys.modules["torch"].uint8)
 
 
 def _dtype_of(data: Any) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,6 +12,8 @@ from ._errors import TimedOut
 from ._waiting import by_trying, in_thread
 
 _KINDS = {"uint": "u", "int": "i", "float": "f", "bfloat": "bf"}
+_held: set["Lock"] = set()
+"""Collecting one of these would unlock it."""
 
 
 class Store:
@@ -97,20 +100,21 @@ class Lock:
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name, self.owner_died = store, name, False
-        self._opened = os.getpid(), store._store.mutex(name, None)
+        self._by_process = {os.getpid(): store._store.mutex(name, None)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lock, (self._store, self._name)
 
     @property
     def _mutex(self) -> _native.Mutex:
-        if self._opened[0] != os.getpid():
-            self._opened = os.getpid(), self._store._store.mutex(self._name, None)
-        return self._opened[1]
+        # A forked child's threads may all open it at once, and must end up with the same one.
+        pid, opened = os.getpid(), self._by_process
+        return opened.get(pid) or opened.setdefault(pid, self._store._store.mutex(self._name, None))
 
     def acquire(self, timeout: float | None = None) -> Self:
         """Waits for it, or raises `TimeoutError`."""
         self.owner_died = self._mutex.acquire(timeout)
+        _held.add(self)
         return self
 
     async def acquire_async(self, timeout: float | None = None) -> Self:
@@ -119,12 +123,13 @@ class Lock:
 
     def release(self) -> None:
         """Unlocks it. The next holder is not told of an earlier death."""
-        self._mutex.release(True)
+        self.__exit__(None)
 
     def __enter__(self) -> Self:
         return self.acquire()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        _held.discard(self)
         # An exception may have ended the repair half way.
         self._mutex.release(kind is None)
 
@@ -144,6 +149,12 @@ class Tokens:
 
     def __init__(self, task: _native.Task, count: int, timeout: float | None) -> None:
         self._task, self._count, self._timeout = task, count, timeout
+        self._unused = threading.Lock()
+
+    def _use(self) -> None:
+        # A second grant would take the place of the first, whose block is still running.
+        if not self._unused.acquire(blocking=False):
+            raise ValueError("these tokens have been used; ask the store again")
 
     def _try(self) -> bool:
         try:
@@ -153,11 +164,12 @@ class Tokens:
         return True
 
     def _keep(self, granted: list[tuple[str, bool]]) -> None:
-        if not granted or not self._count:
-            raise ValueError("these tokens have been used; ask the store again")
+        if not granted:
+            raise ValueError("these tokens have been given back; ask the store again")
         self.gpus, self.last_holder_died = [gpu for gpu, _ in granted], any(has_died for _, has_died in granted)
 
     def __enter__(self) -> Self:
+        self._use()
         try:
             if not self._try():
                 self._keep(in_thread(lambda: self._task.acquire(self._count, False)).result(self._timeout))
@@ -167,6 +179,7 @@ class Tokens:
         return self
 
     async def __aenter__(self) -> Self:
+        self._use()
         try:
             if not self._try():
                 granted = asyncio.wrap_future(in_thread(lambda: self._task.acquire(self._count, False)))
@@ -177,7 +190,6 @@ class Tokens:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._count = 0
         self._task.release()
 
     async def __aexit__(self, *_: object) -> None:

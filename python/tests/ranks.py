@@ -2,11 +2,14 @@
 
 import copy
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed import _functional_collectives as functional
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import init_device_mesh
 
@@ -74,6 +77,36 @@ def messages(me, size):
     assert dist.recv(one, tag=5) == before and torch.equal(one, values(before))
 
 
+def unusual_tensors(me, size):
+    column, parts = torch.full([1, 4], float(me))[:, 1], list(torch.zeros(size, 1))
+    dist.all_to_all(parts, [column] * size)
+    assert torch.cat(parts).tolist() == [0, 1, 2]
+    wrapped = functional.all_reduce(torch.ones(2), "sum", dist.group.WORLD)
+    dist.all_reduce(wrapped)
+    assert wrapped.tolist() == [size * size] * 2
+    with torch.inference_mode():
+        mean = torch.tensor(float(me))
+        work = dist.all_reduce(mean, OPS.AVG, async_op=True)
+    assert work.wait() and mean == 1
+    pytest.raises(ValueError, dist.all_gather, parts * 2, torch.ones(2))
+    pytest.raises(ValueError, dist.reduce_scatter, torch.ones(2), parts * 2)
+
+
+def unusual_waits(me, size):
+    mean, parts = torch.tensor(float(me)), list(torch.zeros(size, 1))
+    dist.all_reduce(mean, OPS.AVG, async_op=True)
+    dist.all_gather(parts, torch.ones(1), async_op=True)
+    dist.barrier()
+    assert mean == 1 and torch.cat(parts).tolist() == [1] * size
+    time.sleep(0.3 * me)
+    work = dist.all_reduce(mean, OPS.AVG, async_op=True)
+    with ThreadPoolExecutor() as threads:
+        waits = [threads.submit(work.wait) for _ in range(2)]
+        while not work.is_completed():
+            time.sleep(0.01)
+    assert all(wait.result() for wait in waits) and mean == 1
+
+
 def groups(me, size):
     pair, total = dist.new_group([0, 2], timeout=timedelta(seconds=3)), torch.ones(1)
     if me != 1:
@@ -114,7 +147,7 @@ def survive(me, store):
 
 if __name__ == "__main__":
     dist.init_process_group("pshm")
-    for part in (reductions, moves, messages, groups, training):
+    for part in (reductions, moves, messages, unusual_tensors, unusual_waits, groups, training):
         part(dist.get_rank(), dist.get_world_size())
     dist.destroy_process_group()
     print("passed")

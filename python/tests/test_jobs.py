@@ -1,5 +1,8 @@
 import array
 import asyncio
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -38,6 +41,9 @@ def test_collectives(ranks):
         for data in (np.full(5, me + 1, "f2"), array.array("i", [me + 1] * 5), torch.full([5], me + 1).bfloat16()):
             world.all_reduce(data, "prod")
             assert list(data) == [6] * 5
+        for rows in (0, 1):
+            world.all_reduce(column := torch.ones(rows, 4)[:, 1])
+            assert column.tolist() == [3] * rows
         mine, whole = np.array([me]), np.zeros(3, int)
         world.all_gather(mine, whole)
         assert list(whole) == [0, 1, 2]
@@ -78,6 +84,15 @@ def test_survivors_go_on_and_can_await(ranks):
     succeed(*ranks(3, body)[::2])
 
 
+def test_two_tasks_await_one_operation(name):
+    async def both(world):
+        receive = world.start_recv()
+        asyncio.get_running_loop().call_later(0.05, world.send, 5, 0)
+        return await asyncio.gather(receive.wait_async(10), receive.wait_async(10))
+
+    assert asyncio.run(both(pshm.join(name, rank=0, size=1))) == [(5, 0, 0)] * 2
+
+
 def count(store, lock):
     total = store.array("total", 1, np.int64)
     for _ in range(2000):
@@ -101,6 +116,27 @@ def test_a_lock_guards_an_array_and_tells_of_a_death(start, tmp_path):
     pytest.raises(RuntimeError, lock.release)
 
 
+def test_a_lock_stays_held_without_a_reference(tmp_path):
+    store = pshm.Store(tmp_path / "store", 1 << 20)
+    store.lock("lock").acquire()
+    pytest.raises(TimeoutError, store.lock("lock").acquire, 0)
+
+
+def test_a_forked_childs_threads_share_a_lock(start, tmp_path):
+    lock = pshm.Store(tmp_path / "store", 1 << 20).lock("lock")
+
+    def hold(_):
+        with lock:
+            time.sleep(0.001)
+
+    def child():
+        sys.setswitchinterval(1e-6)
+        list(ThreadPoolExecutor(4).map(hold, range(4)))
+
+    for _ in range(10):
+        succeed(start(child))
+
+
 def test_tokens_go_to_one_holder_at_a_time(start, tmp_path):
     store, said = pshm.Store(tmp_path / "store", 1 << 20), pshm.Queue()
 
@@ -121,3 +157,6 @@ def test_tokens_go_to_one_holder_at_a_time(start, tmp_path):
     asyncio.run(inherit())
     with store.gpus(2, timeout=60) as tokens:
         assert tokens.gpus == ["4", "5"]
+    with store.gpus() as tokens:
+        pytest.raises(ValueError, tokens.__enter__).match("have been used")
+        pytest.raises(TimeoutError, store.gpus(2, timeout=0).__enter__)

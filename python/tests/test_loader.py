@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,11 @@ class Mixed(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         image = torch.rand(3, 4, 5).permute(1, 2, 0)
-        return {"image": image, "mask": np.full(3, index), "rest": (index, 0.5, f"#{index}", np.float32(index))}
+        return {
+            "image": image,
+            "mask": np.full(3, index, "f8" if index % 2 else "f4"),
+            "rest": (index, 0.5, f"#{index}", np.float32(index)),
+        }
 
 
 def stack_images(samples):
@@ -52,6 +57,18 @@ def test_it_gives_the_batches_of_torchs_own(arguments):
         return [*loader, *loader]
 
     assert_same(two_epochs(pshm.torch.DataLoader), two_epochs(torch.utils.data.DataLoader))
+
+
+def test_kept_labels_do_not_keep_their_images():
+    def shared_kib():
+        return int(Path("/proc/self/status").read_text().split("RssShmem:")[1].split()[0])
+
+    data = torch.utils.data.TensorDataset(torch.ones(1, 1 << 18).expand(200, -1), torch.arange(200))
+    before = shared_kib()
+    kept = [
+        labels for images, labels in pshm.torch.DataLoader(data, batch_size=4, num_workers=1) if images.numpy().all()
+    ]
+    assert torch.cat(kept).tolist() == list(range(200)) and shared_kib() - before < 100 << 10
 
 
 class Faulty(Mixed):

@@ -1,9 +1,12 @@
 """The backend `"pshm"` of `torch.distributed`. Each process group is a job of its own."""
 
+import contextlib
 import itertools
 import math
 import os
+import threading
 import uuid
+from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -25,21 +28,34 @@ class Work(dist.Work):
     def __init__(self, steps: list[Step], tensors: Sequence[Tensor], timeout: float) -> None:
         super().__init__()
         self._steps, self._tensors, self._timeout = steps, list(tensors), timeout
-        self._source = -1
+        self._source, self._turn = -1, threading.Lock()
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
-        while self._steps:
-            operation, finish = self._steps[0]
-            got = operation.wait(timeout.total_seconds() or self._timeout)
-            del self._steps[0]
-            self._source = got[0] if got else -1
-            if finish:
-                with torch.no_grad():
-                    finish()
+        seconds = timeout.total_seconds() or self._timeout
+        if not (self._turn.acquire(False) or self._turn.acquire(True, min(max(seconds, 0), threading.TIMEOUT_MAX))):
+            raise TimeoutError("the deadline passed while another thread waited for this work")
+        try:
+            while self._steps:
+                operation, finish = self._steps[0]
+                got = operation.wait(seconds)
+                self._source = got[0] if got else -1
+                if finish:
+                    # Unlike `no_grad`, this can also write to the tensors that were made under it.
+                    with torch.inference_mode():
+                        finish()
+                del self._steps[0]
+        finally:
+            self._turn.release()
         return True
 
     def is_completed(self) -> bool:
-        return all(operation.test() for operation, _ in self._steps) and self.wait()
+        if not self._turn.acquire(False):
+            return False
+        try:
+            has_ended = all(operation.test() for operation, _ in self._steps)
+        finally:
+            self._turn.release()
+        return has_ended and self.wait()
 
     def is_success(self) -> bool:
         return not self._steps
@@ -67,6 +83,7 @@ class Group(dist.ProcessGroup):
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
         self._rank, self._size, self._name = options.group_rank, options.group_size, options.group_id
         self._timeout, self._description = options.timeout.total_seconds(), ""
+        self._unfinished: deque[Work] = deque()
         job = _agree_on_job(options.store, self._rank, self._size)
         self._team = join(job, rank=self._rank, size=self._size, timeout=self._timeout)._team
 
@@ -86,37 +103,56 @@ class Group(dist.ProcessGroup):
         self._description = description
 
     def shutdown(self) -> None:
+        self._unfinished.clear()
         self.__dict__.pop("_team", None)
 
     def abort(self) -> None:
         self._team.revoke()
 
     def _work(self, steps: list[Step], tensors: Sequence[Tensor], options: Any = None) -> Work:
+        work = Work(steps, tensors, self._timeout)
         # What the program does not wait for at once must go on without it.
         if getattr(options, "asyncOp", True):
             for operation, _ in steps:
                 operation.push()
-        return Work(steps, tensors, self._timeout)
+            if options is not None and any(finish for _, finish in steps):
+                self._finish_ended()
+                self._unfinished.append(work)
+        return work
+
+    def _finish_ended(self) -> None:
+        """Gives their results to the collectives that nobody waits for. A failure is met again by a wait."""
+        while self._unfinished:
+            with contextlib.suppress(Exception):
+                work = self._unfinished.popleft()
+                if not work.is_completed():
+                    return self._unfinished.appendleft(work)
 
     def barrier(self, opts: Any = None) -> Work:
-        return self._work([(self._team.barrier(), None)], [], opts)
+        # As with gloo, the collectives before it have their results after it.
+        return self._work([(self._team.barrier(), self._finish_ended if self._unfinished else None)], [], opts)
 
-    def _reduce(self, tensors: Sequence[Tensor], options: Any, root: int | None) -> Work:
+    def _check_count(self, parts: Sequence[Tensor]) -> None:
+        if len(parts) != self._size:
+            raise ValueError(f"the list has {len(parts)} tensors; give one for each of the {self._size} ranks")
+
+    def _reduce(self, tensors: Sequence[Tensor], options: Any, root: int | None) -> list[Step]:
         steps: list[Step] = []
         for tensor in tensors:
             how = Reduction(tensor.dtype, getattr(options, "reduceOp", options), self._size)
             values, copy_back = incoming(tensor, keeps_values=True)
             operation = self._team.reduce(memory_of(values), how.dtype, how.operator, root)
             steps.append((operation, how.finish(values, copy_back) if root in (None, self._rank) else None))
-        return self._work(steps, tensors, options)
+        return steps
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
-        return self._reduce([tensors] if isinstance(tensors, Tensor) else tensors, opts, None)
+        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
+        return self._work(self._reduce(tensors, opts, None), tensors, opts)
 
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
-        return self._reduce(tensors, opts, opts.rootRank)
+        return self._work(self._reduce(tensors, opts, opts.rootRank), tensors, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
         steps: list[Step] = []
@@ -142,6 +178,7 @@ class Group(dist.ProcessGroup):
         return self._team.all_to_all(memory_of(data), memory_of(whole), (sizes, lengths)), copy_back
 
     def _gather_list(self, parts: Sequence[Tensor], mine: Tensor) -> Step:
+        self._check_count(parts)
         _check_alike([(part, mine) for part in parts])
         whole, lengths, copy_back = unflatten(parts)
         if len(set(lengths)) != 1:
@@ -182,11 +219,12 @@ class Group(dist.ProcessGroup):
         return self._work(steps, mine, opts)
 
     def reduce_scatter(self, mine: list[Tensor], lists: list[list[Tensor]], opts: Any = None) -> Work:
+        self._check_count(lists[0])
         sizes = [part.numel() for part in lists[0]]
         whole = torch.cat([part.detach().reshape(-1) for part in lists[0]])
         if len(set(sizes)) == 1:
             return self.reduce_scatter_single(mine[0], whole, opts)
-        (operation, finish), own = self._reduce([whole], opts, None)._steps[0], torch.split(whole, sizes)[self._rank]
+        (operation, finish), own = self._reduce([whole], opts, None)[0], torch.split(whole, sizes)[self._rank]
         return self._work([(operation, _both(finish, lambda: mine[0].copy_(own.view_as(mine[0]))))], mine, opts)
 
     def alltoall(self, received: list[Tensor], sent: list[Tensor], opts: Any = None) -> Work:

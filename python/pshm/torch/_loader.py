@@ -1,7 +1,7 @@
 """torch's data loader, with its batches in pshm's queues."""
 
 import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.context import BaseContext
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from .. import _arrays
 from .._queue import Queue
 
 T = TypeVar("T", covariant=True)
+_SMALL = 1 << 16
 
 
 class DataLoader(torch.utils.data.DataLoader[T]):
@@ -31,6 +32,30 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             self.multiprocessing_context = given
 
 
+class _Queue(Queue):
+    """Copies a batch's lesser tensors out of its sample, so that keeping the labels does not keep the images."""
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        item = super().get(block, timeout)
+        tensors = list(_tensors_in(item))
+        limit = max(_SMALL, sum(tensor.nbytes for tensor in tensors) // 8)
+        for tensor in tensors:
+            if tensor.nbytes <= limit:
+                tensor.data = tensor.detach().clone()
+        return item
+
+
+def _tensors_in(value: Any, depth: int = 6) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        if _arrays.is_dense(value):
+            yield value
+    elif depth:
+        inside = value if isinstance(value, tuple | list | dict) else getattr(value, "__dict__", ())
+        for each in inside.values() if isinstance(inside, dict) else inside:
+            if type(each) not in (int, float, str):
+                yield from _tensors_in(each, depth - 1)
+
+
 class _Context(BaseContext):
     """What the loader makes its queues, its events and its workers with."""
 
@@ -38,7 +63,7 @@ class _Context(BaseContext):
         self._inner, self._is_collated_by_default = inner, collate_fn is collate.default_collate
 
     def Queue(self, maxsize: int = 0) -> Any:
-        return Queue(maxsize)
+        return _Queue(maxsize)
 
     def Event(self) -> Any:
         return self._inner.Event()
@@ -59,7 +84,8 @@ def _work(loop: Callable[..., None], arguments: tuple[Any, ...], is_collated_by_
 def _stack(batch: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:
     if batch[0].is_nested or batch[0].layout is not torch.strided:
         return collate.collate_tensor_fn(batch)
-    return torch.stack(list(batch))
+    # In torch's workers the first one's dtype wins.
+    return torch.stack(list(batch), out=batch[0].new_empty(0))
 
 
 def _stack_on_sending(batch: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:

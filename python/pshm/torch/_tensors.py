@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from .. import _native
+from .._job import row_of_bytes
 
 Finish = Callable[[], object] | None
 Step = tuple[_native.Operation, Finish]
@@ -37,13 +38,18 @@ def _check(tensor: Tensor) -> Tensor:
         raise RuntimeError(f'the backend "pshm" takes CPU tensors, not one on {tensor.device}; use "nccl" for those')
     if tensor.layout is not torch.strided:
         raise RuntimeError(f'the backend "pshm" takes dense tensors, not one that is {tensor.layout}')
-    if tensor.nbytes and not tensor.data_ptr():
+    if tensor.nbytes and not tensor.data_ptr() and not _is_awaited(tensor):
         raise RuntimeError('the backend "pshm" takes tensors that have memory, and this one has none')
     return tensor
 
 
+def _is_awaited(tensor: Tensor) -> bool:
+    """Whether it wraps a functional collective's result, which only torch's own operators can reach."""
+    return type(tensor) is not Tensor and hasattr(tensor, "trigger_wait")
+
+
 def _is_plain(tensor: Tensor) -> bool:
-    return _check(tensor).is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    return _check(tensor).is_contiguous() and not (tensor.is_conj() or tensor.is_neg() or _is_awaited(tensor))
 
 
 def outgoing(tensor: Tensor) -> Tensor:
@@ -60,7 +66,7 @@ def incoming(tensor: Tensor, keeps_values: bool = False) -> tuple[Tensor, Finish
 
 def flatten(parts: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
     """Their bytes in a row, and how many each has."""
-    rows = [outgoing(part).detach().reshape(-1).view(torch.uint8) for part in parts if part.nbytes]
+    rows = [row_of_bytes(outgoing(part)) for part in parts if part.nbytes]
     return torch.cat(rows) if rows else torch.empty(0), [part.nbytes for part in parts]
 
 
