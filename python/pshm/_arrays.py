@@ -1,6 +1,7 @@
 """NumPy's arrays and torch's tensors, as bytes beside a pickle. Neither library is imported unless the program has."""
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ def as_tensor(data: memoryview, shape: tuple[int, ...], dtype: Any, strides: tup
     import torch
 
     if not data.nbytes:
-        return torch.empty(shape, dtype=dtype)
+        return torch.empty(shape, dtype=dtype, device="cpu")
     # torch has no read-only tensors.
     flat = torch.frombuffer(bytearray(data) if data.readonly else data, dtype=dtype)
     # A view of `flat` could not be detached in place, and would be saved with more than its own values.
@@ -39,7 +40,9 @@ def with_gradient(tensor: Any) -> Any:
 
 def blank(shape: int | Sequence[int], dtype: Any, fill: Callable[[Any], object]) -> Part:
     """A tensor if the dtype is torch's, and otherwise a NumPy array."""
-    shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    # NumPy's own integers could overflow.
+    lengths: Any = shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0 else (shape,)
+    shape = tuple(map(operator.index, lengths))
     if any(length < 0 for length in shape):
         raise ValueError(f"the shape is {shape}; expected no negative length")
     if is_of_torch(dtype, "dtype"):
@@ -69,8 +72,9 @@ def is_dense(tensor: Any) -> bool:
 
 def part_of(value: Any) -> Part | None:
     """`None` for what is left to pickle."""
-    numpy = sys.modules.get("numpy")
-    if numpy and type(value) is numpy.ndarray and value.nbytes and not value.dtype.hasobject:
+    # Another thread may be half way through importing it.
+    numpy: Any = sys.modules.get("numpy")
+    if type(value) is getattr(numpy, "ndarray", None) and value.nbytes and not value.dtype.hasobject:
         order = "F" if value.flags.fnc else "C"
         arguments = (value.shape, value.dtype, order)
         return Part(value.nbytes, as_ndarray, arguments, lambda copy: numpy.copyto(copy, value, "no"))
@@ -78,5 +82,14 @@ def part_of(value: Any) -> Part | None:
         # This keeps a format such as channels_last, and closes the gaps of a slice.
         strides = None if value.is_contiguous() else sys.modules["torch"].empty_like(value, device="meta").stride()
         size = value.numel() * value.element_size()
-        return Part(size, as_tensor, (tuple(value.shape), value.dtype, strides), lambda copy: copy.copy_(value))
+        return Part(size, as_tensor, (tuple(value.shape), value.dtype, strides), lambda copy: _copy(value, copy))
     return None
+
+
+def _copy(tensor: Any, to: Any) -> None:
+    try:
+        to.copy_(tensor)
+    except NotImplementedError:
+        # torch cannot copy dtypes of less than a byte, such as int4, although each value has one to itself.
+        byte = sys.modules["torch"].uint8
+        to.view(byte).copy_(tensor.view(byte))

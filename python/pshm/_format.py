@@ -1,14 +1,20 @@
 """How an end's values become samples, and back."""
 
 import pickle
+import weakref
 from typing import Any
 
 from . import _encoding, _forks, _gpu, _native
 
 
 class Format:
-    def __init__(self, is_raw: bool, is_writable: bool, gpu_end: _native.End | None = None) -> None:
-        self.is_raw, self.gpu_end, self._is_writable = is_raw, gpu_end, is_writable
+    """A channel has room for a few thousand samples in use. So once `most_views` are, its receiver gets copies."""
+
+    def __init__(
+        self, is_raw: bool, is_writable: bool, gpu_end: _native.End | None = None, most_views: int = 64
+    ) -> None:
+        self.is_raw, self.gpu_end, self._is_writable, self._most_views = is_raw, gpu_end, is_writable, most_views
+        self._views: weakref.WeakSet[_native.View] = weakref.WeakSet()
 
     def encode(self, value: Any) -> Any:
         if self.is_raw:
@@ -17,8 +23,12 @@ class Format:
 
     def value_of(self, sample: _native.Sample) -> Any:
         view = sample.view(self._is_writable)
-        _forks.watch(view)
         data = memoryview(view)
+        if len(self._views) < self._most_views:
+            self._views.add(view)
+            _forks.watch(view)
+        else:
+            data = memoryview(bytes(data) if data.readonly else bytearray(data))
         if self.is_raw:
             return data
         if self.gpu_end and data[:1] == _gpu.TAG:

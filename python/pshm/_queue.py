@@ -16,8 +16,8 @@ from ._format import Format
 from ._waiting import when_ready
 
 _MOST_ITEMS = 1 << 20
-_MOST_MEMORY = 1 << 40
-_FORMAT = Format(is_raw=False, is_writable=True)
+_MOST_MEMORY = 1 << 38
+"""A process has address space for about 500 queues of this size."""
 _all: "weakref.WeakSet[Queue]" = weakref.WeakSet()
 
 
@@ -38,6 +38,7 @@ class Queue:
 
     def _set_up(self, name: str | None, file: int | None, settings: dict[str, Any]) -> None:
         self._name, self._file, self._settings, self._is_closed = name, file, settings, False
+        self._format = Format(is_raw=False, is_writable=True, most_views=max(64, settings["capacity"] >> 8))
         self._producer: _native.End | None = None
         self._worker: _native.End | None = None
         self._close_file = weakref.finalize(self, os.close, file) if file is not None else None
@@ -67,7 +68,10 @@ class Queue:
 
     def _open(self, role: str) -> _native.End:
         self._check_is_open()
-        return _native.End(role, "Queue" if self._name is None else os.fspath(self._name), self._file, self._settings)
+        end = _native.End(role, "Queue" if self._name is None else os.fspath(self._name), self._file, self._settings)
+        # Meanwhile another thread may have closed the queue, or opened this end too.
+        self._check_is_open()
+        return getattr(self, f"_{role}") or end
 
     def _sending_end(self) -> _native.End:
         end = self._producer = self._producer or self._open("producer")
@@ -80,7 +84,7 @@ class Queue:
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         """Adds a copy of `obj`, or raises `queue.Full`. Once this returns, the item outlives the process."""
         try:
-            _sending.send(self._producer or self._sending_end(), _FORMAT, encode(obj), timeout if block else 0)
+            _sending.send(self._producer or self._sending_end(), self._format, encode(obj), timeout if block else 0)
         except TimedOut:
             raise queue.Full from None
 
@@ -90,7 +94,7 @@ class Queue:
             item = (self._worker or self._receiving_end()).recv_short(timeout if block else 0)
         except TimedOut:
             raise queue.Empty from None
-        return pickle.loads(item) if type(item) is bytes else _FORMAT.consume(item)
+        return pickle.loads(item) if type(item) is bytes else self._format.consume(item)
 
     def put_nowait(self, obj: Any) -> None:
         """As `put`, without waiting."""
@@ -104,7 +108,7 @@ class Queue:
         """As `put`, for asyncio."""
         end, encoded = self._sending_end(), encode(obj)
         try:
-            await when_ready(lambda: _sending.send(end, _FORMAT, encoded, 0), end.watch, _native.Notifier, timeout)
+            await when_ready(lambda: _sending.send(end, self._format, encoded, 0), end.watch, _native.Notifier, timeout)
         except TimeoutError:
             raise queue.Full from None
 
@@ -115,12 +119,12 @@ class Queue:
             item = await when_ready(lambda: end.recv_short(0), end.watch, _native.Notifier, timeout)
         except TimeoutError:
             raise queue.Empty from None
-        return _FORMAT.consume(item)
+        return self._format.consume(item)
 
     def loan_array(self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None) -> _sending.Loan:
         """Borrows the next item, to fill in place, or raises `queue.Full`. With a dtype of torch's it is a tensor."""
         try:
-            return _sending.Loan(self._sending_end(), _FORMAT, shape, dtype, timeout)
+            return _sending.Loan(self._sending_end(), self._format, shape, dtype, timeout)
         except TimedOut:
             raise queue.Full from None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
-from . import _arrays, _gpu, _native
+from . import _arrays, _forks, _gpu, _native
 from ._encoding import Parcel, encode
 from ._format import Format
 
@@ -67,9 +67,12 @@ class Loan:
         part = _arrays.blank(shape, dtype, arrays.append)
         parcel = None if format.is_raw else encode(part)
         self._loan = outlet.loan(parcel.size if isinstance(parcel, Parcel) else part.size, timeout)
+        view = self._loan.view()
+        # A forked child's reference counts as one that is left.
+        _forks.watch(view)
         if isinstance(parcel, Parcel):
-            parcel.write(memoryview(self._loan.view()))
-        self.array = arrays.pop() if arrays else part.rebuild(memoryview(self._loan.view()), *part.arguments)
+            parcel.write(memoryview(view))
+        self.array = arrays.pop() if arrays else part.rebuild(memoryview(view), *part.arguments)
 
     def publish(self) -> Any:
         """Sends it. A client's gives its `Call`."""

@@ -144,7 +144,7 @@ class Request:
 
     def _end(self, ending: bytes) -> None:
         self.value = None
-        if self._sample.has_views():
+        if not self._format.is_raw and self._sample.has_views():
             # A client that is too far behind for this learns it when the views have gone.
             with contextlib.suppress(TimedOut):
                 self._sample.send(ending, 0)
@@ -155,6 +155,11 @@ class Request:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._end(_DROPPED if kind else _FINISHED)
+
+    def __del__(self) -> None:
+        # One that a forked child has inherited cannot answer.
+        with contextlib.suppress(RuntimeError):
+            self._end(_DROPPED)
 
 
 class Server(End):

@@ -11,6 +11,11 @@ from ._errors import TimedOut
 
 T = TypeVar("T")
 
+_LONGEST_PAUSE = 0.02
+_MOST_ALARMS = 256
+"""Each takes a descriptor, of which a process often has only 1,024. Further tasks try again after a pause."""
+_alarms: set[object] = set()
+
 
 class _HasDescriptor(Protocol):
     def fileno(self) -> int: ...
@@ -34,21 +39,34 @@ async def when_ready(
 ) -> T:
     """Repeats an attempt that only tries. It is never interrupted, so cancelling this loses nothing."""
     loop, alarm = asyncio.get_running_loop(), None
-    async with asyncio.timeout(timeout):
-        while True:
-            try:
-                return attempt()
-            except TimedOut:
-                alarm = alarm or new_alarm()
-            if watch(alarm):
-                await asyncio.sleep(0)
-                continue
-            rung = asyncio.Event()
-            loop.add_reader(alarm.fileno(), rung.set)
-            try:
-                await rung.wait()
-            finally:
-                loop.remove_reader(alarm.fileno())
+    try:
+        async with asyncio.timeout(timeout):
+            while True:
+                try:
+                    return attempt()
+                except TimedOut:
+                    if alarm is None and len(_alarms) < _MOST_ALARMS:
+                        _alarms.add(alarm := new_alarm())
+                if alarm is None:
+                    await asyncio.sleep(_LONGEST_PAUSE)
+                elif watch(alarm):
+                    await asyncio.sleep(0)
+                else:
+                    await _until_readable(loop, alarm.fileno())
+    finally:
+        _alarms.discard(alarm)
+
+
+async def _until_readable(loop: asyncio.AbstractEventLoop, descriptor: int) -> None:
+    rung = asyncio.Event()
+    loop.add_reader(descriptor, rung.set)
+    # Closing an end rings no alarm while a view of one of its samples is left.
+    timer = loop.call_later(0.5, rung.set)
+    try:
+        await rung.wait()
+    finally:
+        timer.cancel()
+        loop.remove_reader(descriptor)
 
 
 async def by_trying(attempt: Callable[[], T], timeout: float | None) -> T:
@@ -59,7 +77,7 @@ async def by_trying(attempt: Callable[[], T], timeout: float | None) -> T:
             try:
                 return attempt()
             except TimedOut:
-                pause = min(2 * pause, 0.02)
+                pause = min(2 * pause, _LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
 

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
 use pshm::Channel;
-use pshm::channel::{Client, Receiver, Sender, Server, Source};
+use pshm::channel::{Client, Receiver, Sender, Server, Source, wait_any};
 use pshm::gpu::{Device, Devices};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
@@ -16,13 +16,24 @@ use crate::dlpack::Stream;
 use crate::error::{OrRaise, spent};
 use crate::memory::Buffer;
 use crate::sample::{Held, LONG_COPY, Loan, Sample};
-use crate::wait::{lock, wait};
+use crate::wait::{lock, wait, wait_to_take};
 
 enum Role {
     Sender(Sender<[u8]>),
     Receiver(Receiver<[u8]>),
     Client(Client<[u8], [u8]>),
     Server(Server<[u8], [u8]>),
+}
+
+impl Role {
+    fn source(&self) -> &dyn Source {
+        match self {
+            Self::Sender(end) => end,
+            Self::Receiver(end) => end,
+            Self::Client(end) => end,
+            Self::Server(end) => end,
+        }
+    }
 }
 
 #[pyclass(frozen, module = "pshm._native")]
@@ -213,22 +224,20 @@ impl End {
 
     /// Whether it is ready. If not, the notifier's descriptor becomes readable when it may be.
     fn watch(&self, notifier: &Notifier) -> PyResult<bool> {
-        notifier.watch(match &*self.role()? {
-            Role::Sender(end) => end,
-            Role::Receiver(end) => end,
-            Role::Client(end) => end,
-            Role::Server(end) => end,
-        })
+        notifier.watch(self.role()?.source())
     }
 }
 
 impl End {
     fn take(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Held> {
-        self.wait(py, timeout, |role, deadline| match role {
-            Role::Receiver(receiver) => Some(receiver.recv().wait_by(deadline).map(Held::Sample)),
-            Role::Server(server) => Some(server.recv().wait_by(deadline).map(Held::Request)),
-            _ => None,
-        })
+        let role = self.role()?;
+        let take = |deadline| match &*role {
+            _ if lock(&self.0).is_none() => Ok(Err(spent("channel's end"))),
+            Role::Receiver(receiver) => receiver.recv().wait_by(deadline).map(Held::Sample).map(Ok),
+            Role::Server(server) => server.recv().wait_by(deadline).map(Held::Request).map(Ok),
+            _ => Ok(Err(wrong_role())),
+        };
+        wait_to_take(py, timeout, take, |deadline| wait_any(&[role.source()], deadline))?
     }
 }
 
@@ -250,7 +259,8 @@ impl Call {
     /// The next part, as `End::recv_short` gives it, or `None` after the last.
     fn next_part(&self, py: Python<'_>, timeout: Option<f64>, shortens: bool) -> PyResult<Py<PyAny>> {
         let next = |deadline| self.with(|call| call.as_mut().ok_or(CANCELLED)?.next_part().wait_by(deadline));
-        match wait(py, timeout, next)?.map(Held::Sample) {
+        let until_ready = |deadline| self.with(|call| wait_any(&[call.as_ref().ok_or(CANCELLED)?], deadline));
+        match wait_to_take(py, timeout, next, until_ready)?.map(Held::Sample) {
             Some(part) if shortens => part.shortened(py),
             part => part.map(Sample::new).into_py_any(py),
         }

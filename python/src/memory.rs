@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use pshm::bytemuck::Pod;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString, PyTuple};
@@ -75,6 +75,11 @@ impl Buffer {
         }
         // Nobody else has this view, so nobody can release it.
         let (view, mut raw) = (PyMemoryView::from(object)?, MaybeUninit::<ffi::Py_buffer>::uninit());
+        // What stands between colons is a field's name.
+        let format = view.getattr(pyo3::intern!(object.py(), "format"))?;
+        if format.extract::<&str>()?.split(':').step_by(2).any(|codes| codes.contains('O')) {
+            return Err(PyTypeError::new_err("an array of objects holds pointers, so it cannot travel as bytes"));
+        }
         let flags = if is_written { ffi::PyBUF_WRITABLE } else { ffi::PyBUF_SIMPLE };
         // SAFETY: a success fills `raw`, which is released once. The view keeps the bytes.
         unsafe {

@@ -45,6 +45,33 @@ pub fn wait<T: Send>(
     }
 }
 
+/// As `wait`, for a call that takes something, which a signal handler's exception would then lose. So it sleeps in
+/// `until_ready`, and takes only after it has looked for signals.
+#[inline]
+pub fn wait_to_take<T>(
+    py: Python<'_>,
+    timeout: Option<f64>,
+    take: impl Fn(Deadline) -> pshm::Result<T>,
+    until_ready: impl Fn(Deadline) -> pshm::Result<usize> + Sync,
+) -> PyResult<T> {
+    let (timeout, mut start) = (duration(timeout)?, None);
+    loop {
+        match take(Deadline::NOW) {
+            Err(Error::WouldBlock) if !timeout.is_zero() => {}
+            result => return result.or_raise(),
+        }
+        let left = timeout.saturating_sub(start.get_or_insert_with(Instant::now).elapsed());
+        if left.is_zero() {
+            // Its own time-out says what it has waited for.
+            return take(Duration::from_nanos(1).into()).or_raise();
+        }
+        match py.detach(|| until_ready(left.min(SLICE).into())) {
+            Ok(_) | Err(Error::TimedOut) => py.check_signals()?,
+            Err(error) => return Err(exception(error)),
+        }
+    }
+}
+
 /// For state that is never locked while its holder waits for the GIL.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

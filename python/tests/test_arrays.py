@@ -1,4 +1,6 @@
 import gc
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -101,3 +103,36 @@ def test_a_forked_child_keeps_an_array_that_its_parent_drops(start):
     go.put(None)
     succeed(child)
     items.put(np.zeros(500_000), timeout=60)
+
+
+def test_a_forked_child_cannot_change_a_loan_once_it_is_published(start):
+    items, go = pshm.Queue(), pshm.Queue()
+    with items.loan_array(5, np.uint8) as loan:
+        loan.array[...] = 1
+        child = start(lambda: (go.get(), loan.array.fill(2)))
+    go.put(None)
+    succeed(child)
+    assert (items.get() == 1).all()
+
+
+def test_a_shape_is_made_of_any_integers():
+    items = pshm.Queue()
+    assert items.loan_array(np.array([200, 200], np.uint8), np.uint8).array.shape == (200, 200)
+    pytest.raises(TypeError, items.loan_array, (2.5,), np.uint8)
+
+
+def test_a_dtype_that_torch_cannot_copy_arrives():
+    values = torch.arange(8, dtype=torch.uint8)[::2]
+    got = through_queue(values.view(torch.uint4))
+    assert got.dtype == torch.uint4 and torch.equal(got.view(torch.uint8), values)
+
+
+def test_the_receivers_default_device_does_not_matter():
+    tensors = [torch.empty(0), torch.ones(2)]
+    with torch.device("meta"):
+        assert all(got.is_cpu for got in through_queue(tensors))
+
+
+def test_an_object_can_be_sent_while_numpy_is_being_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numpy", types.ModuleType("numpy"))
+    assert through_queue(range(3)) == range(3)

@@ -110,3 +110,31 @@ def test_tasks_call_and_serve(name):
             await client.call_async(1, 0.05)
 
     asyncio.run(main())
+
+
+def test_pointers_do_not_travel_as_bytes(name):
+    publisher = pshm.Topic(name, raw=True).publisher()
+    for dtype in (object, [("count", int), ("thing", object)]):
+        pytest.raises(TypeError, publisher.send, np.zeros(2, dtype)).match("pointers")
+    publisher.send(np.zeros(2, [("Order", int)]))
+
+
+def test_receivers_can_keep_every_array(name):
+    topic, service, kept = pshm.Topic(name), pshm.Service(name + "s"), []
+    publisher, subscriber, client, server = topic.publisher(), topic.subscriber(), service.client(), service.server()
+    for number in range(5000):
+        publisher.send(np.array([number]), 10)
+        call = client.send(np.array([number]), 10)
+        with server.recv() as request:
+            request.send(request.value, 10)
+            kept.append((subscriber.recv(), request.value, call.recv()))
+    assert np.array_equal(kept, np.arange(5000).repeat(3).reshape(-1, 3, 1)) and not kept[-1][0].flags.writeable
+
+
+def test_a_request_that_is_forgotten_fails_although_its_array_is_kept(name):
+    service = pshm.Service(name)
+    client, server = service.client(), service.server()
+    call = client.send(np.ones(3))
+    kept = server.recv().value
+    pytest.raises(pshm.PeerError, call.recv, 10)
+    assert kept.all()

@@ -5,8 +5,11 @@ import os
 import pickle
 import queue
 import random
+import resource
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -165,3 +168,67 @@ import sys; print({"numpy", "torch"} & set(sys.modules))
 
 def test_every_wait_lets_threads_run_and_answers_ctrl_c_without_numpy():
     assert run("-c", WAITS).split() == ["interrupted"] * 7 + ["set()"]
+
+
+def test_an_item_that_arrives_just_after_a_signal_is_not_lost():
+    items = pshm.Queue()
+
+    def signal_and_put(number):
+        time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.005)
+        items.put(number)
+
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        for number in range(5):
+            with pytest.raises(KeyboardInterrupt):
+                threading.Thread(target=signal_and_put, args=(number,)).start()
+                items.get()
+            assert items.get(timeout=10) == number
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_reader_can_keep_every_array():
+    items, kept = pshm.Queue(2), []
+    for number in range(5000):
+        items.put(np.full(3, number), timeout=10)
+        kept.append(items.get())
+    assert all((array == number).all() and array.flags.writeable for number, array in enumerate(kept))
+
+
+def test_threads_that_open_an_end_at_once_share_it(monkeypatch):
+    items, together, open_end = pshm.Queue(), threading.Barrier(4), pshm._native.End
+    monkeypatch.setattr(pshm._native, "End", lambda *arguments: (together.wait(), open_end(*arguments))[1])
+    with ThreadPoolExecutor(4) as pool:
+        waits = [pool.submit(items.get, timeout=10) for _ in range(4)]
+        time.sleep(0.1)
+        items.close()
+    assert all(isinstance(wait.exception(), (ValueError, OSError)) for wait in waits)
+
+
+def test_more_tasks_can_wait_than_there_are_descriptors(start):
+    items = pshm.Queue(64)
+
+    async def main():
+        most = len(os.listdir("/proc/self/fd")) + 300
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        got = await asyncio.gather(*(items.get_async() for _ in range(600)), *map(items.put_async, range(600)))
+        assert sorted(got[:600]) == list(range(600))
+
+    succeed(start(lambda: asyncio.run(main())))
+
+
+def test_closing_ends_a_tasks_wait_although_an_array_is_kept():
+    items = pshm.Queue()
+
+    async def main():
+        items.put(np.ones(3))
+        kept = items.get()
+        asyncio.get_running_loop().call_later(0.01, items.close)
+        with pytest.raises(ValueError, match="closed"):
+            await items.get_async(10)
+        assert kept.all()
+
+    asyncio.run(main())
