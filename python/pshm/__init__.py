@@ -5,7 +5,7 @@ The manual is docs/python.md. `pshm.torch` has a data loader and a backend for `
 
 from ._channels import Publisher, Receiver, Sample, Topic, WorkQueue
 from ._errors import PeerError
-from ._job import Message, Operation, Team, join
+from ._job import Message, Operation, Team, join, join_async
 from ._queue import Queue
 from ._sending import Loan
 from ._services import Call, Client, Request, Server, Service
@@ -32,4 +32,5 @@ __all__ = [
     "Topic",
     "WorkQueue",
     "join",
+    "join_async",
 ]

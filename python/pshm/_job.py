@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _arrays, _native
 from ._encoding import decode, to_bytes
-from ._waiting import Clock, in_thread, when_ready
+from ._waiting import Clock, beside_the_loop, in_thread, when_ready
 
 T = TypeVar("T")
 _INTEGERS = "bhilqn"
@@ -265,6 +265,26 @@ class Team:
         """The team of the living. All survivors call it."""
         return Team(self._team.shrink(timeout))
 
+    async def broadcast_object_async(self, value: Any, root: int = 0, timeout: float | None = None) -> Any:
+        """As `broadcast_object`, for asyncio. For this and those below, start no other collective meanwhile."""
+        return await beside_the_loop(lambda: self.broadcast_object(value, root, timeout))
+
+    async def all_gather_object_async(self, value: Any, timeout: float | None = None) -> list[Any]:
+        """As `all_gather_object`, for asyncio."""
+        return await beside_the_loop(lambda: self.all_gather_object(value, timeout))
+
+    async def all_to_all_object_async(self, values: Sequence[Any], timeout: float | None = None) -> list[Any]:
+        """As `all_to_all_object`, for asyncio."""
+        return await beside_the_loop(lambda: self.all_to_all_object(values, timeout))
+
+    async def split_async(self, colour: int | None, key: int = 0, timeout: float | None = None) -> "Team | None":
+        """As `split`, for asyncio."""
+        return await beside_the_loop(lambda: self.split(colour, key, timeout))
+
+    async def shrink_async(self, timeout: float | None = None) -> "Team":
+        """As `shrink`, for asyncio."""
+        return await beside_the_loop(lambda: self.shrink(timeout))
+
 
 def join(
     name: str | None = None, *, rank: int | None = None, size: int | None = None, timeout: float | None = None
@@ -274,3 +294,10 @@ def join(
     What is not given comes from `pshm run`, `torchrun`, `mpirun` or `srun`. Started alone, a program is a job of one.
     """
     return Team(in_thread(lambda: _native.Team(name, rank, size, timeout)).result())
+
+
+async def join_async(
+    name: str | None = None, *, rank: int | None = None, size: int | None = None, timeout: float | None = None
+) -> Team:
+    """As `join`, for asyncio."""
+    return await beside_the_loop(lambda: join(name, rank=rank, size=size, timeout=timeout))

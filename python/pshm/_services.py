@@ -165,8 +165,12 @@ class Request:
 class Server(End):
     """Takes a service's calls. Iterating over it, with `for` or `async for`, never ends."""
 
+    _failure: Exception | None = None
+
     def recv(self, timeout: float | None = None) -> Request:
         """The next call that its client still waits for."""
+        if failure := self.__dict__.pop("_failure", None):
+            raise failure
         return Request(self._end.recv(timeout), self._format)
 
     async def recv_async(self, timeout: float | None = None) -> Request:
@@ -183,9 +187,14 @@ class Server(End):
 
     def _with_others(self, first: Request, most: int) -> list[Request]:
         batch = [first]
-        with contextlib.suppress(TimedOut):
+        try:
             while len(batch) < most:
                 batch.append(self.recv(0))
+        except TimedOut:
+            pass
+        except Exception as error:
+            # The calls that came before it are still served.
+            self._failure = error
         return batch
 
     def __iter__(self) -> Iterator[Request]:

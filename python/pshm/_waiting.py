@@ -94,3 +94,8 @@ def in_thread(call: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, name="pshm-wait", daemon=True).start()
     return future
+
+
+async def beside_the_loop(call: Callable[[], T]) -> T:
+    """Cancelling this does not end the call."""
+    return await asyncio.wrap_future(in_thread(call))

@@ -138,3 +138,17 @@ def test_a_request_that_is_forgotten_fails_although_its_array_is_kept(name):
     kept = server.recv().value
     pytest.raises(pshm.PeerError, call.recv, 10)
     assert kept.all()
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def test_a_call_that_cannot_be_read_spoils_no_batch(name):
+    client, server = pshm.Service(name).client(), pshm.Service(name).server()
+    calls = [client.send(value) for value in (1, Unreadable(), 3)]
+    assert [request.value for request in server.recv_batch(8)] == [1]
+    pytest.raises(ValueError, server.recv_batch, 8).match("no number")
+    pytest.raises(pshm.PeerError, calls[1].recv)
+    assert server.recv().value == 3

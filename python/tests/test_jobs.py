@@ -160,3 +160,17 @@ def test_tokens_go_to_one_holder_at_a_time(start, tmp_path):
     with store.gpus() as tokens:
         pytest.raises(ValueError, tokens.__enter__).match("have been used")
         pytest.raises(TimeoutError, store.gpus(2, timeout=0).__enter__)
+
+
+def test_two_tasks_of_one_loop_can_be_the_ranks(name):
+    async def take_part(me):
+        world = await pshm.join_async(name, rank=me, size=2)
+        team = await (await world.split_async(0, -me)).shrink_async()
+        assert await team.broadcast_object_async(me) == 1 and await team.all_gather_object_async(me) == [1, 0]
+        assert await world.all_to_all_object_async([me, me + 2]) == [2 * me, 2 * me + 1]
+        return world
+
+    async def main():
+        assert [world.rank for world in await asyncio.gather(take_part(0), take_part(1))] == [0, 1]
+
+    asyncio.run(main())
