@@ -33,7 +33,9 @@ pub fn at_door(name: &OsStr, mut deadline: Deadline, settings: &Settings, gpu: &
     let (address, mut pause, mut patience) = (Address::new(name, settings.group)?, Pause::default(), FIRST_PATIENCE);
     loop {
         match address.visit(deadline.remaining().map_or(patience, |left| left.clamp(FIRST_PATIENCE, patience)))? {
-            Arrival::First(door) => return open(name, Some(door), &create(name, settings, true)?, gpu, GpuPool::create),
+            Arrival::First(door) => {
+                return open(name, Some(door), &create(name, settings, true)?, gpu, GpuPool::create);
+            }
             Arrival::Admitted(door, memory, pool) => {
                 let pool = pool.ok_or(Error::Damaged("a channel on a GPU has no pool"));
                 return open(name, Some(door), &memory, gpu, |device, theirs| GpuPool::import(device, pool?, theirs));
