@@ -114,7 +114,12 @@ class Request:
 
     def __init__(self, sample: _native.Sample, format: Format) -> None:
         self._sample, self._format = sample, format
-        self.value = bytes(sample.view(False)) if format.is_raw else format.value_of(sample)
+        try:
+            self.value = bytes(sample.view(False)) if format.is_raw else format.value_of(sample)
+        except BaseException:
+            # The traceback would keep the request, and its client waiting.
+            self._end(_DROPPED)
+            raise
 
     def send(self, value: Any, timeout: float | None = None) -> None:
         """Gives an answer, or one more part. It waits while the client has too many that it has not read."""
