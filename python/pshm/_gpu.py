@@ -29,9 +29,9 @@ class Layout(NamedTuple):
     def of(cls, shape: int | Sequence[int], dtype: Any) -> tuple["Layout", int]:
         """With its size. It is torch's if the dtype is, and otherwise CuPy's."""
         part = _arrays.blank(shape, dtype, lambda _: None)
-        dtype = part.arguments[1]
+        lengths, dtype = part.arguments[:2]
         library = "torch" if _arrays.is_of_torch(dtype, "dtype") else "cupy"
-        return cls(library, str(dtype).removeprefix("torch."), tuple(map(int, part.arguments[0]))), part.size
+        return cls(library, str(dtype).removeprefix("torch."), lengths), part.size
 
 
 class OnGpu(NamedTuple):
