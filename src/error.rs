@@ -141,9 +141,12 @@ pub enum Error {
     #[error("the file at that name is not a store; choose another name")]
     NotAStore,
     /// The store's format is one that this release does not know.
-    #[error("the store has format version {theirs}, and this pshm reads version {ours}; use a later release")]
+    #[error("the store has format version {theirs}, and this pshm reads up to version {ours}; use a later release")]
     #[non_exhaustive]
     StoreVersion { ours: u64, theirs: u64 },
+    /// A store cannot grow while anybody has it open.
+    #[error("the store is open; close it in every process, this one too, before it grows")]
+    InUse,
     /// An object or a channel has another kind, type or length than the one asked for.
     #[error("{0}; ask for what it is, or destroy it first")]
     WrongType(Box<str>),
@@ -267,10 +270,12 @@ fn way_past(what: &str) -> &'static str {
         UNWAITING_LENGTH => "; a send that may wait can be of any length, and so can a shared buffer",
         HEADER_LENGTH => "; borrow the rest on the GPU",
         SAMPLE_LENGTH => "; create the channel with more memory",
+        RECEIVED_LENGTH => "; it stays queued for a larger buffer",
         _ => "",
     }
 }
 
+pub const RECEIVED_LENGTH: &str = "the length of the message to receive";
 pub const PAYLOAD_LENGTH: &str = "the payload's length";
 pub const HEADER_LENGTH: &str = "the length of a GPU sample's header";
 pub const SAMPLE_LENGTH: &str = "the sample's length in bytes";

@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use arbitrary::Arbitrary;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use pshm::store::{Array, Barrier, Block, BlockId, Condvar, LockError, Mutex, Mutexes, Named, Object, Queue};
+use pshm::store::{MessageQueue, RwLock, Semaphore, allocate_near, deallocate_near};
 use pshm::{Deadline, Error, Result, Store};
 use pshm_fuzz::{Change, all_steps, deadline, job_name};
 
@@ -24,9 +25,25 @@ const BUCKETS: usize = 34304;
 const HEAP: usize = BUCKETS + 8 * 1024;
 const ENTRY_DATA: usize = 88;
 
-/// The first eight exist, each as the kind of call that has its index. "unfinished" was being constructed.
-const NAMES: [&str; 12] =
-    ["object", "array", "mutex", "mutexes", "condvar", "barrier", "queue", "empties", "unfinished", "a", "b", "c"];
+/// The first `KINDS` exist, each as the kind of call that has its index. "unfinished" was being constructed.
+const NAMES: [&str; 15] = [
+    "object",
+    "array",
+    "mutex",
+    "mutexes",
+    "condvar",
+    "barrier",
+    "queue",
+    "semaphore",
+    "rwlock",
+    "messages",
+    "empties",
+    "unfinished",
+    "a",
+    "b",
+    "c",
+];
+const KINDS: u8 = 11;
 const LEN: usize = 3;
 
 #[derive(Debug, Arbitrary)]
@@ -39,11 +56,31 @@ struct Input {
 
 #[derive(Debug, Arbitrary)]
 enum Step {
-    Damage { part: Part, word: u16, values: [Option<Value>; 2] },
-    Call { member: bool, patience: u8, keep: bool, call: Call },
-    Use { kind: u8, other_name: Option<u8>, len: Option<u8>, how: How, member: bool, patience: u8, keep: bool },
+    Damage {
+        part: Part,
+        word: u16,
+        values: [Option<Value>; 2],
+    },
+    Call {
+        member: bool,
+        patience: u8,
+        keep: bool,
+        call: Call,
+    },
+    Use {
+        kind: u8,
+        other_name: Option<u8>,
+        len: Option<u8>,
+        how: How,
+        member: bool,
+        patience: u8,
+        keep: bool,
+    },
     DropHandle(u8),
     Leave(bool),
+    ReadOnly(u8),
+    /// Everybody leaves first.
+    Grow(u16),
 }
 
 #[derive(Debug, Arbitrary)]
@@ -81,6 +118,8 @@ enum Call {
     Allocate { len: u32, shift: u8, align: u8 },
     Block(u8),
     Free(u8),
+    AllocateBytes { len: u16, shift: u8, align: u8 },
+    DeallocateBytes { index: u8, distance: Option<i8> },
 }
 
 #[derive(Debug, Clone, Copy, Arbitrary)]
@@ -96,7 +135,14 @@ struct Sample {
     bytes: Vec<u8>,
     blocks: Vec<usize>,
     used_buckets: Vec<usize>,
+    known: Known,
+}
+
+/// What may be freed.
+#[derive(Clone, Default)]
+struct Known {
     ids: Vec<BlockId>,
+    offsets: Vec<usize>,
 }
 
 static SAMPLE: LazyLock<Sample> = LazyLock::new(|| Sample::new().unwrap());
@@ -108,7 +154,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     if let Some((shift @ 0..20, len)) = input.new_len {
         file.set_len((len >> (12 + shift)).into()).unwrap();
     }
-    let (mut members, mut handles, mut ids) = ([None, None], Vec::new(), SAMPLE.ids.clone());
+    let (mut members, mut handles, mut known) = ([None, None], Vec::new(), SAMPLE.known.clone());
     let open = |member: &mut Option<Store>, by| {
         if member.is_none() {
             *member = Store::options().open_by(&path, by).ok();
@@ -125,17 +171,29 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
             Step::Call { member, patience, keep, ref call } => {
                 let by = deadline(patience);
                 let Some(store) = open(&mut members[usize::from(member)], by) else { continue };
-                handles.extend(call.make(&store, &mut ids, by).ok().filter(|_| keep));
+                handles.extend(call.make(&store, &mut known, by).ok().filter(|_| keep));
             }
             Step::Use { kind, other_name, len, how, member, patience, keep } => {
                 let by = deadline(patience);
                 let Some(store) = open(&mut members[usize::from(member)], by) else { continue };
-                let (name, len) = (*pick(&NAMES, other_name.unwrap_or(kind % 8)), len.map_or(LEN, usize::from));
+                let (name, len) = (*pick(&NAMES, other_name.unwrap_or(kind % KINDS)), len.map_or(LEN, usize::from));
                 handles.extend(use_object(&store, kind, name, len, how, by).ok().filter(|_| keep));
             }
             Step::DropHandle(_) if handles.is_empty() => {}
             Step::DropHandle(index) => drop(handles.swap_remove(usize::from(index) % handles.len())),
             Step::Leave(member) => members[usize::from(member)] = None,
+            Step::ReadOnly(name) => {
+                let Ok(store) = Store::options().open_read_only_by(&path, Deadline::NOW) else { continue };
+                let found = store.find::<u32>(pick::<&str>(&NAMES, name));
+                _ = black_box((store.list(), found.map(|array| array.map(|array| array.get(array.len() / 2)))));
+            }
+            Step::Grow(pages) => {
+                (members, handles) = Default::default();
+                // Growing has no deadline, and a damaged lock may name a living holder.
+                if Store::options().open_by(&path, Deadline::NOW).is_ok() {
+                    _ = Store::grow(&path, usize::from(pages % 512) << 12);
+                }
+            }
         }
     }
 });
@@ -153,9 +211,13 @@ impl Sample {
         let path = std::env::temp_dir().join(job_name());
         let store = Store::options().temporary(true).create(&path, 4096)?;
         let (mut ids, mut handles, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
-        for kind in 0..8 {
+        let mut known = Known::default();
+        for len in [16, 500, 500, 500, 500, 500, 500, 500, 500, 2000] {
+            Call::AllocateBytes { len, shift: 0, align: 3 }.make(&store, &mut known, Deadline::NOW)?;
+        }
+        for kind in 0..KINDS {
             handles.push(use_object(&store, kind, NAMES[usize::from(kind)], LEN, How::Construct, Deadline::NOW)?);
-            ids.push(store.allocate(100 << kind, 8)?.id());
+            ids.push(store.allocate(100 << (kind % 8), 8)?.id());
         }
         let _held_though_freed = store.block(ids[0])?;
         [0, 2, 5].into_iter().try_for_each(|index| store.free(ids[index]))?;
@@ -168,7 +230,7 @@ impl Sample {
         let next_block = |&at: &usize| Some(at + (word_at(&bytes, at) & !1)).filter(|&next| next < bytes.len());
         let blocks = std::iter::successors(Some(HEAP), next_block).collect();
         let used_buckets = (BUCKETS..HEAP).step_by(8).filter(|&at| word_at(&bytes, at) != 0).collect();
-        Ok(Self { bytes, blocks, used_buckets, ids })
+        Ok(Self { bytes, blocks, used_buckets, known: Known { ids, ..known } })
     }
 }
 
@@ -176,7 +238,7 @@ impl Part {
     fn offset(&self, word: usize) -> usize {
         let block = |index: u8| *pick(&SAMPLE.blocks, index);
         let (start, words) = match *self {
-            Self::Header => (0, 7),
+            Self::Header => (0, 12),
             Self::Directory => (DIRECTORY, 5),
             Self::Bins => (BINS + 8 * 6, 14),
             Self::Journal => (JOURNAL, 16),
@@ -212,11 +274,11 @@ impl Value {
 }
 
 impl Call {
-    fn make(&self, store: &Store, ids: &mut Vec<BlockId>, by: Deadline) -> Result<Box<dyn Any>> {
+    fn make(&self, store: &Store, Known { ids, offsets }: &mut Known, by: Deadline) -> Result<Box<dyn Any>> {
         Ok(match *self {
             Self::List => Box::new(store.list_by(by)?),
             Self::Blocks => {
-                *ids = [SAMPLE.ids.clone(), store.blocks_by(by)?].concat();
+                *ids = [SAMPLE.known.ids.clone(), store.blocks_by(by)?].concat();
                 Box::new(())
             }
             Self::FreeBytes => Box::new(store.free_bytes_by(by)?),
@@ -229,6 +291,20 @@ impl Call {
             }
             Self::Block(index) => Box::new(use_block(store.block_by(*pick(ids, index), by)?)?),
             Self::Free(index) => Box::new(store.free_by(*pick(ids, index), by)?),
+            Self::AllocateBytes { len, shift, align } => {
+                let ((start, store_len), len) = (store.mapping()?, usize::from(len >> (shift % 16)));
+                // SAFETY: the store is open.
+                let bytes = unsafe { allocate_near(start, len, 1 << (align % 14), by) }?;
+                offsets.push(bytes.addr() - start.addr());
+                assert!(bytes.addr() - start.addr() + len <= store_len);
+                Box::new(())
+            }
+            Self::DeallocateBytes { index, distance } => {
+                let (start, offset) =
+                    (store.mapping()?.0, pick(offsets, index).wrapping_add_signed(distance.unwrap_or(0).into()));
+                // SAFETY: the store is open, and nothing uses the bytes.
+                Box::new(unsafe { deallocate_near(start, start.wrapping_add(offset), by) }?)
+            }
         })
     }
 }
@@ -258,7 +334,7 @@ impl How {
 }
 
 fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Deadline) -> Result<Box<dyn Any>> {
-    Ok(match kind % 8 {
+    Ok(match kind % KINDS {
         0 => {
             let object: Object<u64> = how.get(store, name, by, |store| store.object_by(name, by, || 1))?;
             object.set(!object.get()?)?;
@@ -295,6 +371,23 @@ fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Dea
         6 => {
             let queue: Queue<u64> = how.get(store, name, by, |store| store.queue_by(name, len, by))?;
             _ = black_box((queue.send_by(1, by), queue.send_by(2, by), queue.recv_by(by)));
+            assert!(queue.len() <= queue.capacity());
+            Box::new(queue)
+        }
+        7 => {
+            let semaphore: Semaphore = how.get(store, name, by, |store| store.semaphore_by(name, len as u32, by))?;
+            _ = black_box((semaphore.wait_by(by), semaphore.post(1)));
+            Box::new(semaphore)
+        }
+        8 => {
+            let lock: RwLock<u64> = how.get(store, name, by, |store| store.rwlock_by(name, by, || 1))?;
+            _ = lock.read_by(by).map(|_share| lock.write_by(by).is_ok());
+            _ = lock.write_by(by).map(|mut guard| *guard = !*guard);
+            Box::new(lock)
+        }
+        9 => {
+            let queue: MessageQueue = how.get(store, name, by, |store| store.message_queue_by(name, len, 9, by))?;
+            _ = black_box((queue.send_by(b"one", 1, by), queue.send_by(b"", 2, by), queue.recv_by(&mut [0; 8], by)));
             assert!(queue.len() <= queue.capacity());
             Box::new(queue)
         }

@@ -3,14 +3,16 @@
 //! A program may have closed its standard streams, and may close pshm's descriptors and open files of its own at the
 //! same numbers. So none is below 3, and each is checked before every use.
 
+use std::io::Write;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{Mode, fstat};
 
 use super::fork::{Key, Resource, resources};
+use super::mapping::Range;
 use crate::{Error, Result};
 
 /// An owned descriptor.
@@ -29,6 +31,8 @@ pub(super) struct Number {
     raw: RawFd,
     fingerprint: Option<Fingerprint>,
     in_child: InChild,
+    /// While this mapping is on loan, a child gets a new open file in place of what `in_child` says.
+    mapping: OnceLock<Arc<Range>>,
     is_lost: AtomicBool,
 }
 
@@ -68,7 +72,8 @@ impl Descriptor {
         let enter = |opened: OwnedFd| {
             let raw = opened.into_raw_fd();
             mark(raw);
-            let number = Arc::new(Number { raw, fingerprint: fingerprint(raw), in_child, is_lost: false.into() });
+            let (mapping, is_lost) = Default::default();
+            let number = Arc::new(Number { raw, fingerprint: fingerprint(raw), in_child, mapping, is_lost });
             resources.insert(Key::Descriptor(raw), number.clone()).inspect(|before| before.displace());
             Self(number)
         };
@@ -95,6 +100,11 @@ impl Descriptor {
         Ok(format!("/proc/thread-self/fd/{}", self.get()?.as_raw_fd()))
     }
 
+    pub(super) fn reopen_in_child_of(&self, mapping: Arc<Range>) {
+        let _no_fork = resources();
+        self.0.mapping.get_or_init(|| mapping);
+    }
+
     pub(super) fn number(&self) -> Arc<Number> {
         self.0.clone()
     }
@@ -108,6 +118,21 @@ impl Number {
         is_ours.then(|| unsafe { BorrowedFd::borrow_raw(self.raw) })
     }
 
+    /// Puts a new open file, which has no locks, at the same number. It runs in a new child, which may give up its
+    /// rights before it needs the file.
+    fn reopen(&self) -> bool {
+        let mut link = [0; 40];
+        _ = write!(&mut link[..], "/proc/thread-self/fd/{}", self.raw);
+        // SAFETY: `link` ends in NUL, the number is ours, and no other thread runs.
+        unsafe {
+            let new = libc::open(link.as_ptr().cast(), libc::O_RDWR | libc::O_CLOEXEC);
+            let is_replaced = new >= 0 && libc::dup3(new, self.raw, libc::O_CLOEXEC) >= 0;
+            libc::close(new);
+            mark(self.raw);
+            is_replaced
+        }
+    }
+
     fn close(&self) {
         if self.get().is_some() {
             // SAFETY: it is ours, and is never used again.
@@ -119,6 +144,9 @@ impl Number {
 
 impl Resource for Number {
     fn pass_to_child(&self) {
+        if self.mapping.get().is_some_and(|mapping| mapping.is_on_loan()) && self.get().is_some() && self.reopen() {
+            return;
+        }
         match self.in_child {
             InChild::Closed => self.close(),
             // SAFETY: the number is ours, and is open again before anything else runs. Closing it first leaves one free

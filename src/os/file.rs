@@ -210,7 +210,7 @@ pub(super) fn byte_lock(byte: usize, kind: libc::c_int) -> libc::flock {
     }
 }
 
-fn len_of(file: BorrowedFd<'_>) -> Result<usize> {
+pub(super) fn len_of(file: BorrowedFd<'_>) -> Result<usize> {
     Ok(fstat(file).to("examine shared memory")?.st_size as usize)
 }
 

@@ -3,19 +3,21 @@
 //! A child that kept pshm's descriptors and mappings would keep a dead job's memory and name alive, hide its parent's
 //! death, and could write into a living job. So each is listed here, and says what becomes of it in a child.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
-use std::sync::{Arc, MutexGuard};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::{Arc, MutexGuard, Weak};
 
 use super::mutex::Mutex;
 
 /// Locked across each fork, and from each creation to its entry, so that a child misses nothing.
 static RESOURCES: Mutex<Resources> = Mutex::new(BTreeMap::new());
 static FORKS: AtomicU32 = AtomicU32::new(0);
+static MARK: AtomicU64 = AtomicU64::new(0);
 
 pub(super) type Resources = BTreeMap<Key, Arc<dyn Resource>>;
 
@@ -31,6 +33,10 @@ pub(super) trait Resource: Send + Sync {
     fn pass_to_child(&self);
     /// Its key has come round again, so the program must have closed it.
     fn displace(&self) {}
+    /// For a mapping: its owner, if it has one and contains the address.
+    fn owner_of(&self, _address: usize) -> Option<Weak<dyn Any + Send + Sync>> {
+        None
+    }
 }
 
 thread_local! {
@@ -65,8 +71,20 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     if let Some(resources) = HELD_ACROSS_FORK.with_borrow_mut(|held| held.take()) {
         FORKS.fetch_add(1, Relaxed);
+        MARK.store(0, Relaxed);
         resources.values().for_each(|resource| resource.pass_to_child());
     }
+}
+
+/// Gives this process its `mark`, unless it has one.
+pub fn choose_mark() {
+    _ = MARK.compare_exchange(0, super::random() | 1, Relaxed, Relaxed);
+}
+
+/// A random number that tells this process from its parent and from all others; 0 until `choose_mark`.
+#[inline(always)]
+pub fn mark() -> u64 {
+    MARK.load(Relaxed)
 }
 
 /// The process that made a handle.
@@ -74,8 +92,15 @@ extern "C" fn in_child() {
 pub struct Origin(u32);
 
 impl Origin {
+    #[inline(always)]
     pub fn here() -> Self {
         Self(FORKS.load(Relaxed))
+    }
+
+    /// How many forks lie between it and the first process.
+    #[inline(always)]
+    pub fn forks(self) -> u64 {
+        self.0.into()
     }
 
     #[inline(always)]

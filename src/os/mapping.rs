@@ -2,11 +2,12 @@
 //!
 //! One with bytes on loan to the program stays. Any other becomes private zeros, so that the child keeps no memory alive.
 
+use std::any::Any;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use libc::{MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, PROT_READ, PROT_WRITE};
 use nix::errno::Errno;
@@ -19,7 +20,7 @@ use crate::Result;
 
 pub struct Mapping(Arc<Range>);
 
-struct Range {
+pub(super) struct Range {
     address: usize,
     len: usize,
     origin: Origin,
@@ -27,6 +28,14 @@ struct Range {
     /// It changes only under the forks' lock.
     queues: Mutex<Vec<Queue>>,
     view: OnceLock<View>,
+    /// It too changes only under the forks' lock.
+    owner: Mutex<Option<Weak<dyn Any + Send + Sync>>>,
+}
+
+/// What [`Region::set_owner`](super::memory::Region::set_owner) gave the mapping that contains an address.
+pub fn owner_of(address: usize) -> Option<Arc<dyn Any + Send + Sync>> {
+    let owner = resources().range(..=Key::Mapping(address)).next_back()?.1.owner_of(address);
+    owner?.upgrade()
 }
 
 /// Addresses in the mapping. Bytes may be on loan while the word of `words` at the offset in `head` is not zero.
@@ -47,6 +56,10 @@ pub struct OnLoan(Arc<Mapping>);
 
 impl Mapping {
     pub(super) fn new(file: BorrowedFd<'_>, offset: usize, len: usize) -> Result<Self> {
+        Self::with_access(file, offset, len, PROT_READ | PROT_WRITE)
+    }
+
+    pub(super) fn with_access(file: BorrowedFd<'_>, offset: usize, len: usize, access: libc::c_int) -> Result<Self> {
         let mut resources = resources();
         // After `mlockall`, a mapping that can be read would get all its pages at once. This way they are locked on use.
         // SAFETY: the kernel chooses an unused address.
@@ -56,15 +69,15 @@ impl Mapping {
         if start == MAP_FAILED {
             return Err(limits::blame_for_mapping(Errno::last()));
         }
-        let (address, (loans, queues, view)) = (start.expose_provenance(), Default::default());
-        let range = Arc::new(Range { address, len, origin: Origin::here(), loans, queues, view });
+        let (address, (loans, queues, view, owner)) = (start.expose_provenance(), Default::default());
+        let range = Arc::new(Range { address, len, origin: Origin::here(), loans, queues, view, owner });
         resources.insert(Key::Mapping(address), range.clone());
         drop(resources);
         let mapping = Self(range);
         // SAFETY: the range has just been mapped. A core dump would allocate every page of a sparse file.
         let opened = unsafe {
             libc::madvise(start, len, libc::MADV_DONTDUMP);
-            libc::mprotect(start, len, PROT_READ | PROT_WRITE)
+            libc::mprotect(start, len, access)
         };
         Errno::result(opened).map(|_| mapping).map_err(limits::blame_for_mapping)
     }
@@ -80,6 +93,16 @@ impl Mapping {
     pub(super) fn lend(self: &Arc<Self>) -> OnLoan {
         self.0.loans.fetch_add(1, Relaxed);
         OnLoan(self.clone())
+    }
+
+    pub(super) fn set_owner(&self, owner: Weak<dyn Any + Send + Sync>) {
+        let _no_fork = resources();
+        *self.0.owner.lock() = Some(owner);
+    }
+
+    /// Gives a child that keeps this mapping the descriptor too, on an open file of its own.
+    pub(super) fn pass_on_with(&self, file: &Descriptor) {
+        file.reopen_in_child_of(self.0.clone());
     }
 
     /// In a child, the threads that are missing never drop their views. So this lets the memory go without them.
@@ -105,7 +128,7 @@ impl Mapping {
 }
 
 impl Range {
-    fn is_on_loan(&self) -> bool {
+    pub(super) fn is_on_loan(&self) -> bool {
         // SAFETY: they are words of this mapping.
         let read = |address: usize| unsafe { &*ptr::with_exposed_provenance::<AtomicU64>(address) }.load(Relaxed);
         let has_any = |Queue { head, words }: &Queue| {
@@ -142,6 +165,10 @@ impl Resource for Range {
             Some(_) => self.len,
         };
         self.replace(0, zeros_end, None);
+    }
+
+    fn owner_of(&self, address: usize) -> Option<Weak<dyn Any + Send + Sync>> {
+        self.owner.lock().clone().filter(|_| address - self.address < self.len)
     }
 }
 

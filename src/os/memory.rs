@@ -1,9 +1,10 @@
 //! Bounds-checked views of a mapping. Each keeps the mapping alive.
 
+use std::any::Any;
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use super::copy::racy_copy;
 use super::descriptor::Descriptor;
@@ -101,6 +102,17 @@ impl Region {
         unsafe { self.start.add(offset) }
     }
 
+    /// Wraps around for an address before the start.
+    #[inline(always)]
+    pub fn offset_of<T: ?Sized>(&self, inside: *const T) -> usize {
+        inside.addr().wrapping_sub(self.start.addr().get())
+    }
+
+    /// Lets [`owner_of`](super::mapping::owner_of) lead from any address in the mapping to `owner`.
+    pub fn set_owner(&self, owner: Weak<dyn Any + Send + Sync>) {
+        self.mapping.set_owner(owner);
+    }
+
     /// Says that the program has pointers into the mapping, so that a forked child keeps it.
     pub fn lend(&self) -> OnLoan {
         self.mapping.lend()
@@ -117,6 +129,10 @@ impl Region {
     /// For the mapping of a whole `file`. A child then finds zeros before `start`, and its writes stay its own.
     pub fn lend_only_a_view(&self, start: usize, file: &Descriptor) {
         self.mapping.lend_only_a_view(start, file);
+    }
+
+    pub(super) fn pass_on_with(&self, file: &Descriptor) {
+        self.mapping.pass_on_with(file);
     }
 
     /// Ends a child's view. Nothing may be on loan any more.

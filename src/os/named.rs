@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, OFlag, fcntl};
-use nix::sys::stat::fstat;
+use nix::sys::stat::{Mode, fchmod, fstat};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{geteuid, linkat};
 
 use super::descriptor::{Descriptor, InChild};
-use super::file::{allocate, byte_lock, discard, is_locked, map, share_with};
+use super::file::{allocate, byte_lock, discard, is_locked, len_of, map, share_with};
 use super::mapping::Mapping;
 use super::memory::Region;
 use super::mutex::Mutex;
@@ -75,7 +75,18 @@ impl NamedFile {
 
     /// `None` if nothing has that path. Another user's file must belong to `group`.
     pub fn open(path: &Path, group: Option<u32>) -> Result<Option<Self>> {
-        let is_trusted = |file: &Metadata| file.uid() == geteuid().as_raw() || Some(file.gid()) == group;
+        Self::open_to(true, path, group)
+    }
+
+    /// As `open`, for a file that is only read. It may also be root's, who could plant anything anyway.
+    pub fn open_to_read(path: &Path, group: Option<u32>) -> Result<Option<Self>> {
+        Self::open_to(false, path, group)
+    }
+
+    fn open_to(writes: bool, path: &Path, group: Option<u32>) -> Result<Option<Self>> {
+        let is_roots = |owner: u32| !writes && owner == 0;
+        let is_trusted =
+            |file: &Metadata| file.uid() == geteuid().as_raw() || Some(file.gid()) == group || is_roots(file.uid());
         let mut owner = 0;
         // A link that another user has planted is theirs too.
         for look in [fs::symlink_metadata(path), fs::metadata(path)] {
@@ -86,7 +97,7 @@ impl NamedFile {
                 look => look.to("look at the store")?.uid(),
             };
         }
-        let descriptor = match open(path, libc::O_NONBLOCK | libc::O_NOCTTY) {
+        let descriptor = match open_to(writes, path, libc::O_NONBLOCK | libc::O_NOCTTY) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             // Naming a group does not make this user one of it.
             Err(error) if error.kind() == ErrorKind::PermissionDenied && !users::is_own_user(owner, || false) => {
@@ -97,7 +108,10 @@ impl NamedFile {
         let status = fstat(descriptor.get()?).to("examine the store")?;
         // Only a file's owner may set this flag.
         let is_owner = || descriptor.get().is_ok_and(|file| fcntl(file, FcntlArg::F_SETFL(OFlag::O_NOATIME)).is_ok());
-        if !users::is_own_user(status.st_uid, is_owner) && !users::is_group(status.st_gid, group) {
+        if !(users::is_own_user(status.st_uid, is_owner)
+            || users::is_group(status.st_gid, group)
+            || is_roots(status.st_uid))
+        {
             return Err(Error::Denied { owner: status.st_uid });
         }
         Self::describe(descriptor).map(Some)
@@ -106,6 +120,22 @@ impl NamedFile {
     /// The same file, through an open file of its own.
     pub fn reopen(descriptor: &Descriptor) -> Result<Self> {
         Self::describe(open_anew(descriptor)?)
+    }
+
+    /// For a forked child: the open file that `pass_on_with` has left it, if any.
+    pub fn inherit(&self) -> Result<Self> {
+        let own = self.descriptor.get().or(Err(Error::Forked))?;
+        Self::describe(Descriptor::new(InChild::Closed, || own.try_clone_to_owned()).to("inherit the store")?)
+    }
+
+    /// Lets a forked child that keeps the mapping `inherit` the file.
+    pub fn pass_on_with(&self, mapping: &Region) {
+        mapping.pass_on_with(&self.descriptor);
+    }
+
+    /// Takes the right to write from the file's group.
+    pub fn let_group_only_read(&self) -> Result<()> {
+        fchmod(self.descriptor.get()?, Mode::from_bits_truncate(0o640)).to("set the file's permissions")
     }
 
     /// Maps an open file that will never have locks, so that a forked child may keep the mapping.
@@ -142,13 +172,28 @@ impl NamedFile {
     fn describe(descriptor: Descriptor) -> Result<Self> {
         let status = fstat(descriptor.get()?).to("examine the store")?;
         Ok(Self {
-            _anchor: Region::whole(Mapping::new(descriptor.get()?, 0, 1)?),
+            _anchor: Region::whole(Mapping::with_access(descriptor.get()?, 0, 1, libc::PROT_NONE)?),
             descriptor,
             device: status.st_dev,
             inode: status.st_ino,
             len: status.st_size as usize,
             hidden: Mutex::default(),
         })
+    }
+
+    /// Brings `len` up to date.
+    pub fn measure(&mut self) -> Result<usize> {
+        self.len = len_of(self.descriptor.get()?)?;
+        Ok(self.len)
+    }
+
+    /// Cuts the file, or adds reserved bytes. A failure may leave some of them.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        let (before, file) = (std::mem::replace(&mut self.len, len), self.descriptor.get()?);
+        if len > before {
+            return self.reserve(len - before);
+        }
+        super::uninterrupted(|| nix::unistd::ftruncate(file, len as libc::off_t)).to("size the store")
     }
 
     /// Puts memory behind any holes, such as a copy may have, so that touching them cannot fault.
@@ -180,6 +225,14 @@ impl NamedFile {
 
     pub fn map(&self, len: usize) -> Result<Region> {
         map(self.descriptor.get()?, 0, len)
+    }
+
+    /// As `map`. Writing to it raises `SIGSEGV`. A forked child that keeps it keeps this open file's locks.
+    pub fn map_to_read(&self, len: usize) -> Result<Region> {
+        if len > self.len {
+            return Err(Error::Damaged("a region lies outside its file"));
+        }
+        Mapping::with_access(self.descriptor.get()?, 0, len, libc::PROT_READ).map(Region::whole)
     }
 
     /// As `map`, through another open file, which has no locks. It is found through `/proc`, or else at `path`.
@@ -250,8 +303,12 @@ fn open_anew(descriptor: &Descriptor) -> Result<Descriptor> {
 }
 
 fn open(path: &Path, flags: libc::c_int) -> std::io::Result<Descriptor> {
+    open_to(true, path, flags)
+}
+
+fn open_to(writes: bool, path: &Path, flags: libc::c_int) -> std::io::Result<Descriptor> {
     Descriptor::new(InChild::Closed, || {
-        OpenOptions::new().read(true).write(true).mode(0o600).custom_flags(flags).open(path).map(File::into)
+        OpenOptions::new().read(true).write(writes).mode(0o600).custom_flags(flags).open(path).map(File::into)
     })
 }
 

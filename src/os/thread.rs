@@ -16,8 +16,19 @@ pub const DRAIN_TIME: Duration = Duration::from_millis(10);
 /// Unique among living threads, even, and never 0.
 #[inline(always)]
 pub fn id() -> usize {
-    thread_local!(static ANCHOR: u16 = const { 0 });
-    ANCHOR.with(|anchor| std::ptr::from_ref(anchor).addr())
+    let control_block: usize;
+    // SAFETY: it reads the thread pointer. In a shared library, a thread-local would cost a call.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:[0]", out(reg) control_block, options(nostack, nomem, pure, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) control_block, options(nostack, nomem, pure, preserves_flags));
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        {
+            control_block = libc::pthread_self() as usize;
+        }
+    }
+    control_block
 }
 
 /// Lets another thread of this process finish a few instructions. `tries` counts the calls, from 0.
@@ -54,12 +65,21 @@ fn membarrier(command: libc::c_int) -> bool {
 }
 
 static CAN_FENCE_THREADS: AtomicBool = AtomicBool::new(false);
+static IS_FENCED_REMOTELY: AtomicBool = AtomicBool::new(false);
 
 /// Prepares `fence_threads`, and says whether `fence_processes` will reach this process. The kernel
 /// does this at once only while the process has one thread.
 pub fn enable_remote_fences() -> bool {
     enable_thread_fences();
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED)
+    let is_enabled = membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+    IS_FENCED_REMOTELY.store(is_enabled, Relaxed);
+    is_enabled
+}
+
+/// What `enable_remote_fences` has said last.
+#[inline(always)]
+pub fn is_fenced_remotely() -> bool {
+    IS_FENCED_REMOTELY.load(Relaxed)
 }
 
 /// Prepares only `fence_threads`.

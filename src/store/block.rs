@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::entries::{Found, NewEntry};
+use super::buckets::Found;
+use super::entries::NewEntry;
 use super::format::{BLOCK_ALIGN, Entry, MAX_NAME};
 use super::hold::Hold;
 use super::journal::Directory;
@@ -91,7 +92,7 @@ impl Store {
         let (directory, mut all) = (self.inner.directory(self.deadline)?, Vec::new());
         for found in directory.entries() {
             let found = found?;
-            if let [0, serial @ ..] = directory.name(&found, &mut [0; MAX_NAME])?
+            if let [0, serial @ ..] = found.name(&self.inner.whole, &mut [0; MAX_NAME])?
                 && let Ok(serial) = serial.try_into()
                 && found.is_ready()
             {

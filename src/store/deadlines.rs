@@ -2,7 +2,10 @@
 //!
 //! They can wait for a name, for another's constructor, or for a process that is stopped inside the directory.
 
-use super::{Array, Barrier, Block, BlockId, Condvar, Listing, Mutex, Mutexes, Named, Object, Queue, Store, Stored};
+use super::{
+    Array, Barrier, Block, BlockId, Condvar, Listing, MessageQueue, Mutex, Mutexes, Named, Object, Queue, RwLock,
+    Semaphore, Store, Stored,
+};
 use crate::{Deadline, Result};
 
 impl Store {
@@ -61,6 +64,32 @@ impl Store {
     /// As [`queue`](Self::queue), with a deadline.
     pub fn queue_by<T: Stored>(&self, name: &str, capacity: usize, deadline: impl Into<Deadline>) -> Result<Queue<T>> {
         self.by(deadline).queue(name, capacity)
+    }
+
+    /// As [`rwlock`](Self::rwlock), with a deadline.
+    pub fn rwlock_by<T: Stored>(
+        &self,
+        name: &str,
+        deadline: impl Into<Deadline>,
+        initial: impl FnOnce() -> T,
+    ) -> Result<RwLock<T>> {
+        self.by(deadline).rwlock(name, initial)
+    }
+
+    /// As [`semaphore`](Self::semaphore), with a deadline.
+    pub fn semaphore_by(&self, name: &str, count: u32, deadline: impl Into<Deadline>) -> Result<Semaphore> {
+        self.by(deadline).semaphore(name, count)
+    }
+
+    /// As [`message_queue`](Self::message_queue), with a deadline.
+    pub fn message_queue_by(
+        &self,
+        name: &str,
+        capacity: usize,
+        max_len: usize,
+        deadline: impl Into<Deadline>,
+    ) -> Result<MessageQueue> {
+        self.by(deadline).message_queue(name, capacity, max_len)
     }
 
     /// As [`find`](Self::find), with a deadline.

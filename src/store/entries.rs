@@ -3,20 +3,14 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::format::{BLOCK_ALIGN, Entry, MAX_ALIGN, MAX_NAME, Plan, READY, hash};
+use super::buckets::{Buckets, Found};
+use super::format::{BLOCK_ALIGN, Entry, MAX_ALIGN, MAX_NAME, READY, hash};
 use super::journal::Directory;
-use super::types::{Identity, Kind};
+use super::types::Identity;
 use crate::{Error, Result};
 
 /// Every allocation looks at this many of the entries that were destroyed last.
 const NEWEST_DESTROYED: usize = 4;
-
-/// An entry in a bucket.
-pub struct Found<'a> {
-    pub offset: u64,
-    pub entry: &'a Entry,
-    link: &'a AtomicU64,
-}
 
 /// What an entry's block has room for.
 pub struct NewEntry<'a> {
@@ -26,18 +20,9 @@ pub struct NewEntry<'a> {
     pub data_len: usize,
 }
 
-pub type NameBuffer = [u8; MAX_NAME];
-
-impl Found<'_> {
-    pub fn is_ready(&self) -> bool {
-        // Pairs with the builder's store.
-        self.entry.builder.load(Acquire) == READY
-    }
-}
-
 impl<'a> Directory<'a> {
-    fn bucket(&self, index: usize) -> &'a AtomicU64 {
-        self.store.whole.atomic(Plan::BUCKETS_START + (index & (self.store.plan.buckets - 1)) * size_of::<u64>())
+    pub fn buckets(&self) -> Buckets<'a> {
+        Buckets { whole: &self.store.whole, plan: &self.store.plan, header: &self.store.member.members.header }
     }
 
     fn chain(&self, first: &'a AtomicU64) -> impl Iterator<Item = Result<Found<'a>>> {
@@ -47,17 +32,17 @@ impl<'a> Directory<'a> {
 
     /// Every entry that has not been destroyed.
     pub fn entries(&self) -> impl Iterator<Item = Result<Found<'a>>> {
-        (0..self.store.plan.buckets).flat_map(|index| self.chain(self.bucket(index)))
+        self.buckets().all().flat_map(|first| self.chain(first))
     }
 
     /// An entry whose builder has died or given up counts as absent, and is destroyed.
     pub fn look_up(&self, name: &[u8]) -> Result<Option<Found<'a>>> {
         let hash = hash(name);
-        for found in self.chain(self.bucket(hash as usize)) {
+        for found in self.buckets().of(hash).flat_map(|first| self.chain(first)) {
             let found = found?;
             // In a large directory each line misses the cache, so they are fetched together.
             [64, 192].into_iter().for_each(|line| self.store.whole.prefetch_for_writing(found.offset as usize + line));
-            if found.entry.hash.load(Relaxed) == hash && self.name(&found, &mut [0; MAX_NAME])? == name {
+            if found.entry.hash.load(Relaxed) == hash && found.name(&self.store.whole, &mut [0; MAX_NAME])? == name {
                 return if self.is_abandoned(&found) { self.destroy(&found).map(|()| None) } else { Ok(Some(found)) };
             }
         }
@@ -70,39 +55,17 @@ impl<'a> Directory<'a> {
         builder != READY && self.store.member.members.is_over(builder) && !found.is_ready()
     }
 
-    pub fn name<'b>(&self, found: &Found<'_>, buffer: &'b mut NameBuffer) -> Result<&'b [u8]> {
-        self.text(found, 0, found.entry.name_len.load(Relaxed), buffer)
-    }
-
-    pub fn identity<'b>(&self, found: &Found<'_>, buffer: &'b mut NameBuffer) -> Result<Identity<'b>> {
-        let entry = found.entry;
-        Ok(Identity {
-            kind: Kind::from_number(entry.kind.load(Relaxed)),
-            type_name: self.text(found, entry.name_len.load(Relaxed), entry.type_name_len.load(Relaxed), buffer)?,
-            size: entry.type_size.load(Relaxed) as usize,
-            align: entry.type_align.load(Relaxed) as usize,
-        })
-    }
-
-    fn text<'b>(&self, found: &Found<'_>, skip: u32, len: u32, buffer: &'b mut NameBuffer) -> Result<&'b [u8]> {
-        let offset = found.offset as usize + size_of::<Entry>() + skip as usize;
-        let text = buffer.get_mut(..len as usize).filter(|text| self.store.whole.contains(offset, text.len()));
-        let text = text.ok_or(Error::Damaged("a name overruns its place"))?;
-        self.store.whole.read(offset, text);
-        Ok(text)
-    }
-
     /// Adds an entry that this member is to construct. The name must be absent.
     pub fn add(&self, NewEntry { name, identity, count, data_len }: NewEntry<'_>) -> Result<Found<'a>> {
         Error::at_most("the length of a type's name", identity.type_name.len(), MAX_NAME)?;
         Error::at_most("the alignment", identity.align, MAX_ALIGN)?;
         let align = identity.align.max(BLOCK_ALIGN);
         let head = (size_of::<Entry>() + name.len() + identity.type_name.len()).next_multiple_of(BLOCK_ALIGN);
-        let offset = self.find_room(data_len.saturating_add(head + align - BLOCK_ALIGN), data_len)?;
+        let offset = self.find_room(data_len.saturating_add(head + align - BLOCK_ALIGN), data_len, BLOCK_ALIGN, 0)?;
 
         // The journal need not cover these: the block is free unless the rest is committed.
         let (entry, hash) = (self.at::<Entry>(offset)?, hash(name));
-        let link = self.bucket(hash as usize);
+        let link = self.buckets().of(hash).next().ok_or(Error::Damaged("the store has no table of names"))?;
         let words = [
             (&entry.next, link.load(Relaxed)),
             (&entry.hash, hash),
@@ -127,8 +90,9 @@ impl<'a> Directory<'a> {
         Ok(Found { offset, entry, link })
     }
 
-    fn find_room(&self, len: usize, data_len: usize) -> Result<u64> {
-        let allocate = || if len <= self.store.plan.len { self.allocate(len) } else { Ok(None) };
+    /// As `allocate_aligned`, but it frees what it can. The caller has nothing to commit yet.
+    pub fn find_room(&self, len: usize, data_len: usize, align: usize, head: usize) -> Result<u64> {
+        let allocate = || self.allocate_aligned(len, align, head);
         // Entries that are still held would be met again each time. So a look at all of them waits for as many allocations.
         let until_sweep = &self.store.allocations_until_sweep;
         match until_sweep.load(Relaxed).checked_sub(1) {
@@ -146,6 +110,24 @@ impl<'a> Directory<'a> {
                 Err(Error::NoMemory { needed: data_len as u64, free, limit: "the store's size" })
             }
         }
+    }
+
+    /// The entry whose data starts at this offset, unless it has been destroyed.
+    pub fn entry_with_data(&self, data: usize) -> Result<Option<Found<'a>>> {
+        const LONGEST_HEAD: usize = size_of::<Entry>() + 2 * MAX_NAME + MAX_ALIGN;
+        for offset in (data.saturating_sub(LONGEST_HEAD)..data).rev().step_by(BLOCK_ALIGN) {
+            // These may be any bytes, so only the directory's word counts.
+            let Ok(entry) = self.at::<Entry>((offset & !(BLOCK_ALIGN - 1)) as u64) else { continue };
+            if entry.data.load(Relaxed) == data as u64 {
+                for found in self.buckets().of(entry.hash.load(Relaxed)).flat_map(|first| self.chain(first)) {
+                    let found = found?;
+                    if std::ptr::eq(found.entry, entry) {
+                        return Ok(Some(found));
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Removes the name. The block is freed once no living member holds it.
@@ -170,7 +152,7 @@ impl<'a> Directory<'a> {
             }
             members.header.searched_at.store(deaths, Relaxed);
         }
-        self.free_destroyed(usize::MAX).map(|(freed, _)| freed != 0)
+        Ok(self.free_empty_slabs()? | (self.free_destroyed(usize::MAX)?.0 != 0))
     }
 
     /// Looks at up to `most` entries, and returns how many it has freed, and how many are still held.

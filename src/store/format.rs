@@ -1,4 +1,4 @@
-//! The store's file, version 1. `docs/store-format.md` describes it, and every later release opens it.
+//! The store's file. `docs/store-format.md` describes it, and every later release opens it.
 #![allow(unsafe_code)]
 
 use crate::os::atomic::Ordering::Relaxed;
@@ -10,6 +10,8 @@ use crate::{Error, Result};
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pshmstor");
 pub const VERSION: u64 = 1;
+/// The version of a store that has been grown.
+pub const GROWN_VERSION: u64 = 2;
 
 /// How many times a store can be open at once.
 pub const MAX_MEMBERS: usize = 1024;
@@ -25,6 +27,8 @@ const HEAP_EXTRA: usize = 256 << 10;
 pub const USERS_BYTE: usize = MAX_MEMBERS;
 /// Whoever removes the file's name locks this one.
 pub const UNLINK_BYTE: usize = MAX_MEMBERS + 1;
+/// Those who only read share a lock on this one.
+pub const READERS_BYTE: usize = MAX_MEMBERS + 2;
 
 pub const JOURNAL_ENTRIES: usize = 48;
 
@@ -47,6 +51,14 @@ pub struct Header {
     pub places_used: AtomicU64,
     /// What `deaths` was before the last search for unfinished entries. Earlier releases leave it as it is.
     pub searched_at: AtomicU64,
+    /// The block of the [`SlabLists`], or 0. It belongs to the directory's holder, as do the next three.
+    pub slab_lists: AtomicU64,
+    /// In a grown store: the size that it was created with, which places the first buckets and the heap.
+    pub first_size: AtomicU64,
+    /// In a grown store: where its blocks end. That is short of its length until the last growth has been finished.
+    pub blocks_end: AtomicU64,
+    /// In a grown store: the newest [`Table`], or 0.
+    pub last_table: AtomicU64,
     pub directory: DirectoryState,
     pub members: [Member; MAX_MEMBERS],
 }
@@ -77,7 +89,9 @@ pub struct Member {
     pub pid: AtomicU32,
     /// Nonzero while entries may name this place as a holder.
     pub may_hold: AtomicU32,
-    /// For people only: the offset of the event on which its latest sleeper sleeps, or 0.
+    /// Not the member's: those who wait for an embedded lock sleep on one of these, by the lock's offset.
+    pub parked: Event,
+    /// For people only: the offset of the event or the lock for which its latest sleeper waits, or 0.
     pub awaited: AtomicU64,
 }
 
@@ -120,6 +134,52 @@ pub struct Entry {
 
 pub const READY: u64 = u64::MAX;
 
+/// A block with the further buckets of a grown store, which follow.
+#[repr(C)]
+pub struct Table {
+    pub block: BlockHeader,
+    pub previous: AtomicU64,
+    pub buckets: AtomicU64,
+    _padding: [AtomicU64; 2],
+}
+
+/// The length and the alignment of a slab.
+pub const SLAB_LEN: usize = 4096;
+/// A slab's cells are multiples of this, up to `SLAB_CLASSES` times.
+pub const CELL_UNIT: usize = 16;
+pub const SLAB_CLASSES: usize = 32;
+/// `Allocation::mark` is one of these, xor the block's offset. It tells the block from any other bytes.
+pub const SLAB_MARK: u64 = u64::from_le_bytes(*b"\xa7pshslab");
+pub const WHOLE_MARK: u64 = u64::from_le_bytes(*b"\xd3pshwhol");
+
+/// A block that is one allocation, or the start of a slab of small ones.
+#[repr(C)]
+pub struct Allocation {
+    pub block: BlockHeader,
+    pub mark: AtomicU64,
+    /// The rest is a slab's: the length of its cells in units, less one.
+    pub class: AtomicU64,
+    /// Among the slabs of its class that have a free cell.
+    pub next: AtomicU64,
+    pub previous: AtomicU64,
+}
+
+/// The cells follow.
+#[repr(C)]
+pub struct Slab {
+    pub head: Allocation,
+    /// A bit for each free cell.
+    pub free: [AtomicU64; 4],
+}
+
+#[repr(C)]
+pub struct SlabLists {
+    pub block: BlockHeader,
+    /// How many slabs there are, full ones too.
+    pub slabs: AtomicU64,
+    pub first: [AtomicU64; SLAB_CLASSES],
+}
+
 #[repr(C)]
 pub struct CondvarState {
     pub notifications: AtomicU32,
@@ -149,26 +209,55 @@ pub struct QueueEnd {
     _padding: [AtomicU64; 6],
 }
 
+/// Then come a u32 for each place in the queue, and the [`Letter`]s. All of it belongs to the holder of `lock`.
+#[repr(C)]
+pub struct MessageQueueState {
+    pub lock: RawMutex,
+    /// The last serial number.
+    pub sent: AtomicU64,
+    _own_line: [AtomicU64; 5],
+    pub len: AtomicU64,
+    pub arrived: Event,
+    pub taken: Event,
+    _padding: [AtomicU64; 6],
+}
+
+/// A place in a message queue. The bytes follow.
+#[repr(C)]
+pub struct Letter {
+    /// 0 while the place is free.
+    pub serial: AtomicU64,
+    pub priority: AtomicU32,
+    pub len: AtomicU32,
+}
+
 // Each of these consists of atomics and padding.
 overlay! {
-    Header: 34304 { magic @ 0, version @ 8, size @ 16, temporary @ 24, deaths @ 32, bell @ 40, created @ 44, places_used @ 48, searched_at @ 56, directory @ 128, members @ 1536 }
+    Header: 34304 { magic @ 0, version @ 8, size @ 16, temporary @ 24, deaths @ 32, bell @ 40, created @ 44, places_used @ 48, searched_at @ 56, slab_lists @ 64, first_size @ 72, blocks_end @ 80, last_table @ 88, directory @ 128, members @ 1536 }
     DirectoryState: 1408 { lock @ 0, journal_len @ 16, serial @ 24, destroyed @ 32, bins @ 40, journal @ 552 }
-    Member: 32 { generation @ 0, life @ 8, pid @ 12, may_hold @ 16, awaited @ 24 }
+    Member: 32 { generation @ 0, life @ 8, pid @ 12, may_hold @ 16, parked @ 20, awaited @ 24 }
     BlockHeader: 32 { len @ 0, previous_len @ 8, next_free @ 16, previous_free @ 24 }
     Entry: 232 { next @ 32, hash @ 40, builder @ 48, kind @ 56, name_len @ 60, type_name_len @ 64, type_align @ 68, type_size @ 72, count @ 80, data @ 88, data_len @ 96, holders @ 104 }
+    Table: 64 { previous @ 32, buckets @ 40 }
+    Allocation: 64 { mark @ 32, class @ 40, next @ 48, previous @ 56 }
+    Slab: 96 { free @ 64 }
+    SlabLists: 296 { slabs @ 32, first @ 40 }
     RawMutex: 16 { unlocked @ 8 }
     CondvarState: 8 { notifications @ 0, notified @ 4 }
     BarrierState: 8208 { round @ 0, changed @ 8, parties @ 16 }
     QueueEnd: 128 { lock @ 0, count @ 64, moved @ 72 }
+    MessageQueueState: 128 { lock @ 0, sent @ 16, len @ 64, arrived @ 72, taken @ 76 }
+    Letter: 16 { serial @ 0, priority @ 8, len @ 12 }
 }
 
-/// Where the buckets and the heap lie.
+/// Where the first buckets and the heap lie.
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {
     pub size: usize,
     pub buckets: usize,
     pub heap_start: usize,
     pub len: usize,
+    pub is_grown: bool,
 }
 
 impl Plan {
@@ -176,20 +265,68 @@ impl Plan {
 
     pub fn new(size: usize) -> Result<Self> {
         Error::at_most("the store's size", size, MAX_SIZE)?;
-        let buckets = (size / 512).next_power_of_two().clamp(1 << 10, 1 << 22);
+        let buckets = buckets_for(size);
         let heap_start = Self::BUCKETS_START + buckets * size_of::<u64>();
-        Ok(Self { size, buckets, heap_start, len: heap_start + size.next_multiple_of(BLOCK_ALIGN) + HEAP_EXTRA })
+        let len = heap_start + size.next_multiple_of(BLOCK_ALIGN) + HEAP_EXTRA;
+        Ok(Self { size, buckets, heap_start, len, is_grown: false })
     }
 
-    /// Checks a header, of which only the first two words mean anything in other versions.
-    pub fn read(header: &Header, file_len: usize) -> Result<Self> {
+    /// Nothing moves. The heap also gains room for each [`Table`] that growing step by step would have added.
+    pub fn grown_to(self, size: usize) -> Result<Self> {
+        let unmoved = Self::new(size)?;
+        let tables = 2 * (unmoved.buckets.saturating_sub(self.buckets)) * size_of::<u64>();
+        let heads = unmoved.buckets.ilog2().saturating_sub(self.buckets.ilog2()) as usize * size_of::<Table>();
+        let len = self.heap_start + (unmoved.len - unmoved.heap_start) + tables + heads;
+        Ok(Self { size, len, is_grown: true, ..self })
+    }
+
+    /// Of a header, only the first two words mean anything in other versions.
+    pub fn check_version(header: &Header) -> Result<bool> {
         match header.version.load(Relaxed) {
-            VERSION => {}
-            theirs => return Err(Error::StoreVersion { ours: VERSION, theirs }),
+            version @ (VERSION | GROWN_VERSION) => Ok(version == GROWN_VERSION),
+            theirs => Err(Error::StoreVersion { ours: GROWN_VERSION, theirs }),
         }
-        let plan = Self::new(header.size.load(Relaxed) as usize).ok().filter(|plan| plan.len == file_len);
+    }
+
+    pub fn read(header: &Header, file_len: usize) -> Result<Self> {
+        let size = header.size.load(Relaxed) as usize;
+        let plan = if Self::check_version(header)? {
+            // A grower that was killed may have left the file too long.
+            let first = Self::new(header.first_size.load(Relaxed) as usize).ok().filter(|first| first.size <= size);
+            first.and_then(|first| first.grown_to(size).ok()).filter(|plan| plan.len <= file_len)
+        } else {
+            Self::new(size).ok().filter(|plan| plan.len == file_len)
+        };
         plan.ok_or(Error::Damaged("the store's file has the wrong length"))
     }
+
+    /// The offset and the number of buckets of each table, newest first. A name is in the one that was newest when it came.
+    /// `read` gives a table's `previous` and `buckets`.
+    pub fn tables(
+        self,
+        header: &Header,
+        read: impl Fn(usize) -> Result<[u64; 2]>,
+    ) -> impl Iterator<Item = Result<(usize, usize)>> {
+        let mut next = Some(if self.is_grown { header.last_table.load(Relaxed) as usize } else { 0 });
+        let mut fewer_than = usize::MAX;
+        std::iter::from_fn(move || match next.take()? {
+            0 => Some(Ok((Self::BUCKETS_START, self.buckets))),
+            offset => Some(read(offset).and_then(|[previous, buckets]| {
+                let (start, buckets) = (offset + size_of::<Table>(), buckets as usize);
+                let fits = buckets <= self.len.saturating_sub(start) / size_of::<u64>();
+                if !(fits && buckets.is_power_of_two() && buckets < fewer_than) {
+                    return Err(Error::Damaged("a table of names makes no sense"));
+                }
+                (next, fewer_than) = (Some(previous as usize), buckets);
+                Ok((start, buckets))
+            })),
+        })
+    }
+}
+
+/// How many buckets suit a store of this size.
+pub fn buckets_for(size: usize) -> usize {
+    (size / 512).next_power_of_two().clamp(1 << 10, 1 << 22)
 }
 
 /// FNV-1a, folded so that the low bits depend on all.

@@ -21,30 +21,62 @@ impl<'a> Directory<'a> {
 
     /// A block of at least `len` bytes, its header included. The caller commits.
     pub fn allocate(&self, len: usize) -> Result<Option<u64>> {
-        /// Blocks in the length's own bin may be too short, so only a few are tried at first.
+        self.allocate_aligned(len, BLOCK_ALIGN, 0)
+    }
+
+    /// As `allocate`, for a block in which the byte at `head` is aligned. Both are multiples of `BLOCK_ALIGN`.
+    pub fn allocate_aligned(&self, len: usize, align: usize, head: usize) -> Result<Option<u64>> {
+        /// Blocks in the nearest bins may be too short, so only a few are tried at first.
         const TRIES: usize = 8;
-        let len = len.next_multiple_of(BLOCK_ALIGN) as u64;
-        let (own, bins) = (len.ilog2() as usize, &self.state.bins);
-        let larger = bins[own + 1..].iter().map(|bin| (bin, 1));
-        for (bin, tries) in [(&bins[own], TRIES)].into_iter().chain(larger).chain([(&bins[own], usize::MAX)]) {
-            for found in self.walk::<BlockHeader>(bin, |block| &block.next_free).take(tries) {
-                let (_, offset, _) = found?;
-                let (found_len, is_free) = self.extent(offset)?;
-                if is_free && found_len >= len {
-                    return self.cut(offset, found_len, len).map(|()| Some(offset));
+        if len > self.store.plan.len {
+            return Ok(None);
+        }
+        let (len, align, head) = (len.next_multiple_of(BLOCK_ALIGN) as u64, align as u64, head as u64);
+        let (near, larger) = self.state.bins.split_at((len + align - BLOCK_ALIGN as u64).ilog2() as usize + 1);
+        let near = &near[len.ilog2() as usize..];
+        for (bins, tries) in [(near, TRIES), (larger, 1), (near, usize::MAX)] {
+            for bin in bins.iter().filter(|bin| bin.load(Relaxed) != 0) {
+                for found in self.walk::<BlockHeader>(bin, |block| &block.next_free).take(tries) {
+                    let (_, offset, _) = found?;
+                    let (found_len, is_free) = self.extent(offset)?;
+                    let skipped = (offset + head).wrapping_neg() & (align - 1);
+                    if is_free && found_len >= skipped + len {
+                        return self.cut(offset, found_len, skipped, len).map(Some);
+                    }
                 }
             }
         }
         Ok(None)
     }
 
-    fn cut(&self, offset: u64, found_len: u64, len: u64) -> Result<()> {
-        self.remove_free(offset, found_len)?;
-        if found_len - len < LEAST_BLOCK {
-            return self.set_len(offset, found_len, 0);
+    fn cut(&self, found: u64, found_len: u64, skipped: u64, len: u64) -> Result<u64> {
+        self.remove_free(found, found_len)?;
+        if skipped != 0 {
+            self.add_free(found, skipped)?;
         }
-        self.set_len(offset, len, 0)?;
-        self.add_free(offset + len, found_len - len)
+        let (offset, rest) = (found + skipped, found_len - skipped - len);
+        if rest < LEAST_BLOCK {
+            self.set_len(offset, len + rest, 0)?;
+        } else {
+            self.set_len(offset, len, 0)?;
+            self.add_free(offset + len, rest)?;
+        }
+        Ok(offset)
+    }
+
+    /// Makes the bytes from `start` to the store's end free, where no block was. The caller commits.
+    pub fn extend_heap(&self, start: u64) -> Result<()> {
+        let (mut offset, mut last_len) = (self.store.plan.heap_start as u64, 0);
+        while offset < start {
+            last_len = self.extent(offset)?.0;
+            offset += last_len;
+        }
+        if offset != start {
+            return Err(Error::Damaged("the store's blocks end in the wrong place"));
+        }
+        self.set(&self.at::<BlockHeader>(start)?.previous_len, last_len)?;
+        self.set_len(start, self.store.plan.len as u64 - start, 0)?;
+        self.free(start)
     }
 
     /// The caller commits.

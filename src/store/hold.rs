@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, MutexGuard};
 
 use super::Inner;
-use super::entries::Found;
+use super::buckets::Found;
 use super::format::{BLOCK_ALIGN, Entry, MAX_NAME};
 use super::journal::Directory;
 use super::members::Membership;
@@ -80,8 +80,7 @@ impl Hold {
 
     /// The store's file, and the data's offset in it.
     pub fn file(&self) -> (&NamedFile, usize) {
-        let address = |region: &Region| region.pointer(0, 0).addr().get();
-        (&self.member().members.file, address(&self.data) - address(&self.store.whole))
+        (&self.member().members.file, self.store.whole.offset_of(self.data.pointer(0, 0).as_ptr()))
     }
 
     pub fn entry(&self) -> &Entry {

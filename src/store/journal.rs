@@ -4,11 +4,11 @@
 //! was not committed.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
 use super::Inner;
-use super::format::{BLOCK_ALIGN, DirectoryState, JOURNAL_ENTRIES};
-use crate::os::memory::Overlay;
+use super::format::{BLOCK_ALIGN, DirectoryState, JOURNAL_ENTRIES, Plan};
+use crate::os::memory::{Overlay, Region};
 use crate::{Deadline, Error, Result};
 
 /// The directory's lock. Dropping it undoes what has not been committed.
@@ -18,6 +18,7 @@ pub struct Directory<'a> {
 }
 
 impl Inner {
+    #[inline]
     pub fn directory(&self, mut deadline: Deadline) -> Result<Directory<'_>> {
         self.member.lock_inner(&self.directory_lock, &mut deadline, || "a call on the store's directory".into())?;
         let directory = Directory { store: self, state: &self.member.members.header.directory };
@@ -31,7 +32,7 @@ impl<'a> Directory<'a> {
     pub fn set(&self, word: &AtomicU64, value: u64) -> Result<()> {
         let len = self.state.journal_len.load(Relaxed) as usize;
         let [offset, old] = self.state.journal.get(len).ok_or(Error::Damaged("the store's journal is full"))?;
-        offset.store((word.as_ptr().addr() - self.store.whole.pointer(0, 0).addr().get()) as u64, Relaxed);
+        offset.store(self.store.whole.offset_of(word) as u64, Relaxed);
         old.store(word.load(Relaxed), Relaxed);
         // Releases keep these in order, for a successor as for another thread.
         self.state.journal_len.store(len as u64 + 1, Release);
@@ -42,15 +43,20 @@ impl<'a> Directory<'a> {
     /// Nothing written after it may become visible before it.
     pub fn commit(&self) {
         self.state.journal_len.store(0, Release);
-        std::sync::atomic::fence(SeqCst);
+        std::sync::atomic::fence(AcqRel);
+    }
+
+    #[inline(always)]
+    pub fn undo(&self) {
+        match self.state.journal_len.load(Relaxed) as usize {
+            0 => {}
+            len => self.undo_first(len.min(JOURNAL_ENTRIES)),
+        }
     }
 
     /// Dying in here is harmless, since undoing twice gives the same.
-    fn undo(&self) {
-        let len = (self.state.journal_len.load(Relaxed) as usize).min(JOURNAL_ENTRIES);
-        if len == 0 {
-            return;
-        }
+    #[cold]
+    fn undo_first(&self, len: usize) {
         for [offset, old] in self.state.journal[..len].iter().rev() {
             let offset = offset.load(Relaxed) as usize;
             if self.store.whole.contains(offset, size_of::<u64>()) {
@@ -61,14 +67,9 @@ impl<'a> Directory<'a> {
     }
 
     /// The structure at the start of a block.
+    #[inline(always)]
     pub fn at<T: Overlay>(&self, offset: u64) -> Result<&'a T> {
-        let offset = offset as usize;
-        let is_block = offset >= self.store.plan.heap_start && offset.is_multiple_of(BLOCK_ALIGN);
-        if is_block && self.store.whole.contains(offset, size_of::<T>()) {
-            Ok(self.store.whole.atomic(offset))
-        } else {
-            Err(Error::Damaged("an offset lies outside the store's heap"))
-        }
+        block_at(&self.store.whole, &self.store.plan, offset)
     }
 
     /// Follows a list of blocks, giving each with the word that leads to it. The caller may unlink
@@ -97,7 +98,18 @@ impl<'a> Directory<'a> {
     }
 }
 
+#[inline(always)]
+pub fn block_at<'a, T: Overlay>(whole: &'a Region, plan: &Plan, offset: u64) -> Result<&'a T> {
+    let offset = offset as usize;
+    if offset >= plan.heap_start && offset.is_multiple_of(BLOCK_ALIGN) && whole.contains(offset, size_of::<T>()) {
+        Ok(whole.atomic(offset))
+    } else {
+        Err(Error::Damaged("an offset lies outside the store's heap"))
+    }
+}
+
 impl Drop for Directory<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.undo();
         self.store.member.unlock(&self.state.lock);

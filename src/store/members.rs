@@ -30,8 +30,6 @@ pub struct Membership {
     pub origin: Origin,
     /// The last member in this place died, and entries may still name it as their holder.
     pub inherits_holds: bool,
-    /// How this member unlocks: with a fence, if sleepers' `membarrier` cannot reach it.
-    pub unlocking: Fenced,
 }
 
 /// The table of members, as this member and its keeper see it.
@@ -42,20 +40,40 @@ pub struct MemberTable {
     own: Arc<Own>,
 }
 
+/// Where a thread sleeps.
+#[derive(Clone)]
+pub struct Bed {
+    pub event: Shared<Event>,
+    /// The address of what it waits for, from which the event follows.
+    pub awaited: usize,
+}
+
+impl Bed {
+    pub fn on(event: Shared<Event>) -> Self {
+        Self { awaited: std::ptr::from_ref::<Event>(&event).addr(), event }
+    }
+}
+
+/// Those who wait for an embedded lock's holder are parked at the places below this one, and other waiters at the rest.
+pub const PARKED_FOR_HOLDERS: usize = MAX_MEMBERS / 2;
+
 /// What a member's threads and its keeper share outside the store.
 #[derive(Default)]
 struct Own {
     /// What the threads sleep on. The keeper wakes them after a death.
-    sleepers: Mutex<Vec<Shared<Event>>>,
+    sleepers: Mutex<Vec<Bed>>,
     /// Others must hear of this member's leaving, as of a death.
     leaves_something: AtomicBool,
+    /// It may leave with an embedded lock held. Nothing counts those, since that would slow them down.
+    uses_embedded: AtomicBool,
     /// The program has closed the descriptor, without which the keeper cannot tell that a dying member has gone.
     is_blind: AtomicBool,
 }
 
 impl Membership {
     pub fn join(header: Shared<Header>, file: Arc<NamedFile>) -> Result<Self> {
-        let unlocking = if thread::enable_remote_fences() { Fenced::BySleeper } else { Fenced::ByBoth };
+        thread::enable_remote_fences();
+        os::fork::choose_mark();
         let members = MemberTable { header, file, own: Arc::default() };
         members.retire_all_without_locks();
         let place = members.claim_place()?;
@@ -83,15 +101,7 @@ impl Membership {
             members.announce_death();
         }
         let _keeper = keeper.expect("the place is ours");
-        Ok(Self {
-            _keeper,
-            members,
-            place,
-            token: token(place, generation),
-            origin: Origin::here(),
-            inherits_holds,
-            unlocking,
-        })
+        Ok(Self { _keeper, members, place, token: token(place, generation), origin: Origin::here(), inherits_holds })
     }
 }
 
@@ -169,7 +179,7 @@ impl MemberTable {
         futex::wake_all(&self.header.bell);
     }
 
-    pub fn sleepers(&self) -> MutexGuard<'_, Vec<Shared<Event>>> {
+    pub fn sleepers(&self) -> MutexGuard<'_, Vec<Bed>> {
         self.own.sleepers.lock()
     }
 
@@ -177,6 +187,10 @@ impl MemberTable {
     #[cold]
     pub fn note_leftover(&self) {
         self.own.leaves_something.store(true, Relaxed);
+    }
+
+    pub fn note_embedded_use(&self) {
+        self.own.uses_embedded.store(true, Relaxed);
     }
 
     /// Fails if a wait might be for a member whose death this one cannot see.
@@ -232,7 +246,7 @@ impl Duty for Watch {
         }
         let new_deaths = std::mem::replace(&mut self.deaths, deaths) != deaths;
         if new_deaths || goes_blind {
-            self.members.sleepers().iter().for_each(|event| event.notify(Fenced::ByBoth));
+            self.members.sleepers().iter().for_each(|bed| bed.event.notify(Fenced::ByBoth));
         }
         Seen { new_deaths, lingering: !self.lingering.is_empty() }
     }
@@ -241,6 +255,10 @@ impl Duty for Watch {
         let member = &self.members.header.members[self.place];
         member.generation.store(self.generation.wrapping_add(1), Release);
         member.life.store(0, Relaxed);
+        if self.members.own.uses_embedded.load(Relaxed) {
+            let parking = &self.members.header.members[..PARKED_FOR_HOLDERS];
+            parking.iter().for_each(|place| place.parked.notify(Fenced::ByBoth));
+        }
         // This keeper may be the only one that knows of a death.
         if self.members.own.leaves_something.load(Relaxed) || !self.lingering.is_empty() || self.rings_left != 0 {
             self.members.announce_death();

@@ -12,22 +12,32 @@
 //! Every handle keeps its store open and its object's memory in place, and works among threads as
 //! among processes.
 
+mod addresses;
 mod barrier;
 mod block;
+mod buckets;
 mod condvar;
 mod deadlines;
+pub mod embedded;
 mod entries;
 pub(crate) mod format;
+mod growth;
 mod heap;
 mod hold;
+mod joining;
 mod journal;
 mod members;
+mod message_queue;
 mod mutex;
 mod naming;
 mod object;
 mod opaque;
 mod open;
 mod queue;
+mod read_only;
+mod rwlock;
+mod semaphore;
+mod slabs;
 mod types;
 mod waiting;
 
@@ -37,9 +47,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+#[doc(hidden)]
+pub use addresses::{allocate_near, deallocate_near};
 pub use barrier::Barrier;
 pub use block::{Block, BlockId};
 pub use condvar::Condvar;
+pub use message_queue::{MessageQueue, Received};
 pub use mutex::{LockError, LockResult, Mutex, MutexGuard, Mutexes};
 pub use naming::Named;
 pub use object::{Array, Object};
@@ -47,6 +60,9 @@ pub use object::{Array, Object};
 pub use opaque::{OfType, Opaque};
 pub use open::Options;
 pub use queue::Queue;
+pub use read_only::{ReadOnlyArray, ReadOnlyStore};
+pub use rwlock::{ReadGuard, RwLock, WriteGuard};
+pub use semaphore::Semaphore;
 pub use types::{Kind, Listing, Stored};
 pub(crate) use {hold::Hold, naming::Handle, types::Type};
 #[cfg(feature = "cli")]
@@ -55,6 +71,9 @@ pub(crate) use {
     open::{FOLDER, PREFIX, path_of},
 };
 
+use once_cell::race::OnceBox;
+
+use crate::os::mapping::OnLoan;
 use crate::os::memory::{Region, Shared};
 use crate::sync::mutex::RawMutex;
 use crate::{Deadline, Result};
@@ -83,6 +102,11 @@ pub(crate) struct Inner {
     /// Until this member next looks at all destroyed entries.
     allocations_until_sweep: AtomicUsize,
     path: PathBuf,
+    shares_in_kernel: embedded::SharesInKernel,
+    /// Keeps all of the store in a forked child, once the program has pointers that no handle stands for.
+    on_loan: OnceBox<OnLoan>,
+    /// In a forked child: its own membership, once it has needed one.
+    successor: OnceBox<Arc<Inner>>,
 }
 
 impl Store {
@@ -111,8 +135,18 @@ impl Store {
         Self::options().remove(name)
     }
 
-    fn new(inner: Inner) -> Self {
-        Self { inner: Arc::new(inner), deadline: Deadline::NEVER, only_new: false }
+    /// [`Options::open_read_only`], for a store of this user's or root's.
+    pub fn open_read_only(name: impl AsRef<OsStr>) -> Result<ReadOnlyStore> {
+        Self::options().open_read_only(name)
+    }
+
+    /// [`Options::grow`], for a store of this user's.
+    pub fn grow(name: impl AsRef<OsStr>, size: usize) -> Result<()> {
+        Self::options().grow(name, size)
+    }
+
+    fn new(inner: Arc<Inner>) -> Self {
+        Self { inner, deadline: Deadline::NEVER, only_new: false }
     }
 
     /// The same store, with a deadline on each of its own calls.
@@ -132,26 +166,24 @@ impl Store {
         &self.inner.path
     }
 
-    /// The size that it was created with.
+    /// The size that it was created with, or has grown to.
     pub fn size(&self) -> usize {
         self.inner.plan.size
     }
 
     /// The bytes that are free, in all. Each object takes about 300 besides its data.
     pub fn free_bytes(&self) -> Result<usize> {
-        self.free_bytes_less(0)
+        let directory = self.inner.directory(self.deadline)?;
+        directory.collect_garbage()?;
+        Ok(directory.free_bytes(0)?.saturating_add(directory.free_in_slabs()?))
     }
 
     /// The bytes that unnamed blocks could still hold, with one block in each gap.
     #[doc(hidden)]
     pub fn available_by(&self, deadline: impl Into<Deadline>) -> Result<usize> {
-        self.by(deadline).free_bytes_less(block::HEAD)
-    }
-
-    fn free_bytes_less(&self, for_each_gap: usize) -> Result<usize> {
-        let directory = self.inner.directory(self.deadline)?;
+        let directory = self.inner.directory(deadline.into())?;
         directory.collect_garbage()?;
-        directory.free_bytes(for_each_gap)
+        directory.free_bytes(block::HEAD)
     }
 }
 

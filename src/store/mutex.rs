@@ -233,36 +233,44 @@ impl<T> LockError<'_, T> {
     }
 }
 
-impl<T> From<LockError<'_, T>> for Error {
-    fn from(error: LockError<'_, T>) -> Self {
-        error.cause().clone()
-    }
-}
+/// For an error of locking, which has a `cause`.
+macro_rules! convert_lock_error {
+    (<$parameter:ident> $error:ty) => {
+        impl<$parameter> From<$error> for Error {
+            fn from(error: $error) -> Self {
+                error.cause().clone()
+            }
+        }
 
-impl<T> fmt::Debug for LockError<'_, T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.cause(), formatter)
-    }
-}
+        impl<$parameter> std::fmt::Debug for $error {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Debug::fmt(self.cause(), formatter)
+            }
+        }
 
-impl<T> fmt::Display for LockError<'_, T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self.cause(), formatter)
-    }
-}
+        impl<$parameter> std::fmt::Display for $error {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self.cause(), formatter)
+            }
+        }
 
-/// It is no `std::error::Error` itself, so that `?` can box it without the guard's lifetime.
-impl<T> From<LockError<'_, T>> for Box<dyn std::error::Error> {
-    fn from(error: LockError<'_, T>) -> Self {
-        Box::new(Error::from(error))
-    }
-}
+        /// It is no `std::error::Error` itself, so that `?` can box it without the guard's lifetime.
+        impl<$parameter> From<$error> for Box<dyn std::error::Error> {
+            fn from(error: $error) -> Self {
+                Box::new(Error::from(error))
+            }
+        }
 
-impl<T> From<LockError<'_, T>> for Box<dyn std::error::Error + Send + Sync> {
-    fn from(error: LockError<'_, T>) -> Self {
-        Box::new(Error::from(error))
-    }
+        impl<$parameter> From<$error> for Box<dyn std::error::Error + Send + Sync> {
+            fn from(error: $error) -> Self {
+                Box::new(Error::from(error))
+            }
+        }
+    };
 }
+pub(super) use convert_lock_error;
+
+convert_lock_error!(<T> LockError<'_, T>);
 
 impl<T> Handle for Mutex<T> {
     type Value = T;

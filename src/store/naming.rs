@@ -4,17 +4,19 @@ use std::alloc::Layout;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Store;
-use super::entries::{Found, NewEntry};
+use super::buckets::Found;
+use super::entries::NewEntry;
 use super::format::{MAX_NAME, READY};
 use super::hold::Hold;
 use super::journal::Directory;
-use super::types::{Described, Identity, Kind, Listing, Stored, Type};
+use super::types::{Kind, Listing, Stored, Type};
 use crate::sync::event::Fenced;
 use crate::{Deadline, Error, Result};
 
 /// A handle that can be found by name: an [`Object`](super::Object), [`Array`](super::Array),
 /// [`Mutex`](super::Mutex), [`Mutexes`](super::Mutexes), [`Condvar`](super::Condvar),
-/// [`Barrier`](super::Barrier) or [`Queue`](super::Queue).
+/// [`RwLock`](super::RwLock), [`Semaphore`](super::Semaphore), [`Barrier`](super::Barrier), [`Queue`](super::Queue) or
+/// [`MessageQueue`](super::MessageQueue).
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Named: Handle<Value: Stored> {}
 
@@ -23,14 +25,16 @@ impl<H: Handle<Value: Stored>> Named for H {}
 pub(crate) trait Handle: Sized {
     type Value;
     const KIND: Kind;
+    /// The value's size is a setting, which those who only find the object need not know.
+    const HAS_ANY_SIZE: bool = false;
     /// The size of the data for `count` elements, or `None` if there can be no such object.
     fn data_len(value: Layout, count: usize) -> Option<usize>;
     /// The hold's data has that size.
     fn wrap(hold: Hold, value: Layout) -> Self;
 }
 
-enum Outcome {
-    Found(Hold),
+enum Outcome<H> {
+    Found(H),
     ToBuild(Construction),
 }
 
@@ -56,14 +60,7 @@ impl Store {
         let directory = self.inner.directory(self.deadline)?;
         let mut all = Vec::new();
         for found in directory.entries() {
-            let (found, mut buffers) = (found?, ([0; MAX_NAME], [0; MAX_NAME]));
-            let Identity { kind, type_name, .. } = directory.identity(&found, &mut buffers.0)?;
-            if found.is_ready() && kind != Kind::Block {
-                let [name, type_name] = [directory.name(&found, &mut buffers.1)?, type_name]
-                    .map(|text| String::from_utf8_lossy(text).into());
-                let [len, bytes] = [&found.entry.count, &found.entry.data_len].map(|word| word.load(Relaxed) as usize);
-                all.push(Listing { name, kind, type_name, len, bytes });
-            }
+            all.extend(found?.listing(&self.inner.whole)?);
         }
         drop(directory);
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -104,16 +101,13 @@ impl Store {
                     .map(Some),
                 Some(found) if !found.is_ready() => Ok(None),
                 Some(_) if self.only_new => Err(Error::Exists { name: name.into() }),
-                Some(found) => {
-                    self.hold_as::<H>(&directory, &found, key, of, Some(count)).map(Outcome::Found).map(Some)
-                }
+                Some(found) => self.hold_as(&directory, &found, of, Some(count)).map(Outcome::Found).map(Some),
             }
         })?;
-        let hold = match outcome {
-            Outcome::Found(hold) => hold,
-            Outcome::ToBuild(construction) => construction.finish(fill)?,
-        };
-        Ok(H::wrap(hold, of.layout))
+        match outcome {
+            Outcome::Found(handle) => Ok(handle),
+            Outcome::ToBuild(construction) => Ok(H::wrap(construction.finish(fill)?, of.layout)),
+        }
     }
 
     pub(super) fn begin(&self, directory: &Directory<'_>, request: NewEntry<'_>) -> Result<Construction> {
@@ -135,28 +129,23 @@ impl Store {
     pub(crate) fn find_as<H: Handle>(&self, name: &str, of: Type<'_>, deadline: Deadline) -> Result<Option<H>> {
         let (name, directory) = (check_name(name)?, self.inner.directory(deadline)?);
         let Some(found) = directory.look_up(name)?.filter(Found::is_ready) else { return Ok(None) };
-        self.hold_as::<H>(&directory, &found, name, of, None).map(|hold| Some(H::wrap(hold, of.layout)))
+        self.hold_as(&directory, &found, of, None).map(Some)
     }
 
-    fn hold_as<H: Handle>(
+    pub(super) fn hold_as<H: Handle>(
         &self,
         directory: &Directory<'_>,
         found: &Found<'_>,
-        name: &[u8],
-        of: Type<'_>,
+        mut of: Type<'_>,
         count: Option<usize>,
-    ) -> Result<Hold> {
-        let (mut buffer, wanted) = ([0; MAX_NAME], of.identity(H::KIND));
-        let (actual, actual_count) =
-            (directory.identity(found, &mut buffer)?, found.entry.count.load(Relaxed) as usize);
-        if actual != wanted || count.is_some_and(|count| count != actual_count) {
-            let (name, actual, wanted) =
-                (String::from_utf8_lossy(name), Described(actual, Some(actual_count)), Described(wanted, count));
-            return Err(Error::WrongType(format!("{name:?} is {actual}, not {wanted}").into()));
+    ) -> Result<H> {
+        if H::HAS_ANY_SIZE && count.is_none() {
+            of = of.with_size(found.entry.type_size.load(Relaxed) as usize);
         }
-        let hold = Hold::new(&self.inner, directory, found, wanted.align)?;
+        found.check(&self.inner.whole, of.identity(H::KIND), count)?;
+        let hold = Hold::new(&self.inner, directory, found, of.layout.align())?;
         if H::data_len(of.layout, hold.count) == Some(hold.data.len()) {
-            Ok(hold)
+            Ok(H::wrap(hold, of.layout))
         } else {
             Err(Error::Damaged("an object has the wrong size"))
         }
@@ -212,7 +201,7 @@ impl Drop for Construction {
 }
 
 /// Names that start with NUL are those of unnamed blocks.
-fn check_name(name: &str) -> Result<&[u8]> {
+pub(super) fn check_name(name: &str) -> Result<&[u8]> {
     if name.is_empty() || name.len() > MAX_NAME || name.contains('\0') {
         return Err(Error::setting("the object's name", name, "1 to 255 bytes without NUL"));
     }

@@ -10,12 +10,12 @@ use super::{Store, opaque_debug};
 use crate::{Error, Result, SharedBytes};
 
 /// A value in a store. A read that races with a write sees a mix of both; a [`Mutex`](super::Mutex) does not.
-pub struct Object<T>(Array<T>);
+pub struct Object<T>(pub(super) Array<T>);
 
 /// A fixed number of values in a store. A read that races with a write sees a mix of both.
 pub struct Array<T> {
     bytes: SharedBytes,
-    hold: Hold,
+    pub(super) hold: Hold,
     _values: PhantomData<T>,
 }
 

@@ -5,7 +5,7 @@ use super::hold::Hold;
 use super::mutex::value_offset;
 use super::naming::Handle;
 use super::types::Type;
-use super::{Array, Mutex, Mutexes, Object, Queue, Store};
+use super::{Array, Mutex, Mutexes, Object, Queue, RwLock, Store, rwlock};
 use crate::{Deadline, Error, Result};
 
 /// Stands in a handle for a type that is known only at run time. Its values are reached as bytes or by pointer.
@@ -29,8 +29,8 @@ pub struct Opaque(());
 /// ```
 #[derive(Debug, Clone, Copy)]
 pub struct OfType<'a> {
-    store: &'a Store,
-    of: Type<'a>,
+    pub(super) store: &'a Store,
+    pub(super) of: Type<'a>,
 }
 
 impl Store {
@@ -100,6 +100,17 @@ impl OfType<'_> {
                 self.lend_guarded(new, index, |value| initialise(index, value))
             })
         })
+    }
+
+    /// As [`Store::rwlock_by`].
+    pub fn rwlock_by<E: From<Error>>(
+        self,
+        name: &str,
+        deadline: impl Into<Deadline>,
+        initialise: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<RwLock<Opaque>, E> {
+        let (offset, len) = (rwlock::value_offset(self.of.layout), self.of.layout.size());
+        self.store.by(deadline).construct_as(name, self.of, 1, |new| lend(new, offset, len, initialise))
     }
 
     /// As [`Store::queue_by`].

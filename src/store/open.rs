@@ -3,13 +3,11 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::format::{Header, MAGIC, Plan, UNLINK_BYTE, USERS_BYTE, VERSION};
-use super::members::Membership;
 use super::{Inner, Store};
 use crate::os::named::{Access, NamedFile};
 use crate::os::pause::Pause;
@@ -22,12 +20,13 @@ pub const PREFIX: &str = "pshm.";
 /// How to create or open a [`Store`].
 ///
 /// A name with a `/` is the file's path. Any other, of up to 250 bytes, means `/dev/shm/pshm.NAME`.
-/// Creating and opening can be held up by a process that is stopped while it removes the store or changes
+/// Creating and opening can be held up by a process that is stopped while it removes or grows the store, or changes
 /// its directory.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Options {
-    group: Option<u32>,
+    pub(super) group: Option<u32>,
+    group_only_reads: bool,
     temporary: bool,
     empties_leftover: bool,
 }
@@ -36,6 +35,11 @@ impl Options {
     /// Opens a new store to a Unix group, and accepts another user's store that belongs to it.
     pub fn group(self, group_id: u32) -> Self {
         Self { group: Some(group_id), ..self }
+    }
+
+    /// Lets a new store's group only [read](Self::open_read_only) it.
+    pub fn group_only_reads(self, only_reads: bool) -> Self {
+        Self { group_only_reads: only_reads, ..self }
     }
 
     /// Makes a new store last only until its last user has gone, and not until it is removed.
@@ -73,7 +77,7 @@ impl Options {
     /// As [`open`](Self::open), with a deadline.
     pub fn open_by(&self, name: impl AsRef<OsStr>, deadline: impl Into<Deadline>) -> Result<Store> {
         let path = path_of(name.as_ref())?;
-        self.try_open(&path, deadline.into())?.ok_or_else(|| Error::NotFound { name: describe(&path) })
+        self.try_open(&path, deadline.into())?.ok_or_else(|| not_found(&path))
     }
 
     /// Opens a store, waiting for somebody to create it.
@@ -137,6 +141,9 @@ impl Options {
     /// `None` if another store got the name first.
     fn build(&self, path: &Path, plan: Plan) -> Result<Option<Store>> {
         let file = NamedFile::create(path.parent().unwrap_or(path), plan.len, self.group)?;
+        if self.group.is_some() && self.group_only_reads {
+            file.let_group_only_read()?;
+        }
         let header = file.map(size_of::<Header>())?.view::<Header>(0);
         header.magic.store(MAGIC, Relaxed);
         header.version.store(VERSION, Relaxed);
@@ -145,20 +152,14 @@ impl Options {
         // So that an id from another store is stale here.
         header.directory.serial.store(crate::os::random(), Relaxed);
         file.try_lock(USERS_BYTE, Access::Shared)?;
-        let inner = Inner::join(file, path, plan)?;
+        let inner = Inner::map_and_join(file, path, plan)?.share();
         inner.directory(Deadline::NEVER)?.format_heap()?;
         Ok(inner.member.members.file.publish(path)?.then(|| Store::new(inner)))
     }
 
     fn try_open(&self, path: &Path, deadline: Deadline) -> Result<Option<Store>> {
         let Some((file, plan, is_to_be_emptied)) = self.find(path, deadline)? else { return Ok(None) };
-        file.fill_holes()?;
-        let mut inner = Inner::join(file, path, plan)?;
-        if inner.member.inherits_holds {
-            inner.directory(deadline)?.clear_inherited_holds()?;
-            inner.member.inherits_holds = false;
-        }
-        let store = Store::new(inner);
+        let store = Store::new(Inner::open(file, path, plan, deadline)?);
         if is_to_be_emptied {
             store.list()?.iter().try_for_each(|object| store.destroy(&object.name).map(drop))?;
             store.inner.member.members.file.try_lock(USERS_BYTE, Access::Shared)?;
@@ -167,12 +168,12 @@ impl Options {
     }
 
     /// The file at the path, with a share in its users' lock; or with all of that, if it is to be emptied.
-    fn find(&self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan, bool)>> {
+    pub(super) fn find(&self, path: &Path, mut deadline: Deadline) -> Result<Option<(NamedFile, Plan, bool)>> {
         let mut pause = Pause::default();
-        while let Some(file) = NamedFile::open(path, self.group)? {
+        while let Some(mut file) = NamedFile::open(path, self.group)? {
             check_magic(&file)?;
             let header = file.map(size_of::<Header>())?.view::<Header>(0);
-            let plan = Plan::read(&header, file.len)?;
+            Plan::check_version(&header)?;
             let temporary = header.temporary.load(Relaxed);
             let is_left_over = temporary == file.inode && file.try_lock(USERS_BYTE, Access::Exclusive)?;
             // In a sticky folder only its owner can remove it, and others use it as it is.
@@ -180,14 +181,15 @@ impl Options {
                 continue;
             }
             if is_left_over && self.empties_leftover && file.is_at(path) {
-                return Ok(Some((file, plan, true)));
+                return Plan::read(&header, file.measure()?).map(|plan| Some((file, plan, true)));
             }
             if !file.try_lock(USERS_BYTE, Access::Shared)? {
-                // Its last user is removing it.
                 pause.take(&mut deadline).map_err(|error| {
-                    error.after(format_args!("opening {path:?} waited for its last user, who is removing it"))
+                    error.after(format_args!("opening {path:?} waited for a process that is removing or growing it"))
                 })?;
             } else if file.is_at(path) {
+                // Only the lock keeps it from growing.
+                let plan = Plan::read(&header, file.measure()?)?;
                 // A copy lasts until it is removed.
                 if temporary != file.inode {
                     header.temporary.store(0, Relaxed);
@@ -199,44 +201,9 @@ impl Options {
     }
 }
 
-impl Inner {
-    fn join(file: NamedFile, path: &Path, plan: Plan) -> Result<Self> {
-        let whole = file.map_to_lend(path, plan.len)?;
-        let header = whole.view::<Header>(0);
-        let directory_lock = header.map(|header| &header.directory.lock);
-        let member = Membership::join(header, Arc::new(file))?;
-        Ok(Self {
-            member,
-            whole,
-            plan,
-            directory_lock,
-            holds: Default::default(),
-            allocations_until_sweep: 0.into(),
-            path: path.into(),
-        })
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        let Membership { members, place, origin, inherits_holds, .. } = &self.member;
-        if !origin.is_here() {
-            return;
-        }
-        members.header.members[*place].may_hold.store((*inherits_holds).into(), Relaxed);
-        // Of several that leave at once, the last to let go gets the lock, or finds that one has.
-        let is_last = || {
-            members.file.try_lock(USERS_BYTE, Access::None).and(members.file.try_lock(USERS_BYTE, Access::Exclusive))
-        };
-        if members.header.temporary.load(Relaxed) != 0 && is_last() == Ok(true) {
-            _ = members.file.unlink(&self.path, UNLINK_BYTE);
-        }
-    }
-}
-
-fn check_magic(file: &NamedFile) -> Result<()> {
-    let starts_right =
-        file.len >= size_of::<u64>() && file.map(size_of::<u64>())?.atomic::<AtomicU64>(0).load(Relaxed) == MAGIC;
+pub(super) fn check_magic(file: &NamedFile) -> Result<()> {
+    let starts_right = file.len >= size_of::<u64>()
+        && file.map_to_read(size_of::<u64>())?.atomic::<AtomicU64>(0).load(Relaxed) == MAGIC;
     if starts_right { Ok(()) } else { Err(Error::NotAStore) }
 }
 
@@ -252,6 +219,10 @@ pub fn path_of(name: &OsStr) -> Result<PathBuf> {
         return std::path::absolute(name).map_err(|_| refusal());
     }
     Ok(Path::new(FOLDER).join(OsStr::from_bytes(&[PREFIX.as_bytes(), bytes].concat())))
+}
+
+pub(super) fn not_found(path: &Path) -> Error {
+    Error::NotFound { name: describe(path) }
 }
 
 fn describe(path: &Path) -> Box<str> {

@@ -82,6 +82,11 @@ impl<'a> Type<'a> {
         Self { name: T::NAME, layout: Layout::new::<T>() }
     }
 
+    /// The same, unless no type of this alignment can have that size.
+    pub fn with_size(self, size: usize) -> Self {
+        Self::new(self.name, size, self.layout.align()).unwrap_or(self)
+    }
+
     pub fn identity(self, kind: Kind) -> Identity<'a> {
         Identity { kind, type_name: self.name.as_bytes(), size: self.layout.size(), align: self.layout.align() }
     }
@@ -104,15 +109,32 @@ pub enum Kind {
     Queue = 8,
     Partition = 9,
     Channel = 10,
+    Semaphore = 11,
+    RwLock = 12,
+    MessageQueue = 13,
 }
 
 impl Kind {
     pub(crate) fn from_number(number: u32) -> Self {
         use Kind::*;
-        [Block, Object, Array, Mutex, Mutexes, Condvar, Barrier, Queue, Partition, Channel]
-            .into_iter()
-            .find(|&kind| kind as u32 == number)
-            .unwrap_or(Unknown)
+        [
+            Block,
+            Object,
+            Array,
+            Mutex,
+            Mutexes,
+            Condvar,
+            Barrier,
+            Queue,
+            Partition,
+            Channel,
+            Semaphore,
+            RwLock,
+            MessageQueue,
+        ]
+        .into_iter()
+        .find(|&kind| kind as u32 == number)
+        .unwrap_or(Unknown)
     }
 }
 
@@ -132,7 +154,9 @@ impl fmt::Display for Described<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(Identity { kind, type_name, size, align }, len) = *self;
         write!(formatter, "{kind:?}")?;
-        if !matches!(kind, Kind::Condvar | Kind::Barrier | Kind::Partition | Kind::Channel) {
+        if kind == Kind::MessageQueue {
+            write!(formatter, " (messages of up to {size} bytes)")?;
+        } else if !matches!(kind, Kind::Condvar | Kind::Barrier | Kind::Partition | Kind::Channel | Kind::Semaphore) {
             write!(
                 formatter,
                 "<{}> (size {size}, alignment {align})",
@@ -140,7 +164,9 @@ impl fmt::Display for Described<'_> {
             )?;
         }
         match (kind, len) {
-            (Kind::Array | Kind::Mutexes | Kind::Queue, Some(len)) => write!(formatter, " of length {len}"),
+            (Kind::Array | Kind::Mutexes | Kind::Queue | Kind::MessageQueue, Some(len)) => {
+                write!(formatter, " of length {len}")
+            }
             (Kind::Barrier, Some(len)) => write!(formatter, " for {len} parties"),
             _ => Ok(()),
         }

@@ -4,14 +4,19 @@ use std::ptr::from_ref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::format::Header;
-use super::members::Membership;
+use super::members::{Bed, Membership};
 use crate::os::memory::Shared;
 use crate::os::{cpu, thread};
 use crate::sync::backoff::Backoff;
 use crate::sync::event::{Event, Fenced};
 use crate::sync::mutex::RawMutex;
 use crate::{Deadline, Error, Result};
+
+/// How this process unlocks: with a fence, if sleepers' `membarrier` cannot reach it.
+#[inline(always)]
+pub fn unlocking() -> Fenced {
+    if thread::is_fenced_remotely() { Fenced::BySleeper } else { Fenced::ByBoth }
+}
 
 impl Membership {
     /// Takes a mutex, if need be from a dead holder. `call` is for the message of a time-out, as below.
@@ -45,12 +50,13 @@ impl Membership {
         let attempt = || Ok(mutex.try_lock_or_inherit(self.token, |holder| self.members.is_over(holder)).then_some(()));
         let describe =
             || format!("{} waited for {}, which has the lock", call(), self.members.describe(mutex.holder()));
-        self.wait_fenced(Fenced::BySleeper, || mutex.map(|mutex| &mutex.unlocked), deadline, describe, attempt)
+        let bed = || Bed::on(mutex.map(|mutex| &mutex.unlocked));
+        self.wait_fenced(Fenced::BySleeper, bed, || {}, deadline, describe, attempt)
     }
 
     #[inline(always)]
     pub fn unlock(&self, mutex: &RawMutex) {
-        mutex.unlock(self.unlocking);
+        mutex.unlock(unlocking());
     }
 
     /// Repeats `attempt` until it gives something. It is tried again after `event`, and after each death.
@@ -62,13 +68,15 @@ impl Membership {
         describe: impl Fn() -> String,
         attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        self.wait_fenced(Fenced::ByBoth, event, deadline, describe, attempt)
+        self.wait_fenced(Fenced::ByBoth, || Bed::on(event()), || {}, deadline, describe, attempt)
     }
 
-    fn wait_fenced<T>(
+    /// As `wait`. `announce` runs between taking a ticket and the last attempt before each sleep.
+    pub fn wait_fenced<T>(
         &self,
         fenced: Fenced,
-        event: impl FnOnce() -> Shared<Event>,
+        bed: impl FnOnce() -> Bed,
+        announce: impl Fn(),
         deadline: &mut Deadline,
         describe: impl Fn() -> String,
         mut attempt: impl FnMut() -> Result<Option<T>>,
@@ -92,12 +100,12 @@ impl Membership {
                 break;
             }
         }
-        let (sleeper, mut drained_for) = (Sleeper::new(self, event()), None);
+        let (sleeper, mut drained_for) = (Sleeper::new(self, bed()), None);
         loop {
-            let (ticket, is_fenced) = match fenced {
-                Fenced::ByBoth => (sleeper.event.prepare_to_sleep(), true),
-                Fenced::BySleeper => sleeper.event.prepare_to_sleep_unfenced(),
-            };
+            let ticket = sleeper.bed.event.prepare_to_sleep();
+            announce();
+            // If `membarrier` is denied, a notification that is under way may be lost. So the first sleep is short.
+            let is_fenced = fenced == Fenced::ByBoth || thread::fence_processes();
             let is_sure = is_fenced || drained_for.is_some_and(|(known, at)| known == ticket && Instant::now() >= at);
             if let Some(result) = try_once(deadline)? {
                 return Ok(result);
@@ -108,7 +116,7 @@ impl Membership {
                 timeout = Some(timeout.map_or(thread::DRAIN_TIME, |left| left.min(thread::DRAIN_TIME)));
                 drained_for = Some((ticket, Instant::now() + thread::DRAIN_TIME));
             }
-            sleeper.event.sleep(ticket, timeout);
+            sleeper.bed.event.sleep(ticket, timeout);
             if let Some(result) = try_once(deadline)? {
                 return Ok(result);
             }
@@ -119,29 +127,29 @@ impl Membership {
 /// A thread's entry among those that its keeper wakes.
 struct Sleeper<'a> {
     member: &'a Membership,
-    event: Shared<Event>,
+    bed: Bed,
 }
 
 impl<'a> Sleeper<'a> {
-    fn new(member: &'a Membership, event: Shared<Event>) -> Self {
-        let (sleeper, mut sleepers) = (Self { member, event }, member.members.sleepers());
-        sleepers.push(sleeper.event.clone());
+    fn new(member: &'a Membership, bed: Bed) -> Self {
+        let (sleeper, mut sleepers) = (Self { member, bed }, member.members.sleepers());
+        sleepers.push(sleeper.bed.clone());
         sleeper.show_latest(&sleepers);
         sleeper
     }
 
     /// Tells `pshm inspect` what this member waits for.
-    fn show_latest(&self, sleepers: &[Shared<Event>]) {
-        let header: &Header = &self.member.members.header;
-        let offset = |event: &Shared<Event>| from_ref::<Event>(event).addr() - from_ref(header).addr();
-        header.members[self.member.place].awaited.store(sleepers.last().map_or(0, offset) as u64, Relaxed);
+    fn show_latest(&self, sleepers: &[Bed]) {
+        let header = &*self.member.members.header;
+        let offset = sleepers.last().map_or(0, |bed| bed.awaited - from_ref(header).addr());
+        header.members[self.member.place].awaited.store(offset as u64, Relaxed);
     }
 }
 
 impl Drop for Sleeper<'_> {
     fn drop(&mut self) {
         let mut sleepers = self.member.members.sleepers();
-        if let Some(index) = sleepers.iter().position(|event| std::ptr::eq::<Event>(&**event, &*self.event)) {
+        if let Some(index) = sleepers.iter().position(|bed| bed.awaited == self.bed.awaited) {
             sleepers.remove(index);
         }
         self.show_latest(&sleepers);

@@ -38,6 +38,7 @@ const WANTED: usize = 1;
 /// The id of the one thread that writes it, and `HELD`.
 type Flag = CachePadded<AtomicUsize>;
 
+/// A value that one thread has at a time.
 pub struct Lock<T> {
     /// One of `History::flags`, or null. Only the thread that has `holder` changes it.
     favourite: AtomicPtr<Flag>,
@@ -66,11 +67,13 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 unsafe impl<T: Send> Send for Lock<T> {}
 
 impl<T> Lock<T> {
+    /// `bell` is notified for those whose `try_lock` has failed.
     pub fn new(value: T, bell: Shared<Bell>) -> Self {
         let [favourite, last_favourite] = [ptr::null_mut(); 2].map(AtomicPtr::new);
         Self { favourite, last_favourite, holder: 0.into(), history: UnsafeCell::default(), bell, value: value.into() }
     }
 
+    /// It never waits.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         self.try_lock_favoured().or_else(|| self.try_lock_ordinarily())
@@ -116,6 +119,7 @@ impl<T> Lock<T> {
         }
     }
 
+    /// As the favourite, or the ordinary way.
     pub fn is_held_by_this_thread(&self) -> bool {
         let me = thread::id();
         self.holder.load(Relaxed) & !WANTED == me

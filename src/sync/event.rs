@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::os::atomic::Ordering::{Relaxed, SeqCst};
 use crate::os::atomic::{AtomicU32, compiler_fence, fence};
-use crate::os::{futex, thread};
+use crate::os::futex;
 
 pub const ASLEEP: u32 = 1;
 /// In a [`Bell`]: the sleepers want minor news too.
@@ -76,12 +76,6 @@ impl<const FLAG_BITS: u32> Event<FLAG_BITS> {
         let (Ok(old) | Err(old)) = self.0.fetch_update(Relaxed, Relaxed, |old| Some(announce(old)));
         fence(SeqCst);
         Ticket(announce(old))
-    }
-
-    /// As `prepare_to_sleep`, where notifiers may leave out their fence. Also says whether `membarrier` has stood in for
-    /// it. If not, a notification that is under way may be lost, so the first sleep on this ticket must be short.
-    pub fn prepare_to_sleep_unfenced(&self) -> (Ticket, bool) {
-        (self.prepare_to_sleep(), thread::fence_processes())
     }
 
     /// Whether anybody has prepared to sleep since the last notification.

@@ -2,9 +2,12 @@
 
 pub mod backoff;
 pub mod biased;
+pub mod condvar;
 pub mod event;
 pub mod keeper;
 pub mod mutex;
+pub mod semaphore;
+pub mod shares;
 #[cfg(test)]
 mod tests;
 pub mod worker;

@@ -80,6 +80,6 @@ fn a_later_version_is_refused_and_left_alone() {
     restore(include_str!("store-v1.txt"), file.as_file());
     restore("8 63", file.as_file());
     let before = std::fs::read(file.path()).unwrap();
-    assert!(matches!(Store::open_or_create(file.path(), 1), Err(Error::StoreVersion { ours: 1, theirs: 99, .. })));
+    assert!(matches!(Store::open_or_create(file.path(), 1), Err(Error::StoreVersion { ours: 2, theirs: 99, .. })));
     assert!(std::fs::read(file.path()).unwrap() == before);
 }

@@ -82,6 +82,27 @@ fn holders_and_waiters_are_named() {
 }
 
 #[test]
+fn a_grown_store_shows_its_semaphores_writers_messages_and_embedded_waits() {
+    let program = Job::new(1).program(|| {
+        let store = Store::open(hear()).unwrap();
+        let (lock, block) = (store.rwlock("level", || 0u8).unwrap(), store.allocate(8, 8).unwrap());
+        let _guard = lock.write();
+        pshm::store::embedded::Semaphore::at(&block, 0).unwrap().wait().unwrap();
+    });
+    let (store, path, _folder) = create();
+    store.semaphore("slots", 3).unwrap();
+    drop(store);
+    Store::grow(&path, 8 << 20).unwrap();
+    Store::open(&path).unwrap().message_queue("mail", 4, 9).unwrap().send(b"one", 0).unwrap();
+    let mut writer = program.rank(0).spawn();
+    writer.tell(&path);
+    let report = report_once(&path, |store| store["users"][0]["waits"][0]["for"] == "unnamed");
+    assert_eq!(column(&report["objects"], "kind"), json!(["rwlock", "messagequeue", "semaphore"]));
+    assert_eq!(column(&report["objects"], "fill"), json!([null, 1, 3]));
+    assert_eq!(object(&report, "level")["locks"][0]["holder"]["pid"], json!(pid(&writer)));
+}
+
+#[test]
 fn a_store_that_nobody_has_open_keeps_its_dead_and_is_left_as_it_is() {
     let program = Job::new(1).program(|| {
         let store = Store::options().temporary(true).create(hear(), 4096).unwrap();

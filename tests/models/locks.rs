@@ -3,20 +3,25 @@
 use crate::os::atomic::AtomicU32;
 use crate::os::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::os::memory::{Region, Shared};
-use crate::os::thread::enable_remote_fences;
+use crate::os::thread::{enable_remote_fences, fence_processes};
 use crate::sync::event::{Event, Fenced};
 use crate::sync::mutex::RawMutex;
 use crate::{Thread, check, thread};
 
-const FENCINGS: [Fenced; 2] = [Fenced::ByBoth, Fenced::BySleeper];
+pub const FENCINGS: [Fenced; 2] = [Fenced::ByBoth, Fenced::BySleeper];
 /// The token of the member that dies.
 const VICTIM: u64 = 9;
 
 /// The steps of `Membership::wait_fenced`, without its spinning.
-fn wait(event: &Event, fenced: Fenced, mut attempt: impl FnMut() -> bool) {
+fn wait(event: &Event, fenced: Fenced, attempt: impl FnMut() -> bool) {
+    wait_announced(event, fenced, || {}, attempt);
+}
+
+pub fn wait_announced(event: &Event, fenced: Fenced, announce: impl Fn(), mut attempt: impl FnMut() -> bool) {
     while !attempt() {
-        let ticket =
-            if fenced == Fenced::ByBoth { event.prepare_to_sleep() } else { event.prepare_to_sleep_unfenced().0 };
+        let ticket = event.prepare_to_sleep();
+        announce();
+        assert!(fenced == Fenced::ByBoth || fence_processes());
         if attempt() {
             return;
         }

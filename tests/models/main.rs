@@ -4,6 +4,7 @@ mod barrier;
 mod biased;
 mod channel_board;
 mod channels;
+mod embedded;
 mod loans;
 mod locks;
 mod os;
@@ -26,7 +27,7 @@ shipped! {
     pages: "../../src/pages" { allocator }
     ring: "../../src/ring" { records }
     segment: "../../src/segment" { doorbell, fences, layout, roster }
-    sync: "../../src/sync" { biased, event, mutex }
+    sync: "../../src/sync" { biased, condvar, event, mutex, semaphore, shares }
     team: "../../src/team" { board, succession }
 }
 

@@ -74,3 +74,46 @@ fn a_group_gets_in_whatever_the_umask() {
     owner.kill();
     member.expect_exit(0);
 }
+
+#[test]
+fn a_group_that_only_reads_cannot_write() {
+    let team = Store::options().group(TEAM);
+    let owner = as_user(ALICE, Mode::all(), || {
+        team.clone().group_only_reads(true).create(path(), SIZE).unwrap().object("answer", || 42u8).unwrap();
+    });
+    let member = as_user(BOB, Mode::all(), || {
+        assert_fails!(Store::open_read_only(path()), Error::Denied { owner: ALICE, .. });
+        assert!(team.open(path()).is_err() && team.grow(path(), 2 * SIZE).is_err());
+        assert_eq!(team.open_read_only(path()).unwrap().find("answer").unwrap().unwrap().get(0), Ok(42u8));
+    });
+    let outsider = as_user(OUTSIDER, Mode::all(), || {
+        assert_fails!(team.open_read_only(path()), Error::Denied { owner: ALICE, .. })
+    });
+    let Some(site) = common_site() else { return };
+    [owner, member, outsider].iter().for_each(|program| site.spawn(program).expect_exit(0));
+    assert_eq!(fs::metadata(site.path()).unwrap().mode() & 0o7777, 0o640);
+}
+
+#[test]
+fn anybody_may_read_what_root_has_made_readable() {
+    let reader = as_user(OUTSIDER, Mode::all(), || assert_eq!(Store::open_read_only(path()).unwrap().size(), SIZE));
+    let Some(site) = common_site() else { return };
+    Store::create(site.path(), SIZE).unwrap();
+    fs::set_permissions(site.path(), fs::Permissions::from_mode(0o444)).unwrap();
+    site.spawn(&reader).expect_exit(0);
+}
+
+#[test]
+fn a_child_that_gives_up_its_rights_still_locks() {
+    let parent = program(|| {
+        let bank = embedded::Bank::open(&Store::create(path(), SIZE).unwrap());
+        if crate::common::is_child() {
+            nix::unistd::setuid(OUTSIDER.into()).unwrap();
+            std::mem::forget(bank.mutex().lock().unwrap());
+            std::process::exit(0);
+        }
+        drop(embedded::heir_of(bank.mutex().lock_by(PATIENCE)));
+    });
+    let Some(site) = common_site() else { return };
+    site.spawn(&parent).expect_exit(0);
+}

@@ -5,9 +5,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Channel, Holder, Sighting, Store, Trouble, User};
-use crate::gpu::table::{RequestPlace, RequestSlot, Table, read_text};
+use crate::gpu::table::{RequestPlace, RequestSlot, Table as GpuTable, read_text};
 use crate::store::Kind;
-use crate::store::format::{ARRIVALS, BLOCK_ALIGN, BarrierState, Entry, MAX_NAME, Plan, QueueEnd, READY, hash};
+use crate::store::embedded::{RwLock, Semaphore};
+use crate::store::format::{
+    ARRIVALS, BLOCK_ALIGN, BarrierState, Entry, Header, MAX_NAME, MessageQueueState, QueueEnd, READY, Table, hash,
+};
 use crate::sync::mutex::RawMutex;
 use crate::{Error, Result};
 
@@ -33,7 +36,7 @@ pub struct Object {
 #[derive(Default)]
 pub struct Contents {
     pub locks: Vec<HeldLock>,
-    /// A queue's values, or a barrier's arrivals.
+    /// A queue's values, a barrier's arrivals or a semaphore's count.
     pub fill: Option<u64>,
     pub gpus: Vec<String>,
     pub requests: Vec<GpuRequest>,
@@ -64,6 +67,21 @@ impl Store {
         Ok(objects)
     }
 
+    /// Whether what a user waits for lies in an object that has been destroyed.
+    pub fn awaits_destroyed(&self, user: &User) -> bool {
+        let entry_at = |offset: &AtomicU64| {
+            Some(offset.load(Relaxed) as usize)
+                .filter(|&offset| offset != 0)
+                .and_then(|offset| self.file.one::<Entry>(offset).ok())
+        };
+        let first = self.file.one::<Header>(0).ok().and_then(|header| entry_at(&header.directory.destroyed));
+        let mut seen = HashSet::new();
+        std::iter::successors(first, |entry| entry_at(&entry.next))
+            .map(|entry| [entry.data.load(Relaxed) as usize, entry.data_len.load(Relaxed) as usize])
+            .take_while(|&[data, _]| seen.insert(data))
+            .any(|[data, len]| user.awaited.is_some_and(|event| event.wrapping_sub(data) < len))
+    }
+
     /// `None` for any other object, and until it has been constructed.
     pub fn channel(&self, sighting: &Sighting, object: &Object) -> Option<Result<Channel, Trouble>> {
         (object.kind == Kind::Channel && object.builder.is_none())
@@ -72,21 +90,31 @@ impl Store {
 
     fn walk(&self) -> Result<Vec<Object>> {
         let mut objects = Vec::new();
-        for (index, bucket) in (0..).zip(self.file.array::<AtomicU64>(Plan::BUCKETS_START, self.plan.buckets)?) {
-            let (mut offset, mut seen) = (bucket.into_inner() as usize, HashSet::new());
+        let read_table =
+            |offset| self.file.one::<Table>(offset).map(|it| [it.previous.into_inner(), it.buckets.into_inner()]);
+        for table in self.plan.tables(&self.file.one::<Header>(0)?, read_table) {
+            let (start, buckets) = table?;
+            self.walk_table(&self.file.array(start, buckets)?, &mut objects)?;
+        }
+        Ok(objects)
+    }
+
+    fn walk_table(&self, buckets: &[AtomicU64], objects: &mut Vec<Object>) -> Result<()> {
+        for (index, bucket) in buckets.iter().enumerate() {
+            let (mut offset, mut seen) = (bucket.load(Relaxed) as usize, HashSet::new());
             while offset != 0 {
                 if offset < self.plan.heap_start || !seen.insert(offset) {
                     return Err(DAMAGED);
                 }
                 let entry = self.file.one::<Entry>(offset)?;
-                if entry.hash.load(Relaxed) as usize & (self.plan.buckets - 1) != index {
+                if entry.hash.load(Relaxed) as usize & (buckets.len() - 1) != index {
                     return Err(DAMAGED);
                 }
                 objects.push(self.object(offset, &entry)?);
                 offset = entry.next.into_inner() as usize;
             }
         }
-        Ok(objects)
+        Ok(())
     }
 
     fn object(&self, offset: usize, entry: &Entry) -> Result<Object> {
@@ -140,9 +168,20 @@ impl Store {
                 let lock = |index: usize| self.lock(index, data + index * size_of::<QueueEnd>(), &ends[index].lock);
                 contents.locks.extend((0..2).filter_map(lock));
             }
+            Kind::MessageQueue => {
+                let state = self.file.one::<MessageQueueState>(data)?;
+                contents.fill = Some(state.len.load(Relaxed));
+                contents.locks.extend(self.lock(0, data, &state.lock));
+            }
+            Kind::Semaphore => contents.fill = Some(self.file.one::<Semaphore>(data)?.count().into()),
+            Kind::RwLock => {
+                let (writer, needs_repair) = self.file.one::<RwLock>(data)?.writer();
+                let waiters = self.waiters(data, size_of::<RwLock>());
+                contents.locks.push(HeldLock { index: 0, holder: self.holder(writer), needs_repair, waiters });
+            }
             Kind::Barrier => contents.fill = Some(self.file.one::<BarrierState>(data)?.round.into_inner() & ARRIVALS),
             Kind::Partition => {
-                let table = &self.file.array::<Table>(data, 1)?[0];
+                let table = &self.file.array::<GpuTable>(data, 1)?[0];
                 let names = table.gpu_names.iter().take(table.settings[0].load(Relaxed) as usize);
                 contents.gpus = names.map(read_text).collect();
                 contents.locks.extend(self.lock(0, data, &table.lock));
@@ -153,7 +192,7 @@ impl Store {
         }
         // The store's own locks need no repair.
         contents.locks.retain_mut(|lock| {
-            lock.needs_repair &= matches!(kind, Kind::Mutex | Kind::Mutexes);
+            lock.needs_repair &= matches!(kind, Kind::Mutex | Kind::Mutexes | Kind::RwLock);
             lock.needs_repair || lock.holder.is_some()
         });
         Ok(contents)

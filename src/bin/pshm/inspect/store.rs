@@ -13,7 +13,7 @@ pub fn report(sighting: &Sighting) -> Result<Report, Trouble> {
     let store = Store::read(sighting)?;
     let (blocks, objects): (Vec<_>, Vec<_>) = store.objects()?.into_iter().partition(|it| it.kind == Kind::Block);
     let block_bytes = blocks.iter().fold(0, |sum: usize, block| sum.saturating_add(block.bytes));
-    let users = || store.users.iter().enumerate().map(|(index, user)| (user, awaited(index, user, &objects)));
+    let users = || store.users.iter().enumerate().map(|(index, user)| (user, awaited(&store, index, &objects)));
 
     let (name, size) = (title(&sighting.name), HumanBytes(store.size as u64));
     let mut head = format!("store {name}: {size}, {}", count(objects.len(), "object"));
@@ -68,14 +68,17 @@ enum Awaited<'a> {
     Creation,
     Directory,
     Destroyed,
+    Unnamed,
 }
 
-fn awaited<'a>(index: usize, user: &User, objects: &'a [Object]) -> Option<Awaited<'a>> {
+fn awaited<'a>(store: &Store, index: usize, objects: &'a [Object]) -> Option<Awaited<'a>> {
+    let user = &store.users[index];
     user.is_asleep().then(|| match objects.iter().find(|object| object.waiters.contains(&index)) {
         Some(object) => Awaited::Object(object),
         None if user.awaits_creation() => Awaited::Creation,
         None if user.awaits_directory() => Awaited::Directory,
-        None => Awaited::Destroyed,
+        None if store.awaits_destroyed(user) => Awaited::Destroyed,
+        None => Awaited::Unnamed,
     })
 }
 
@@ -86,6 +89,7 @@ fn user_row((user, awaited): (&User, Option<Awaited>)) -> [String; 4] {
         Some(Awaited::Creation) => "an object to be constructed".into(),
         Some(Awaited::Directory) => "the directory's lock".into(),
         Some(Awaited::Destroyed) => "an object that has been destroyed".into(),
+        Some(Awaited::Unnamed) => "a lock in unnamed memory".into(),
     };
     [user.process.pid.to_string(), or_dash(command(&user.process)), state(user.state).into(), awaited]
 }
@@ -96,6 +100,7 @@ fn user_object((user, awaited): (&User, Option<Awaited>)) -> Value {
         Awaited::Creation => json!({ "for": "construction" }),
         Awaited::Directory => json!({ "for": "directory" }),
         Awaited::Destroyed => json!({ "for": "destroyed" }),
+        Awaited::Unnamed => json!({ "for": "unnamed" }),
     });
     let waits = Value::from_iter(wait);
     json!({ "pid": user.process.pid, "command": command(&user.process), "state": state(user.state), "waits": waits })
@@ -124,7 +129,11 @@ fn pids(store: &Store, users: &[usize]) -> Vec<u32> {
 fn object_row(store: &Store, object: &Object) -> [String; 6] {
     let (contents, mut notes) = (&object.contents, Vec::new());
     notes.extend(object.builder.map(|builder| format!("being constructed by {}", who(builder))));
-    let filling = if object.kind == Kind::Barrier { "arrived" } else { "queued" };
+    let filling = match object.kind {
+        Kind::Barrier => "arrived",
+        Kind::Semaphore => "free",
+        _ => "queued",
+    };
     notes.extend(contents.fill.map(|fill| format!("{fill} {filling}")));
     for lock in &contents.locks {
         let which = if object.kind == Kind::Mutexes { format!("[{}] ", lock.index) } else { String::new() };
