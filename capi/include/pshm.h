@@ -323,11 +323,16 @@
 // A call will get no further answer. `pshm_last_error_has_died` says why.
 #define PSHM_ERR_UNANSWERED 47
 
+#define PSHM_ERR_IN_USE 48
+
 // A setting: the id of a Unix group. A new store is opened to it, and another user's that belongs to it is accepted.
 #define PSHM_STORE_GROUP 1
 
 // 1 if a new store lasts only until its last user has gone. Default: 0.
 #define PSHM_STORE_TEMPORARY 2
+
+// 1 if a new store's group may only read it. Default: 0.
+#define PSHM_STORE_GROUP_ONLY_READS 3
 
 // What a name stands for: a kind that a later release has added.
 #define PSHM_KIND_UNKNOWN 0
@@ -349,6 +354,12 @@
 #define PSHM_KIND_PARTITION 9
 
 #define PSHM_KIND_CHANNEL 10
+
+#define PSHM_KIND_SEMAPHORE 11
+
+#define PSHM_KIND_RWLOCK 12
+
+#define PSHM_KIND_MESSAGE_QUEUE 13
 
 // How to open a store or an object: create it, or fail with PSHM_ERR_EXISTS.
 #define PSHM_CREATE 1
@@ -442,8 +453,11 @@ typedef struct pshm_job_options pshm_job_options;
 // A share of one GPU in a partition's pool. It ends when it is freed, or its process dies.
 typedef struct pshm_lease pshm_lease;
 
-// Keeps an object, an array or a block in place. Any process may write to it at any time.
+// Keeps an object, an array, a block, a named semaphore or a named reader-writer lock in place.
 typedef struct pshm_memory pshm_memory;
+
+// Messages of varying length, the highest priority first. Each passes wholly or not at all. A forked child may use it.
+typedef struct pshm_message_queue pshm_message_queue;
 
 // A lock that outlives its holder, and the value behind it. The thread that locks it unlocks it, by the same handle.
 typedef struct pshm_mutex pshm_mutex;
@@ -471,6 +485,10 @@ typedef struct pshm_pin pshm_pin;
 
 // Values in order, for any number of senders and receivers. Each passes wholly or not at all.
 typedef struct pshm_queue pshm_queue;
+
+// An opening that cannot write or lock. Pointers from it last until it is freed, and writing to them raises SIGSEGV.
+// It does not keep an object that others destroy from being overwritten. A forked child may use it too.
+typedef struct pshm_read_only_store pshm_read_only_store;
 
 // Page-aligned bytes that one rank owns at a time.
 typedef struct pshm_shared_buffer pshm_shared_buffer;
@@ -664,6 +682,35 @@ typedef bool (*pshm_listing_visitor)(const struct pshm_listing *listing, void *c
 
 // Tests a mutex's value while the lock is held. It must not lock or unlock that mutex.
 typedef bool (*pshm_condvar_condition)(void *value, void *context);
+
+// A mutex that lies anywhere in a store's memory, as do the four types below. Zeros are an unlocked one, and none needs
+// destroying. They work in a forked child too. The thread that locks one unlocks it.
+typedef struct pshm_embedded_mutex {
+  uint64_t words[3];
+} pshm_embedded_mutex;
+
+// A mutex that its holder may lock again, and unlocks as often.
+typedef struct pshm_recursive_mutex {
+  uint64_t words[4];
+} pshm_recursive_mutex;
+
+// A lock for one writer or any number of readers. A writer that waits keeps new readers out.
+typedef struct pshm_rwlock {
+  uint64_t words[16];
+} pshm_rwlock;
+
+// A count of up to 2^31 - 1, which no death changes. Zeros are a count of 0.
+typedef struct pshm_semaphore {
+  uint64_t word;
+} pshm_semaphore;
+
+// A condition variable.
+typedef struct pshm_embedded_condvar {
+  uint64_t word;
+} pshm_embedded_condvar;
+
+// Gives up the lock that goes with a condition. Returning false ends the wait with PSHM_ERR_ARGUMENT.
+typedef bool (*pshm_unlocker)(void *context);
 
 // Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
 // If it returns false, nothing is created and the call fails with PSHM_ERR_ARGUMENT.
@@ -1400,7 +1447,11 @@ void pshm_store_free(struct pshm_store *store);
 // Removes a store's name. Those who have it open carry on. `existed` may be NULL.
 int pshm_store_remove(const char *name, const struct pshm_store_options *options, bool *existed);
 
-// The size that it was created with; or 0 for NULL.
+// Raises a store's size to at least `size`, and loses nothing if it is killed. Nobody may have the store open: if
+// somebody still has after a second, it fails with PSHM_ERR_IN_USE.
+int pshm_store_grow(const char *name, size_t size, const struct pshm_store_options *options);
+
+// The size that it was created with, or has grown to; or 0 for NULL.
 size_t pshm_store_size(const struct pshm_store *store);
 
 // The bytes that unnamed blocks could still hold, with one in each gap. Each further object takes about 300 of them.
@@ -1455,6 +1506,63 @@ int pshm_condvar_wait(const struct pshm_condvar *condvar,
 // Wakes every waiter.
 int pshm_condvar_notify(const struct pshm_condvar *condvar);
 
+// As pshm_mutex_lock. The three that follow are as their namesakes too.
+int pshm_embedded_mutex_lock(struct pshm_embedded_mutex *mutex, int64_t timeout, bool *owner_died);
+
+int pshm_embedded_mutex_unlock(struct pshm_embedded_mutex *mutex);
+
+int pshm_embedded_mutex_owner_died(const struct pshm_embedded_mutex *mutex, bool *owner_died);
+
+int pshm_embedded_mutex_mark_repaired(struct pshm_embedded_mutex *mutex);
+
+int pshm_recursive_mutex_lock(struct pshm_recursive_mutex *mutex, int64_t timeout, bool *owner_died);
+
+int pshm_recursive_mutex_unlock(struct pshm_recursive_mutex *mutex);
+
+int pshm_recursive_mutex_owner_died(const struct pshm_recursive_mutex *mutex, bool *owner_died);
+
+int pshm_recursive_mutex_mark_repaired(struct pshm_recursive_mutex *mutex);
+
+// Takes it as the writer.
+int pshm_rwlock_lock(struct pshm_rwlock *lock, int64_t timeout, bool *owner_died);
+
+int pshm_rwlock_unlock(struct pshm_rwlock *lock);
+
+int pshm_rwlock_owner_died(const struct pshm_rwlock *lock, bool *owner_died);
+
+// It needs the writer's lock.
+int pshm_rwlock_mark_repaired(struct pshm_rwlock *lock);
+
+// Takes a reader's share. `owner_died` tells of a writer's death; a dead reader's share is simply released.
+int pshm_rwlock_lock_shared(struct pshm_rwlock *lock, int64_t timeout, bool *owner_died);
+
+int pshm_rwlock_unlock_shared(struct pshm_rwlock *lock);
+
+// Adds to the count.
+int pshm_semaphore_post(struct pshm_semaphore *semaphore, uint32_t units);
+
+// Waits until the count is above 0, and takes one from it.
+int pshm_semaphore_wait(struct pshm_semaphore *semaphore, int64_t timeout);
+
+// Wakes every waiter.
+int pshm_embedded_condvar_notify(struct pshm_embedded_condvar *condvar);
+
+// The count just now; or 0 for NULL.
+uint32_t pshm_semaphore_count(const struct pshm_semaphore *semaphore);
+
+// Unlocks the mutex, waits for a notification or the death of any of the store's users, and locks it again.
+// `owner_died` is as for pshm_mutex_lock. A wait that times out leaves the mutex unlocked.
+int pshm_embedded_condvar_wait(struct pshm_embedded_condvar *condvar,
+                               struct pshm_embedded_mutex *mutex,
+                               int64_t timeout,
+                               bool *owner_died);
+
+// The same for any lock, which `unlock` gives up and the caller takes again.
+int pshm_embedded_condvar_wait_any(struct pshm_embedded_condvar *condvar,
+                                   pshm_unlocker unlock,
+                                   void *context,
+                                   int64_t timeout);
+
 // Opens one named value.
 int pshm_object_open(const struct pshm_store *store,
                      int how,
@@ -1506,6 +1614,42 @@ int pshm_memory_data(const struct pshm_memory *memory, void **data, size_t *len)
 // Frees the handle. What it names stays in the store.
 void pshm_memory_free(struct pshm_memory *memory);
 
+// Opens a named queue with room for `capacity` messages of up to `max_size` bytes.
+int pshm_message_queue_open(const struct pshm_store *store,
+                            int how,
+                            const char *name,
+                            size_t capacity,
+                            size_t max_size,
+                            int64_t timeout,
+                            struct pshm_message_queue **queue);
+
+void pshm_message_queue_free(struct pshm_message_queue *queue);
+
+// How many messages it holds just now; or 0 for NULL.
+size_t pshm_message_queue_len(const struct pshm_message_queue *queue);
+
+// How many messages it has room for; or 0 for NULL.
+size_t pshm_message_queue_capacity(const struct pshm_message_queue *queue);
+
+// The size of the longest message that it takes; or 0 for NULL.
+size_t pshm_message_queue_max_size(const struct pshm_message_queue *queue);
+
+// Adds a message, waiting for room.
+int pshm_message_queue_send(const struct pshm_message_queue *queue,
+                            const void *message,
+                            size_t size,
+                            uint32_t priority,
+                            int64_t timeout);
+
+// Takes the first message, waiting for one. If it is longer than `room`, it stays and the call fails with
+// PSHM_ERR_TOO_LARGE. `size` and `priority` may be NULL.
+int pshm_message_queue_recv(const struct pshm_message_queue *queue,
+                            void *buffer,
+                            size_t room,
+                            int64_t timeout,
+                            size_t *size,
+                            uint32_t *priority);
+
 // Opens a named mutex. With NULL for its type, it has no value.
 int pshm_mutex_open(const struct pshm_store *store,
                     int how,
@@ -1554,6 +1698,63 @@ size_t pshm_mutexes_len(const struct pshm_mutexes *mutexes);
 // A new handle on one of them.
 int pshm_mutexes_get(const struct pshm_mutexes *mutexes, size_t index, struct pshm_mutex **mutex);
 
+// Opens a named semaphore. A new one has this count. `semaphore` is valid until `memory` is freed.
+int pshm_semaphore_open(const struct pshm_store *store,
+                        int how,
+                        const char *name,
+                        uint32_t count,
+                        int64_t timeout,
+                        struct pshm_semaphore **semaphore,
+                        struct pshm_memory **memory);
+
+// Opens a named reader-writer lock. `lock` is valid until `memory` is freed, whose data is the value behind it.
+// With NULL for its type, it has no value.
+int pshm_rwlock_open(const struct pshm_store *store,
+                     int how,
+                     const char *name,
+                     const struct pshm_type *value_type,
+                     pshm_initializer initializer,
+                     void *context,
+                     int64_t timeout,
+                     struct pshm_rwlock **lock,
+                     struct pshm_memory **memory);
+
+// Where this opening has all of the store, until it is closed. An address less `start` is the same in every process.
+// From now on forked children keep the mapping. `len` may be NULL.
+int pshm_store_mapping(const struct pshm_store *store, void **start, size_t *len);
+
+// A new handle on the open store that an address lies in. A forked child becomes a user of its own by it, and keeps
+// its parent's addresses.
+int pshm_store_around(const void *address, struct pshm_store **store);
+
+// The bytes that are free, in all.
+int pshm_store_free_bytes(const struct pshm_store *store, int64_t timeout, size_t *bytes);
+
+// Allocates `size` bytes in the open store that `near` lies in, as malloc would. They are aligned to 16, or to a larger
+// power of two of up to 4,096. They stay until any process deallocates them. A forked child may call it too.
+int pshm_allocate(const void *near, size_t size, size_t alignment, int64_t timeout, void **bytes);
+
+// Frees them, unless `bytes` is NULL. A pointer that is no live allocation of that store is PSHM_ERR_MISUSE.
+int pshm_deallocate(const void *near, void *bytes, int64_t timeout);
+
+// Opens the object or the array of this name, whichever it is. If there is none, it succeeds and stores NULL.
+int pshm_memory_find(const struct pshm_store *store,
+                     const char *name,
+                     const struct pshm_type *value_type,
+                     int64_t timeout,
+                     struct pshm_memory **memory);
+
+// Opens the object or the array that starts at this address, or fails with PSHM_ERR_MISUSE.
+int pshm_memory_at(const struct pshm_store *store,
+                   const void *data,
+                   const struct pshm_type *value_type,
+                   int64_t timeout,
+                   struct pshm_memory **memory);
+
+// Removes the name of what one of those two has opened. Of many that try, one finds `existed` true, and may then clean
+// up through its handle. `existed` may be NULL.
+int pshm_memory_destroy(const struct pshm_memory *memory, int64_t timeout, bool *existed);
+
 // Opens a named queue with room for `capacity` values.
 int pshm_queue_open(const struct pshm_store *store,
                     int how,
@@ -1576,6 +1777,30 @@ int pshm_queue_send(const struct pshm_queue *queue, const void *value, size_t si
 
 // Takes the oldest value, waiting for one. `size` must be its type's.
 int pshm_queue_recv(const struct pshm_queue *queue, void *value, size_t size, int64_t timeout);
+
+// Opens a store as a user who may only read its file can. Another user's must be root's, or belong to the options' group.
+int pshm_read_only_store_open(const char *name,
+                              const struct pshm_store_options *options,
+                              int64_t timeout,
+                              struct pshm_read_only_store **store);
+
+void pshm_read_only_store_free(struct pshm_read_only_store *store);
+
+// As pshm_store_size.
+size_t pshm_read_only_store_size(const struct pshm_read_only_store *store);
+
+// As pshm_store_mapping.
+int pshm_read_only_store_mapping(const struct pshm_read_only_store *store, const void **start, size_t *len);
+
+// As pshm_store_list.
+int pshm_read_only_store_list(const struct pshm_read_only_store *store, pshm_listing_visitor visit, void *context);
+
+// The address of the object or the array of this name, and its number of values; or NULL and 0. `len` may be NULL.
+int pshm_read_only_store_find(const struct pshm_read_only_store *store,
+                              const char *name,
+                              const struct pshm_type *value_type,
+                              const void **data,
+                              size_t *len);
 
 // Waits until every member has called it.
 int pshm_team_barrier(const struct pshm_team *team, struct pshm_operation **operation);

@@ -13,7 +13,8 @@ use common::{Installed, Process, has_tool, source};
 const ERRORS: &str = "NULL ARGUMENT PANIC OTHER DIED LEFT TIMED_OUT WOULD_BLOCK JOIN_TIMED_OUT RANK_TAKEN DIFFERS \
     PEER_FAILED ALL_GATHER SETTING DENIED NO_SUCH_RANK TOO_LARGE TOO_LONG PURGED NO_WINDOW OUT_OF_RANGE MISALIGNED \
     HANDLER_TAKEN NO_HANDLER HANDLER IN_HANDLER MISUSE MISMATCH ABANDONED EXISTS NOT_FOUND NOT_A_STORE STORE_VERSION \
-    WRONG_TYPE STALE OWNER_DIED PARTY_DIED CONFLICT NO_GPU GPU NO_MEMORY DAMAGED FORKED OS REVOKED CANCELLED UNANSWERED";
+    WRONG_TYPE STALE OWNER_DIED PARTY_DIED CONFLICT NO_GPU GPU NO_MEMORY DAMAGED FORKED OS REVOKED CANCELLED \
+    UNANSWERED IN_USE";
 
 fn output_of(command: Command) -> Vec<String> {
     let mut process = Process::spawn(command.get_program().to_string_lossy().into_owned(), command);
@@ -67,6 +68,7 @@ fn the_headers_are_c99_and_cpp17() {
     if has_tool("c++") {
         compile(true, "pshm.h");
         compile(true, "pshm.hpp");
+        compile(true, "pshm/interprocess.hpp");
     }
 }
 

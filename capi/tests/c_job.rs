@@ -154,6 +154,7 @@ fn the_manuals_programs_run() {
     first_program_passes("../docs/c-channels.md", "c");
     if has_tool("c++") {
         first_program_passes("../docs/c.md", "cpp");
+        first_program_passes("../docs/porting.md", "cpp");
         first_program_passes("../docs/c-channels.md", "cpp");
     }
 }

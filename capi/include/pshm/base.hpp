@@ -14,24 +14,44 @@
 
 namespace pshm {
 
-// A failed call. what() gives the cause and the remedy.
-class error : public std::runtime_error {
+namespace detail {
+
+// What pshm::error and the bad_alloc of pshm::interprocess share. Each has a std::exception of its own.
+class error_base {
+public:
+    virtual const char *what() const noexcept = 0;
+    // One of PSHM_ERR_*.
+    int code() const noexcept { return code_; }
+
+protected:
+    explicit error_base(int code) noexcept : code_(code) {}
+    error_base(const error_base &) = default;
+    error_base &operator=(const error_base &) = default;
+    virtual ~error_base() = default;
+
+private:
+    int code_;
+};
+
+}  // namespace detail
+
+// A failed call.
+class error : public std::runtime_error, public detail::error_base {
 public:
     // Describes this thread's last failure, which had the number `code`.
     explicit error(int code)
         : std::runtime_error(*pshm_last_error() ? pshm_last_error() : pshm_strerror(code)),
-          code_(code),
+          error_base(code),
           rank_(pshm_last_error_rank()) {}
 
-    error(int code, const char *text) : std::runtime_error(text), code_(code), rank_(PSHM_NO_RANK) {}
+    error(int code, const char *text) : std::runtime_error(text), error_base(code), rank_(PSHM_NO_RANK) {}
 
-    // One of PSHM_ERR_*.
-    int code() const noexcept { return code_; }
+    // The cause and the remedy.
+    const char *what() const noexcept override { return std::runtime_error::what(); }
     // The rank that it names, or PSHM_NO_RANK.
     int rank() const noexcept { return rank_; }
 
 private:
-    int code_;
     int rank_;
 };
 

@@ -56,6 +56,19 @@ struct listing {
     std::size_t bytes;
 };
 
+namespace detail {
+
+// What `list(visit, context)` shows.
+template <class List>
+std::vector<listing> collect(List list) {
+    std::vector<listing> all;
+    with_callback<const pshm_listing *>(
+        [&](const pshm_listing *it) { all.push_back({it->name, it->kind, it->type_name, it->len, it->bytes}); }, list);
+    return all;
+}
+
+}  // namespace detail
+
 // An open store. It stays open for as long as anything that was opened in it.
 class store {
 public:
@@ -63,10 +76,17 @@ public:
         : raw_(detail::result<pshm_store *>(pshm_store_open, way.how, name.c_str(), size, options.get(),
                                             way.limit.count())) {}
     store(finding way, const std::string &name, const store_options &options = {}) : store(way, name, 0, options) {}
+    // Takes over a handle.
+    explicit store(pshm_store *raw) noexcept : raw_(raw) {}
 
     // Removes a store's name, and says whether it existed.
     static bool remove(const std::string &name, const store_options &options = {}) {
         return detail::result<bool>(pshm_store_remove, name.c_str(), options.get());
+    }
+
+    // Raises a store's size to at least `size`. It throws PSHM_ERR_IN_USE if anybody has the store open.
+    static void grow(const std::string &name, std::size_t size, const store_options &options = {}) {
+        detail::check(pshm_store_grow(name.c_str(), size, options.get()));
     }
 
     std::size_t size() const noexcept { return pshm_store_size(get()); }
@@ -86,14 +106,11 @@ public:
     }
 
     std::vector<listing> list(timeout limit = forever) const {
-        std::vector<listing> all;
-        detail::with_callback<const pshm_listing *>(
-            [&](const pshm_listing *it) { all.push_back({it->name, it->kind, it->type_name, it->len, it->bytes}); },
+        return detail::collect(
             [&](auto visit, void *context) { return pshm_store_list(get(), visit, context, limit.count()); });
-        return all;
     }
 
-    // Removes an object's name, and says whether it existed.
+    // Removes an object's name, and says whether it existed. It runs no destructor.
     bool destroy(const std::string &name, timeout limit = forever) const {
         return detail::result<bool>(pshm_store_destroy, get(), name.c_str(), limit.count());
     }

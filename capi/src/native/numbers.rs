@@ -58,6 +58,7 @@ pub const PSHM_ERR_REVOKED: c_int = 45;
 pub const PSHM_ERR_CANCELLED: c_int = 46;
 /// A call will get no further answer. `pshm_last_error_has_died` says why.
 pub const PSHM_ERR_UNANSWERED: c_int = 47;
+pub const PSHM_ERR_IN_USE: c_int = 48;
 
 pub(super) fn number_of(error: &Error) -> c_int {
     match error {
@@ -104,6 +105,7 @@ pub(super) fn number_of(error: &Error) -> c_int {
         Error::Revoked { .. } => PSHM_ERR_REVOKED,
         Error::Cancelled => PSHM_ERR_CANCELLED,
         Error::Unanswered { .. } => PSHM_ERR_UNANSWERED,
+        Error::InUse => PSHM_ERR_IN_USE,
         _ => PSHM_ERR_OTHER,
     }
 }
@@ -158,6 +160,7 @@ pub(super) fn meaning_of(number: c_int) -> &'static CStr {
         PSHM_ERR_REVOKED => c"a rank revoked the team",
         PSHM_ERR_CANCELLED => c"the operation was cancelled",
         PSHM_ERR_UNANSWERED => c"the call will get no further answer",
+        PSHM_ERR_IN_USE => c"the store is open",
         _ => c"not an error number of pshm",
     }
 }

@@ -5,6 +5,7 @@
 mod processes;
 mod site;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
@@ -40,9 +41,13 @@ impl Installed {
 
     /// Builds a `.c` or `.cpp` file under `capi/` against the shared library. For C++, ask [`has_tool`] first.
     pub fn compile(&self, relative: &str) -> PathBuf {
+        self.compile_with(relative, &[])
+    }
+
+    pub fn compile_with(&self, relative: &str, flags: &[&OsStr]) -> PathBuf {
         let program = self.path(&relative.replace(['/', '.'], "-"));
         let mut command = self.compiler(relative.ends_with(".cpp"));
-        command.arg(source(relative)).arg("-o").arg(&program).arg("-L").arg(self.path("lib")).arg("-lpshm");
+        command.args(flags).arg(source(relative)).arg("-o").arg(&program).arg("-L").arg(self.path("lib")).arg("-lpshm");
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(self.path("lib"));
         Process::spawn(relative, command).expect_exit(0);
         program
@@ -74,7 +79,8 @@ pub fn built() -> PathBuf {
 
 /// A file under `capi/`.
 pub fn source(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+    // The provider's tests use this file too.
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("capi").join(relative)
 }
 
 /// Whether this machine has a tool such as `c++`. If not, the test is skipped.

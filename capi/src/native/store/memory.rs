@@ -3,19 +3,22 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 
-use pshm::store::{Array, Block, BlockId, Object, OfType, Opaque};
+use pshm::SharedBytes;
+use pshm::store::{Array, Block, BlockId, Object, OfType, Opaque, RwLock, Semaphore};
 
 use super::naming::{Opening, initialize, pshm_initializer, pshm_type};
 use super::pshm_store;
 use crate::native::boundary::{boundary, create, deadline, given, release, report, slice_mut};
 
-/// Keeps an object, an array or a block in place. Any process may write to it at any time.
-pub struct pshm_memory(Contents);
+/// Keeps an object, an array, a block, a named semaphore or a named reader-writer lock in place.
+pub struct pshm_memory(pub(super) Contents);
 
-enum Contents {
+pub(super) enum Contents {
     Object(Object<Opaque>),
     Array(Array<Opaque>),
     Block(Block),
+    Semaphore(Semaphore),
+    RwLock(RwLock<Opaque>),
 }
 
 /// Names an unnamed block. It is plain data, to be stored or sent; its type's name is "pshm::BlockId".
@@ -155,14 +158,16 @@ pub extern "C" fn pshm_memory_data(
     len: Option<&mut MaybeUninit<usize>>,
 ) -> c_int {
     boundary(|| {
-        let (bytes, count) = match &given(memory, "memory")?.0 {
-            Contents::Object(object) => (object.bytes(), 1),
-            Contents::Array(array) => (array.bytes(), array.len()),
-            Contents::Block(block) => (&**block, block.len()),
-        };
         // An empty copy fails in a forked child, whose handle keeps nothing in place.
-        bytes.get(0, &mut [])?;
-        given(data, "data")?.write(bytes.as_ptr().cast());
+        let start_of = |bytes: &SharedBytes| bytes.get(0, &mut []).map(|()| bytes.as_ptr());
+        let (start, count) = match &given(memory, "memory")?.0 {
+            Contents::Object(object) => (start_of(object.bytes())?, 1),
+            Contents::Array(array) => (start_of(array.bytes())?, array.len()),
+            Contents::Block(block) => (start_of(block)?, block.len()),
+            Contents::Semaphore(semaphore) => (std::ptr::from_ref(&**semaphore).cast_mut().cast(), 1),
+            Contents::RwLock(lock) => (lock.as_ptrs().1, 1),
+        };
+        given(data, "data")?.write(start.cast());
         report(len, count);
         Ok(())
     })

@@ -1,22 +1,27 @@
-//! Stores: opening, removing and listing.
+//! Stores: opening, removing, growing and listing.
 
 mod barrier;
 mod condvar;
+mod embedded;
 mod memory;
+mod message_queue;
 mod mutex;
+mod named_locks;
 mod naming;
+mod pointers;
 mod queue;
+mod read_only;
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 
 use pshm::Store;
-use pshm::store::{Kind, Options};
+use pshm::store::{Kind, Listing, Options};
 
 use self::naming::How;
 pub(super) use self::naming::pshm_type;
 use super::boundary::{boundary, call_back, create, deadline, given, os_text, release, report, text};
-use super::error::Failure;
+use super::error::{Failure, Result};
 
 /// An open store. It and all handles that come from it may be shared by threads, and freed in any order.
 /// A forked child shares the memory behind pointers from them, but can make no call with them: open the store again.
@@ -29,6 +34,8 @@ pub struct pshm_store_options(Options);
 pub const PSHM_STORE_GROUP: c_int = 1;
 /// 1 if a new store lasts only until its last user has gone. Default: 0.
 pub const PSHM_STORE_TEMPORARY: c_int = 2;
+/// 1 if a new store's group may only read it. Default: 0.
+pub const PSHM_STORE_GROUP_ONLY_READS: c_int = 3;
 
 /// What a name stands for: a kind that a later release has added.
 pub const PSHM_KIND_UNKNOWN: c_int = 0;
@@ -41,6 +48,9 @@ pub const PSHM_KIND_BARRIER: c_int = 7;
 pub const PSHM_KIND_QUEUE: c_int = 8;
 pub const PSHM_KIND_PARTITION: c_int = 9;
 pub const PSHM_KIND_CHANNEL: c_int = 10;
+pub const PSHM_KIND_SEMAPHORE: c_int = 11;
+pub const PSHM_KIND_RWLOCK: c_int = 12;
+pub const PSHM_KIND_MESSAGE_QUEUE: c_int = 13;
 
 /// A named object. A later release may add fields at the end.
 #[repr(C)]
@@ -75,6 +85,9 @@ fn kind_number(kind: Kind) -> c_int {
         Kind::Queue => PSHM_KIND_QUEUE,
         Kind::Partition => PSHM_KIND_PARTITION,
         Kind::Channel => PSHM_KIND_CHANNEL,
+        Kind::Semaphore => PSHM_KIND_SEMAPHORE,
+        Kind::RwLock => PSHM_KIND_RWLOCK,
+        Kind::MessageQueue => PSHM_KIND_MESSAGE_QUEUE,
         _ => PSHM_KIND_UNKNOWN,
     }
 }
@@ -106,7 +119,8 @@ pub extern "C" fn pshm_store_options_set(
         options.0 = match setting {
             PSHM_STORE_GROUP => options.0.clone().group(value.try_into().or(Err(invalid("the id of a group")))?),
             PSHM_STORE_TEMPORARY if matches!(value, 0 | 1) => options.0.clone().temporary(value == 1),
-            PSHM_STORE_TEMPORARY => return Err(invalid("0 or 1")),
+            PSHM_STORE_GROUP_ONLY_READS if matches!(value, 0 | 1) => options.0.clone().group_only_reads(value == 1),
+            PSHM_STORE_TEMPORARY | PSHM_STORE_GROUP_ONLY_READS => return Err(invalid("0 or 1")),
             _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_STORE_*" }),
         };
         Ok(())
@@ -160,7 +174,19 @@ pub unsafe extern "C" fn pshm_store_remove(
     })
 }
 
-/// The size that it was created with; or 0 for NULL.
+/// Raises a store's size to at least `size`, and loses nothing if it is killed. Nobody may have the store open: if
+/// somebody still has after a second, it fails with PSHM_ERR_IN_USE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pshm_store_grow(
+    name: *const c_char,
+    size: usize,
+    options: Option<&pshm_store_options>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    boundary(|| Ok(or_defaults(options).grow(unsafe { os_text(name, "name") }?, size)?))
+}
+
+/// The size that it was created with, or has grown to; or 0 for NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_store_size(store: Option<&pshm_store>) -> usize {
     store.map_or(0, |store| store.0.size())
@@ -187,24 +213,33 @@ pub unsafe extern "C" fn pshm_store_list(
     context: *mut c_void,
     timeout: i64,
 ) -> c_int {
-    boundary(|| {
-        let visit = given(visit, "visit")?;
-        for object in given(store, "store")?.0.list_by(deadline(timeout)?)? {
-            let (name, type_name) = (c_text(&object.name), c_text(&object.type_name));
-            let listing = pshm_listing {
-                name: name.as_ptr(),
-                kind: kind_number(object.kind),
-                type_name: type_name.as_ptr(),
-                len: object.len,
-                bytes: object.bytes,
-            };
-            // SAFETY: the caller's promise.
-            if !call_back(|| unsafe { visit(&listing, context) }) {
-                break;
-            }
+    // SAFETY: the caller's promise.
+    boundary(|| unsafe { show_each(|| Ok(given(store, "store")?.0.list_by(deadline(timeout)?)?), visit, context) })
+}
+
+/// # Safety
+/// `visit` must accept `context`.
+unsafe fn show_each(
+    list: impl FnOnce() -> Result<Vec<Listing>>,
+    visit: pshm_listing_visitor,
+    context: *mut c_void,
+) -> Result<()> {
+    let visit = given(visit, "visit")?;
+    for object in list()? {
+        let (name, type_name) = (c_text(&object.name), c_text(&object.type_name));
+        let listing = pshm_listing {
+            name: name.as_ptr(),
+            kind: kind_number(object.kind),
+            type_name: type_name.as_ptr(),
+            len: object.len,
+            bytes: object.bytes,
+        };
+        // SAFETY: the caller's promise.
+        if !call_back(|| unsafe { visit(&listing, context) }) {
+            break;
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 /// Removes an object's name. Its memory is reused once every living process has freed its handles.

@@ -43,6 +43,13 @@ impl pshm_type {
         // SAFETY: the caller's promise.
         unsafe { text(self.name, "the type's name") }
     }
+
+    /// # Safety
+    /// As for [`text`], of the name.
+    pub(super) unsafe fn of<'a>(&self, store: &'a Store) -> Result<OfType<'a>> {
+        // SAFETY: the caller's promise.
+        Ok(store.of_type(unsafe { self.name() }?, self.size, self.alignment)?)
+    }
 }
 
 /// Sets one zeroed value of a new object, while others who open it wait. NULL leaves the zeros.
@@ -121,7 +128,7 @@ impl<'a> Opening<'a> {
     pub(super) unsafe fn of_type(&self, of: Option<&pshm_type>) -> Result<OfType<'_>> {
         let Some(of) = of else { return Ok(self.store.of_type("()", 0, 1)?) };
         // SAFETY: the caller's promise.
-        Ok(self.store.of_type(unsafe { of.name() }?, of.size, of.alignment)?)
+        unsafe { of.of(&self.store) }
     }
 
     /// Takes the way that `how` names.
