@@ -1,7 +1,7 @@
 //! The client's handlers: numbering them, and calling each with the arguments that its message has.
 
 use std::ffi::{c_int, c_void};
-use std::mem::transmute;
+use std::mem::{MaybeUninit, transmute};
 use std::sync::atomic::Ordering::Relaxed;
 
 use pshm::{ActiveMessage, Handlers, Request, checker};
@@ -112,15 +112,39 @@ macro_rules! call {
     (@type $arg:ident) => { i32 };
 }
 
+/// What the specification aligns a Medium payload for.
+#[repr(align(16))]
+struct AnyType(#[expect(dead_code)] [u8; 16]);
+
+/// pshm starts a longer payload on a cache line.
+const LONGEST_MISALIGNED: usize = 256;
+
+/// A payload that is too short to hold such a type stays where it is.
+#[inline(always)]
+fn aligned(payload: &[u8], room: &mut [MaybeUninit<AnyType>]) -> *const u8 {
+    if payload.len() < size_of::<AnyType>() || payload.as_ptr().cast::<AnyType>().is_aligned() {
+        return payload.as_ptr();
+    }
+    assert!(payload.len() <= size_of_val(room), "pshm aligns long payloads");
+    let copy = room.as_mut_ptr().cast::<u8>();
+    // SAFETY: there is room for it.
+    unsafe { copy.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
+    copy
+}
+
 #[inline(always)]
 fn run<const CATEGORY: u16>(function: Function, mut token: Token<'_>) {
     let (message, args) = (token.message, token.message.args());
+    let mut room = [const { MaybeUninit::uninit() }; LONGEST_MISALIGNED / size_of::<AnyType>()];
     let (buffer, len) = if CATEGORY == LONG {
         let landed = message.landed().unwrap_or_default();
         let base = SEGMENTS[NODE.load(Relaxed) as usize].base.load(Relaxed);
         (base.wrapping_add(landed.start) as *const u8, landed.len())
     } else {
-        (message.payload().as_ptr(), message.payload().len())
+        (
+            if CATEGORY == MEDIUM { aligned(message.payload(), &mut room) } else { std::ptr::null() },
+            message.payload().len(),
+        )
     };
     let token = (&raw mut token).cast::<c_void>();
     // SAFETY: the specification has the client send a handler only what its prototype takes.

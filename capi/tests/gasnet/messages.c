@@ -16,7 +16,7 @@ static void count(gasnet_token_t token, int is_request) {
 
 static void check_payload(const void *payload, size_t len) {
     CHECK(len == sent_len && (len == 0 || memcmp(payload, sent, len) == 0));
-    CHECK((uintptr_t)payload % 8 == 0);
+    CHECK((uintptr_t)payload % (len < 16 ? 8 : 16) == 0);
 }
 
 #define EACH_0(F)
