@@ -108,6 +108,8 @@ pub use segment::extent::Pages;
 pub use segment::layout::{MAX_ARGS, MAX_PAYLOAD, MAX_RANKS};
 pub use segment::life::Status;
 pub use store::Store;
+#[doc(hidden)]
+pub use sync::biased::Lock;
 pub use team::fold::Fold;
 pub use team::numbers::{Number, Operator};
 pub use window::{Atomic32, Atomic64, Dimension, MAX_DIMENSIONS, SharedBytes, Window};

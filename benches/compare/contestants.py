@@ -17,7 +17,7 @@ from cases import BUSY, CHANNELS, COLLECTIVES, TEAMS, THREADED, Case
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
-OURS = ["rust", "plain", "batch", "gasnet.h"]
+OURS = ["rust", "plain", "batch", "gasnet.h", "provider"]
 ALONE = {"rust alone": "rust", "gasnet.h alone": "gasnet.h"}
 """The same contestants without their other thread, for the cases that have one."""
 PEERS = ["uct", "gasnet", "openmpi", "libfabric", "iceoryx2", "posix"]
@@ -137,23 +137,27 @@ def over_gasnet(name: str, folder: Path, prefix: str | None) -> Contestant | Non
     return Contestant(name, MESSAGES | {"barrier"}, command, frozenset(conditions))
 
 
-def open_mpi(folder: Path) -> Contestant | None:
+def open_mpi(name: str, folder: Path) -> Contestant | None:
+    """Open MPI over its own shared memory, or over our provider."""
     prefix = os.environ.get("OPENMPI_PREFIX")
     mpirun = shutil.which("mpirun", path=prefix and f"{prefix}/bin")
     if mpirun is None or (words := flags("ompi-c", prefix)) is None:
         return None
-    program = compiled(folder / "mpi", "mpi.c", words)
+    program = compiled(folder / name, "mpi.c", words)
     # mpirun listens on every interface, so it gets a network of its own where that is allowed.
     alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     if subprocess.run(["env", *alone, "true"], capture_output=True, check=False).returncode != 0:
         alone = []
 
     def command(case: Case) -> list[str]:
-        options = "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm"
+        options = "--allow-run-as-root --oversubscribe --bind-to none"
+        options += " --mca pml cm --mca mtl ofi" if name == "provider" else " --mca pml ob1 --mca btl self,sm"
         options += f" --mca mpi_yield_when_idle {int(case.is_crowded())} -n {case.ranks}"
-        return [*alone, mpirun, *options.split(), *program(case)]
+        provider = ["FI_PROVIDER=pshm", f"FI_PROVIDER_PATH={folder}/lib/libfabric"] * (name == "provider")
+        return [*alone, "env", *provider, mpirun, *options.split(), *program(case)]
 
-    return Contestant("openmpi", PAIRS | COLLECTIVES | TEAMS | {"alltoall", "bulk"}, command)
+    others = COLLECTIVES | TEAMS | {"alltoall"} if name == "openmpi" else set()
+    return Contestant(name, PAIRS | {"bulk"} | others, command)
 
 
 def iceoryx2() -> Contestant:
@@ -190,8 +194,8 @@ def build(folder: Path, names: list[str]) -> tuple[Contestant, list[Contestant]]
                 return of_two_ranks(name, folder, "uct.c", flags("ucx-uct", os.environ.get("UCX_PREFIX")))
             case "gasnet":
                 return over_gasnet(name, folder, os.environ.get("GASNET_PREFIX"))
-            case "openmpi":
-                return open_mpi(folder)
+            case "openmpi" | "provider":
+                return open_mpi(name, folder)
             case "libfabric":
                 return of_two_ranks(name, folder, "fabric.c", flags(name, os.environ.get("LIBFABRIC_PREFIX")))
             case "iceoryx2":

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 const CARGO: &str = r#"
 echo "$*" >>cargo.log
 mkdir -p "$6/release"
-ln -sf "$BUILT/pshm" "$BUILT/libpshm_c.a" "$BUILT/libpshm_c.so" "$6/release"
+ln -sf "$BUILT/pshm" "$BUILT/libpshm_c.a" "$BUILT/libpshm_c.so" "$BUILT/libpshm_fi.so" "$6/release"
 "#;
 
 struct Checkout(TempDir);
@@ -23,7 +23,7 @@ impl Checkout {
     fn new() -> Option<Self> {
         let checkout = (has_tool("make") && has_tool("pkg-config")).then(|| Self(TempDir::new().unwrap()))?;
         let mut copy = Command::new("cp");
-        copy.arg("-R").args(["Makefile", "Cargo.toml", "Cargo.lock", "src", "capi"]).arg(checkout.0.path());
+        copy.arg("-R").args(["Makefile", "Cargo.toml", "Cargo.lock", "src", "capi", "fabric"]).arg(checkout.0.path());
         copy.current_dir(source(".."));
         Process::spawn("cp", copy).expect_exit(0);
         fs::write(checkout.path("cargo"), CARGO).unwrap();

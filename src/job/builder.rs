@@ -143,6 +143,13 @@ impl Builder {
         self
     }
 
+    /// Adds to the job's name, so that a library's job is not the one that its program may join under the same launcher.
+    #[doc(hidden)]
+    pub fn layer(mut self, name: &'static str) -> Self {
+        self.choices.layer = Some(name);
+        self
+    }
+
     /// The handlers that the endpoint will start with.
     pub fn handlers(&self) -> &Handlers {
         &self.handlers

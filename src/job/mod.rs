@@ -155,6 +155,12 @@ impl Endpoint {
         self.seat().segment().members[rank].status().ok_or(Error::Damaged("a member has vanished"))
     }
 
+    /// A lock that costs no atomic operation while one thread at a time uses it. Nobody may wait while holding it.
+    #[doc(hidden)]
+    pub fn new_lock<T>(&self, value: T) -> crate::Lock<T> {
+        self.seat().new_lock(value)
+    }
+
     /// The handlers, to register more.
     pub fn handlers(&self) -> &Handlers {
         &self.handlers

@@ -19,6 +19,7 @@ const LONGEST_NAME: usize = 90;
 #[derive(Debug, Default, Clone)]
 pub struct Choices {
     pub job: Option<OsString>,
+    pub layer: Option<&'static str>,
     pub rank: Option<usize>,
     pub size: Option<usize>,
     pub max_local_size: Option<usize>,
@@ -141,6 +142,10 @@ impl Choices {
         }
         if rank >= size {
             return Err(Error::NoSuchRank { rank, size, is_team: false });
+        }
+        if let (Some(name), Some(layer)) = (&mut job, self.layer) {
+            let is_folder = name.as_encoded_bytes().contains(&b'/') && std::path::Path::new(name).is_dir();
+            name.extend([if is_folder { "/" } else { "." }, layer].map(OsStr::new));
         }
         match &job {
             Some(name) => check_name(name)?,
