@@ -7,7 +7,7 @@ from typing import NamedTuple
 CPUS = sorted(os.sched_getaffinity(0))
 COLLECTIVES = {"barrier", "broadcast", "exchange"}
 TEAMS = {"allreduce", "transpose", "tagged"}
-"""Of the peers, only Open MPI has these."""
+"""Of the peers, only Open MPI has all of these."""
 CHANNELS = {"topic", "call"}
 BUSY = {"busy1": 1, "busy2": 2}
 """The cores that the ranks share with one busy loop each."""
@@ -102,6 +102,10 @@ GROUPS = {
         *(Case(work, size, 2) for work in ("topic", "call") for size in (8, 64, 1 << 10, 32 << 10)),
         *(Case(work, 8, 2, condition) for condition in ("asleep", *BUSY) for work in ("topic", "call")),
         *(Case("fanout", size, ranks) for ranks in (2, 8) for size in (4 << 10, 64 << 20)),
+    ],
+    "gasnetex": [
+        *(Case(work, size, 2) for work in ("pingpong", "stream") for size in (8, 1 << 10)),
+        *(Case(work, size, ranks) for work, size in (("barrier", 0), ("allreduce", 8)) for ranks in (2, 8)),
     ],
     "threaded": [Case(work, 8, 2, condition) for condition in ("used", "progress") for work in ("pingpong", "stream")],
     "busy": [

@@ -17,10 +17,10 @@ from cases import BUSY, CHANNELS, COLLECTIVES, TEAMS, THREADED, Case
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
-OURS = ["rust", "plain", "batch", "gasnet.h", "provider"]
+OURS = ["rust", "plain", "batch", "gasnet.h", "gasnetex.h", "provider"]
 ALONE = {"rust alone": "rust", "gasnet.h alone": "gasnet.h"}
 """The same contestants without their other thread, for the cases that have one."""
-PEERS = ["uct", "gasnet", "openmpi", "libfabric", "iceoryx2", "posix"]
+PEERS = ["uct", "gasnet", "gasnet-ex", "openmpi", "libfabric", "iceoryx2", "posix"]
 NAMES = [*OURS, *ALONE, "bare", *PEERS]
 PAIRS = {"pingpong", "stream"}
 MESSAGES = PAIRS | {"alltoall", "fanin", "mixed", "duplex"}
@@ -125,16 +125,17 @@ def pshm_bench(name: str, folder: Path) -> Contestant:
 def over_gasnet(name: str, folder: Path, prefix: str | None) -> Contestant | None:
     if (words := flags("gasnet-smp-seq", prefix)) is None:
         return None
-    program = compiled(folder / name.replace(" ", "-"), "am.c", words)
+    is_ex = name in ("gasnetex.h", "gasnet-ex")
+    program = compiled(folder / name.replace(" ", "-"), "am.c", ["-DEX"] * is_ex + words)
 
     def command(case: Case) -> list[str]:
         # GASNet gets its best wait mode for a crowded machine. pshm must find its own.
-        mode = ["YIELD=1"] * (name == "gasnet" and case.is_crowded())
+        mode = ["YIELD=1"] * (name in PEERS and case.is_crowded())
         thread = ["OTHER_THREAD=1"] * (case.condition == "used" and name not in ALONE)
         return ["env", *mode, *thread, "GASNET_QUIET=1", f"GASNET_PSHM_NODES={case.ranks}", *program(case)]
 
-    conditions = {"gasnet": [""], "gasnet.h": ["", "used", *BUSY], "gasnet.h alone": ["used"]}[name]
-    return Contestant(name, MESSAGES | {"barrier"}, command, frozenset(conditions))
+    conditions = {"gasnet.h": ["", "used", *BUSY], "gasnet.h alone": ["used"]}.get(name, [""])
+    return Contestant(name, MESSAGES | {"barrier", *["allreduce"] * is_ex}, command, frozenset(conditions))
 
 
 def open_mpi(name: str, folder: Path) -> Contestant | None:
@@ -188,11 +189,11 @@ def build(folder: Path, names: list[str]) -> tuple[Contestant, list[Contestant]]
         match name:
             case "rust" | "plain" | "batch" | "rust alone":
                 return pshm_bench(name, folder)
-            case "gasnet.h" | "gasnet.h alone":
+            case "gasnet.h" | "gasnetex.h" | "gasnet.h alone":
                 return over_gasnet(name, folder, str(folder))
             case "uct":
                 return of_two_ranks(name, folder, "uct.c", flags("ucx-uct", os.environ.get("UCX_PREFIX")))
-            case "gasnet":
+            case "gasnet" | "gasnet-ex":
                 return over_gasnet(name, folder, os.environ.get("GASNET_PREFIX"))
             case "openmpi" | "provider":
                 return open_mpi(name, folder)

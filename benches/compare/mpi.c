@@ -18,16 +18,6 @@ static void take(int from, size_t bytes, int tag) {
   read_part(0, bytes, 0);
 }
 
-/* Checks every sum of the step before, and writes this one's values, in one pass. */
-static int renew_summands(float *values, int count, int step, int me, int ranks) {
-  int is_wrong = 0;
-  for (int i = 0; i < count; i++) {
-    is_wrong |= values[i] != (float)(ranks * ((i + step - 1) & 1023) + ranks * (ranks - 1) / 2);
-    values[i] = (float)(((i + step) & 1023) + me);
-  }
-  return !is_wrong;
-}
-
 /* Each receive is posted before the send that leads to it. */
 static void tagged(int me, size_t bytes, long count) {
   MPI_Request receive, send;

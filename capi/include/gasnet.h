@@ -1,10 +1,16 @@
-/* The GASNet-1 API over pshm. The manual is docs/gasnet.md.
+/* The GASNet-1 API over pshm, which brings GASNet-EX along. The manual is docs/gasnet.md.
  * Names that begin with pshm_gasnet_ are private to these headers. */
-#ifndef PSHM_GASNET_H
-#define PSHM_GASNET_H
+#ifndef _INCLUDED_GASNET_H
+#define _INCLUDED_GASNET_H
 
-#include "smp-conduit/gasnet_core.h"
-#include "smp-conduit/gasnet_extended.h"
 #include "gasnet_coll.h"
+
+PSHM_GASNET_INLINE void gasnet_QueryGexObjects(gex_Client_t *client, gex_EP_t *ep, gex_TM_t *tm,
+                                               gex_Segment_t *segment) {
+    if (client) *client = &pshm_gasnet_client;
+    if (ep) *ep = &pshm_gasnet_endpoint;
+    if (tm) *tm = pshm_gasnet_world();
+    if (segment) *segment = pshm_gasnet_bound;
+}
 
 #endif

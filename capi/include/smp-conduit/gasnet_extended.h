@@ -4,11 +4,12 @@
 #ifndef PSHM_GASNET_EXTENDED_H
 #define PSHM_GASNET_EXTENDED_H
 
+#include "../gasnet_fwd.h"
 #include "gasnet_core.h"
 
 GASNETT_BEGIN_EXTERNC
 
-typedef struct pshm_gasnet_handle *gasnet_handle_t;
+typedef gex_Event_t gasnet_handle_t;
 #define GASNET_INVALID_HANDLE ((gasnet_handle_t)0)
 
 typedef uintptr_t gasnet_register_value_t;
@@ -79,7 +80,7 @@ PSHM_GASNET_INLINE gasnet_register_value_t gasnet_get_val(gasnet_node_t node, co
 #define gasnet_put_bulk gasnet_put
 #define gasnet_get_bulk gasnet_get
 
-/* Explicit handles, which are all GASNET_INVALID_HANDLE */
+/* Explicit handles. All are GASNET_INVALID_HANDLE but those of GASNet-EX's collectives. */
 
 PSHM_GASNET_INLINE gasnet_handle_t pshm_gasnet_finished(void) { return GASNET_INVALID_HANDLE; }
 
@@ -95,15 +96,33 @@ PSHM_GASNET_INLINE gasnet_handle_t pshm_gasnet_finished(void) { return GASNET_IN
 #define gasnet_get_nb_bulk gasnet_get_nb
 #define gasnet_get_nb_val gasnet_get_val
 
-PSHM_GASNET_INLINE void gasnet_wait_syncnb(gasnet_handle_t handle) { (void)handle; }
-PSHM_GASNET_INLINE void gasnet_wait_syncnb_all(gasnet_handle_t *handles, size_t count) { (void)handles, (void)count; }
+void pshm_gasnet_await(gasnet_handle_t handle);
+void pshm_gasnet_await_some(gasnet_handle_t *handles, size_t count);
+int pshm_gasnet_test(gasnet_handle_t *handles, size_t count, int any_suffices);
+
+PSHM_GASNET_INLINE void gasnet_wait_syncnb(gasnet_handle_t handle) {
+    if (handle) pshm_gasnet_await(handle);
+}
+
+PSHM_GASNET_INLINE void gasnet_wait_syncnb_all(gasnet_handle_t *handles, size_t count) {
+    for (; count; count--, handles++) {
+        gasnet_wait_syncnb(*handles);
+        *handles = GASNET_INVALID_HANDLE;
+    }
+}
+
+#define gasnet_wait_syncnb_some pshm_gasnet_await_some
 PSHM_GASNET_INLINE gasnet_register_value_t gasnet_wait_syncnb_valget(gasnet_valget_handle_t handle) { return handle; }
 
 /* Trying polls, since clients spin on it. */
-#define gasnet_try_syncnb(handle) (gasnet_wait_syncnb(handle), gasnet_AMPoll())
-#define gasnet_try_syncnb_all(handles, count) (gasnet_wait_syncnb_all(handles, count), gasnet_AMPoll())
-#define gasnet_wait_syncnb_some gasnet_wait_syncnb_all
-#define gasnet_try_syncnb_some gasnet_try_syncnb_all
+PSHM_GASNET_INLINE int pshm_gasnet_try(gasnet_handle_t *handles, size_t count, int any_suffices) {
+    int error = gasnet_AMPoll();
+    return error ? error : pshm_gasnet_test(handles, count, any_suffices);
+}
+
+PSHM_GASNET_INLINE int gasnet_try_syncnb(gasnet_handle_t handle) { return pshm_gasnet_try(&handle, 1, 0); }
+#define gasnet_try_syncnb_all(handles, count) pshm_gasnet_try(handles, count, 0)
+#define gasnet_try_syncnb_some(handles, count) pshm_gasnet_try(handles, count, 1)
 
 /* Implicit handles */
 

@@ -1,21 +1,29 @@
-//! `gasnet_attach`, which fills `SEGMENTS`, and the complaint about a range outside a segment.
+//! Opening for communication, and attaching the segments.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use pshm::Window;
+use pshm::{Endpoint, Window};
 
 use super::failure::{BAD_ARG, NOT_INIT, OK, refuse};
-use super::fatal::{endpoint, fatal, give_up};
-use super::handlers::{self, Entry};
-use super::state::{ATTACHED, JOB, Job, SEGMENTS, Segment, attached};
+use super::fatal::give_up;
+use super::handlers::Function;
+use super::registry::{self, Entry, Numbering};
+use super::state::{ATTACHED, BOUND, JOB, OwnSegment, SEGMENTS, attached};
 use super::tools::page_size;
-use super::{collectives, wait};
+use super::{barriers, wait};
+
+/// `gasnet_handlerentry_t`
+#[repr(C)]
+struct OldEntry {
+    index: u8,
+    function: Option<Function>,
+}
 
 /// # Safety
 /// `table` is NULL or has `entries` entries.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pshm_gasnet_attach(table: *mut Entry, entries: c_int, segment_size: usize) -> c_int {
+unsafe extern "C" fn pshm_gasnet_attach(table: *mut OldEntry, entries: c_int, segment_size: usize) -> c_int {
     let Some(job) = JOB.get().filter(|_| attached().is_none()) else {
         return refuse(NOT_INIT, "call gasnet_attach once, after gasnet_init");
     };
@@ -28,18 +36,28 @@ unsafe extern "C" fn pshm_gasnet_attach(table: *mut Entry, entries: c_int, segme
         Ok(entries) if !table.is_null() => unsafe { std::slice::from_raw_parts_mut(table, entries) },
         _ => return refuse(BAD_ARG, "the table of handlers is NULL, or has a negative length"),
     };
-    if let Err(problem) = handlers::assign_indices(table) {
-        return refuse(BAD_ARG, problem);
+    let mut numbered = Vec::from_iter(table.iter().map(|old| Entry::for_any_message(old.index, old.function)));
+    if let Err(flaw) = registry::register(job.endpoint.handlers(), &mut numbered, Numbering::Upwards) {
+        return refuse(BAD_ARG, flaw);
     }
-    attach(job, table, segment_size).unwrap_or_else(|error| give_up(error));
+    table.iter_mut().zip(numbered).filter(|(old, _)| old.index == 0).for_each(|(old, new)| old.index = new.index);
+    share_segments(&job.endpoint, &job.control, segment_size).unwrap_or_else(|error| give_up(error));
+    open(&job.endpoint);
     OK
 }
 
-fn attach(Job { endpoint, control, .. }: &'static Job, table: &[Entry], segment_size: usize) -> pshm::Result<()> {
-    handlers::register(endpoint.handlers(), table)?;
-    let own = endpoint.create_sparse_window(segment_size)?;
-    let bases = control.exchange(&if own.is_empty() { 0 } else { own.as_ptr().addr() })?;
-    for (node, (segment, base)) in SEGMENTS.iter().zip(bases).enumerate() {
+/// From now on the client may communicate.
+pub fn open(endpoint: &'static Endpoint) {
+    wait::prepare(endpoint);
+    barriers::prepare(endpoint).unwrap_or_else(|error| give_up(error));
+    ATTACHED.store(std::ptr::from_ref(endpoint).cast_mut(), Release);
+}
+
+/// Makes this node's segment and maps everyone's. The nodes meet in `meeting`.
+pub fn share_segments(endpoint: &Endpoint, meeting: &Endpoint, size: usize) -> pshm::Result<()> {
+    let own = endpoint.create_sparse_window(size)?;
+    let base = if own.is_empty() { 0 } else { own.as_ptr().addr() };
+    for (node, (segment, base)) in SEGMENTS.iter().zip(meeting.exchange(&base)?).enumerate() {
         let window = endpoint.window(node)?;
         keep_out_of_core_dumps(window);
         segment.base.store(base, Relaxed);
@@ -47,9 +65,9 @@ fn attach(Job { endpoint, control, .. }: &'static Job, table: &[Entry], segment_
         segment.local.store(window.as_ptr(), Relaxed);
         segment.dozing.store(std::ptr::from_ref(wait::dozing(endpoint, node)?).cast_mut(), Relaxed);
     }
-    wait::prepare(endpoint);
-    collectives::prepare(endpoint)?;
-    ATTACHED.store(std::ptr::from_ref(endpoint).cast_mut(), Release);
+    if size != 0 {
+        BOUND.store(Box::into_raw(OwnSegment { base, size, ..Default::default() }.into()), Release);
+    }
     Ok(())
 }
 
@@ -57,19 +75,4 @@ fn attach(Job { endpoint, control, .. }: &'static Job, table: &[Entry], segment_
 fn keep_out_of_core_dumps(window: &Window) {
     // SAFETY: the advice changes no contents.
     unsafe { libc::madvise(window.as_ptr().cast(), window.len(), libc::MADV_DONTDUMP) };
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn pshm_gasnet_bad_range(node: u32, address: usize, len: usize) -> ! {
-    if let Err(error) = endpoint().status(node as usize) {
-        give_up(error);
-    }
-    fatal(outside(node, address, len))
-}
-
-/// `node` must exist.
-pub fn outside(node: u32, address: usize, len: usize) -> String {
-    let Segment { base, size, .. } = &SEGMENTS[node as usize];
-    let (base, size) = (base.load(Relaxed), size.load(Relaxed));
-    format!("{len} bytes at {address:#x} lie outside node {node}'s segment, which has {size} at {base:#x}")
 }

@@ -1,89 +1,32 @@
-//! The client's handlers: numbering them, and calling each with the arguments that its message has.
+//! Running a handler of the client's, with the arguments that its message has.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, transmute};
 use std::sync::atomic::Ordering::Relaxed;
 
-use pshm::{ActiveMessage, Handlers, Request, checker};
+use pshm::{ActiveMessage, Request};
 
 use super::failure::{BAD_ARG, OK, refuse};
+use super::ids::{LANDED, LONG, MEDIUM, SHORT};
 use super::state::{NODE, SEGMENTS};
 
-const FIRST_INDEX: u8 = 128;
-
-/// A handler's prototype depends on the message's category, so each has a range of pshm's ids.
-pub const SHORT: u16 = 0;
-pub const MEDIUM: u16 = 0x100;
-pub const LONG: u16 = 0x200;
-
-pub fn index_of(id: u16) -> u8 {
-    id as u8
-}
-
-type Function = unsafe extern "C" fn();
-
-/// `gasnet_handlerentry_t`
-#[repr(C)]
-pub struct Entry {
-    index: u8,
-    function: Option<Function>,
-}
+pub type Function = unsafe extern "C" fn();
 
 /// What a `gasnet_token_t` points to.
 pub struct Token<'a> {
-    message: ActiveMessage<'a>,
+    pub message: ActiveMessage<'a>,
     /// `None` in a reply's handler, and once the reply has been sent.
     pub request: Option<Request<'a>>,
+    pub role: Role,
 }
 
-impl Token<'_> {
-    pub fn source(&self) -> u32 {
-        self.message.source() as u32
-    }
-}
-
-/// Gives the lowest free indices to the entries that have 0. A table that is refused stays as it was.
-pub fn assign_indices(table: &mut [Entry]) -> Result<(), String> {
-    let mut free: Vec<u8> = (FIRST_INDEX..=u8::MAX).collect();
-    if table.len() > free.len() {
-        return Err(format!("the table has {} handlers, but at most {} are allowed", table.len(), free.len()));
-    }
-    for (position, Entry { index, function }) in table.iter().enumerate() {
-        match (index, free.binary_search(index)) {
-            _ if function.is_none() => return Err(format!("entry {position} of the table of handlers is NULL")),
-            (0, _) => {}
-            (_, Ok(at)) => _ = free.remove(at),
-            (..FIRST_INDEX, _) => return Err(format!("handler index {index} is reserved; use 128 to 255, or 0")),
-            _ => return Err(format!("handler index {index} is in the table twice")),
-        }
-    }
-    table.iter_mut().filter(|entry| entry.index == 0).zip(free).for_each(|(entry, index)| entry.index = index);
-    Ok(())
-}
-
-pub fn register(handlers: &Handlers, table: &[Entry]) -> pshm::Result<()> {
-    for (index, function) in table.iter().filter_map(|entry| Some((entry.index, entry.function?))) {
-        register_as::<SHORT>(handlers, index, function)?;
-        register_as::<MEDIUM>(handlers, index, function)?;
-        register_as::<LONG>(handlers, index, function)?;
-    }
-    Ok(())
-}
-
-fn register_as<const CATEGORY: u16>(handlers: &Handlers, index: u8, function: Function) -> pshm::Result<()> {
-    let id = CATEGORY | u16::from(index);
-    if checker::may_be_present() {
-        let run = move |token: Token<'_>| {
-            let _program = checker::enter_program();
-            run::<CATEGORY>(function, token);
-        };
-        handlers.on_request(id, move |request| run(Token { message: *request, request: Some(request) }))?;
-        return handlers.on_reply(id, move |message| run(Token { message, request: None })).map(drop);
-    }
-    handlers.on_request(id, move |request| {
-        run::<CATEGORY>(function, Token { message: *request, request: Some(request) })
-    })?;
-    handlers.on_reply(id, move |message| run::<CATEGORY>(function, Token { message, request: None })).map(drop)
+/// Which handler runs, and for what.
+#[derive(Clone, Copy)]
+#[repr(align(4))]
+pub struct Role {
+    pub index: u8,
+    pub is_request: bool,
+    pub is_long: bool,
 }
 
 /// Calls `function` with the leading values, and then each of `args`.
@@ -133,18 +76,21 @@ fn aligned(payload: &[u8], room: &mut [MaybeUninit<AnyType>]) -> *const u8 {
 }
 
 #[inline(always)]
-fn run<const CATEGORY: u16>(function: Function, mut token: Token<'_>) {
+pub fn run<const CATEGORY: u16>(function: Function, mut token: Token<'_>) {
     let (message, args) = (token.message, token.message.args());
     let mut room = [const { MaybeUninit::uninit() }; LONGEST_MISALIGNED / size_of::<AnyType>()];
-    let (buffer, len) = if CATEGORY == LONG {
-        let landed = message.landed().unwrap_or_default();
-        let base = SEGMENTS[NODE.load(Relaxed) as usize].base.load(Relaxed);
-        (base.wrapping_add(landed.start) as *const u8, landed.len())
-    } else {
-        (
-            if CATEGORY == MEDIUM { aligned(message.payload(), &mut room) } else { std::ptr::null() },
-            message.payload().len(),
-        )
+    let (buffer, len) = match CATEGORY {
+        MEDIUM => (aligned(message.payload(), &mut room), message.payload().len()),
+        LONG => {
+            let landed = message.landed().unwrap_or_default();
+            let base = SEGMENTS[NODE.load(Relaxed) as usize].base.load(Relaxed);
+            (base.wrapping_add(landed.start) as *const u8, landed.len())
+        }
+        LANDED => {
+            let [start, len]: [usize; 2] = bytemuck::pod_read_unaligned(message.payload());
+            (start as *const u8, len)
+        }
+        _ => (std::ptr::null(), 0),
     };
     let token = (&raw mut token).cast::<c_void>();
     // SAFETY: the specification has the client send a handler only what its prototype takes.
@@ -165,6 +111,6 @@ unsafe extern "C" fn pshm_gasnet_source(token: Option<&Token<'_>>, source: *mut 
         return refuse(BAD_ARG, "gasnet_AMGetMsgSource was given NULL");
     };
     // SAFETY: by the caller's promise.
-    unsafe { source.write(token.source()) };
+    unsafe { source.write(token.message.source() as u32) };
     OK
 }

@@ -9,18 +9,18 @@ use std::time::Duration;
 use pshm::{Endpoint, MAX_RANKS};
 
 use super::environment::{parse_fraction, parse_integer, setting};
-use super::failure::{NOT_INIT, OK, refuse, say};
+use super::failure::{NOT_INIT, OK, SPEAKER, refuse, say};
 use super::fatal::fatal;
 use super::state::{JOB, Job, NODE, NODES};
 use super::tools::{page_size, pshm_gasnet_physical_memory};
-use super::{collectives, exit, supervisor, wait};
+use super::{barriers, exit, supervisor, wait};
 
 /// # Safety
 /// `configuration` is a string.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pshm_gasnet_init(configuration: *const c_char) -> c_int {
+pub unsafe extern "C" fn pshm_gasnet_init(configuration: *const c_char) -> c_int {
     if JOB.get().is_some() {
-        return refuse(NOT_INIT, "gasnet_init may be called only once");
+        return refuse(NOT_INIT, "gasnet_init or gex_Client_Init may be called only once");
     }
     if let Err(error) = start() {
         say(format_args!("cannot start: {error}"));
@@ -38,11 +38,9 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
         (0.01..=1e6).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
     })?;
     let grace = grace.unwrap_or(Duration::from_secs(1));
-    let chosen_maximum = setting("GASNET_MAX_SEGSIZE", "bytes, or a size such as 512MB", |text| {
-        usize::try_from(parse_integer(text, 1)?).ok()
-    })?;
+    let chosen_maximum = setting("GASNET_MAX_SEGSIZE", "a size such as 512MB, 8GB/H or 0.5/H", parse_maximum)?;
 
-    let mut builder = Endpoint::builder().common_len(wait::COMMON_LEN + collectives::COMMON_LEN);
+    let mut builder = Endpoint::builder().common_len(wait::COMMON_LEN + barriers::COMMON_LEN);
     let mut place = std::env::var_os("PSHM_JOB");
     let nodes = setting("GASNET_PSHM_NODES", "a number from 1 to 1024", |text| {
         usize::try_from(parse_integer(text, 0)?).ok().filter(|nodes| (1..=MAX_RANKS).contains(nodes))
@@ -66,15 +64,28 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
             endpoint.size()
         ));
     }
+    _ = SPEAKER.set(endpoint.rank());
     NODE.store(endpoint.rank() as u32, Relaxed);
     NODES.store(endpoint.size() as u32, Relaxed);
 
     let control = join_control(&endpoint, place)?;
-    let local_maximum = chosen_maximum.unwrap_or_else(|| room_for_segments() / endpoint.size());
+    let (maximum, is_for_all) = chosen_maximum.unwrap_or_else(|| (room_for_segments(), true));
+    let local_maximum = if is_for_all { maximum / endpoint.size() } else { maximum };
     let local_maximum = local_maximum - local_maximum % page_size();
     let global_maximum = control.exchange(&local_maximum)?.into_iter().fold(local_maximum, usize::min);
     let job = JOB.get_or_init(|| Job { endpoint, control, local_maximum, global_maximum });
     exit::watch(&job.control, grace)
+}
+
+/// A size or a fraction of the machine's memory, and whether it is for the whole host or for each process.
+fn parse_maximum(text: &str) -> Option<(usize, bool)> {
+    let (size, scope) = text.split_once('/').unwrap_or((text, "P"));
+    let is_for_all = ["P", "H"].iter().position(|name| scope.trim().eq_ignore_ascii_case(name))? == 1;
+    let bytes = match size.trim().parse::<f64>() {
+        Ok(fraction) if fraction > 0.0 && fraction <= 1.0 => (fraction * pshm_gasnet_physical_memory() as f64) as usize,
+        _ => usize::try_from(parse_integer(size, 1)?).ok()?,
+    };
+    Some((bytes, is_for_all))
 }
 
 /// Otherwise each machine's ranks would run as a job of their own, and say nothing.

@@ -1,9 +1,11 @@
-//! What `gasnet_init` and `gasnet_attach` set up, and the other calls and the header's puts and gets read.
+//! What starting and attaching set up, and the other calls and the headers read.
 
+use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use pshm::{Endpoint, MAX_RANKS};
 
@@ -36,6 +38,15 @@ pub struct Segment {
     pub dozing: AtomicPtr<AtomicU32>,
 }
 
+impl Segment {
+    /// The offsets of a range that it holds, given by its own node's address.
+    #[inline(always)]
+    pub fn find(&self, address: usize, len: usize) -> Option<Range<usize>> {
+        let offset = address.wrapping_sub(self.base.load(Relaxed));
+        (len <= self.size.load(Relaxed).checked_sub(offset)?).then(|| offset..offset + len)
+    }
+}
+
 #[unsafe(export_name = "pshm_gasnet_segments")]
 pub static SEGMENTS: [Segment; MAX_RANKS] = [const {
     Segment {
@@ -46,6 +57,25 @@ pub static SEGMENTS: [Segment; MAX_RANKS] = [const {
     }
 }; MAX_RANKS];
 
+/// Whether this node's segment is private memory from `gex_Segment_Create`, and not a window.
+pub static HAS_PRIVATE_SEGMENT: AtomicBool = AtomicBool::new(false);
+
+/// What a `gex_Segment_t` points to.
+#[derive(Default)]
+#[repr(C)]
+pub struct OwnSegment {
+    pub data: AtomicPtr<c_void>,
+    pub base: usize,
+    pub size: usize,
+    /// Whether destroying it unmaps it.
+    pub is_ours: bool,
+}
+
+/// The segment of the one `gex_EP_t`, or null.
+#[unsafe(export_name = "pshm_gasnet_bound")]
+pub static BOUND: AtomicPtr<OwnSegment> = AtomicPtr::new(null_mut());
+
+/// Null until the client may communicate.
 #[unsafe(export_name = "pshm_gasnet_attached")]
 pub static ATTACHED: AtomicPtr<Endpoint> = AtomicPtr::new(null_mut());
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::fatal::fatal;
 
@@ -23,6 +23,23 @@ pub extern "C" fn pshm_gasnet_physical_memory() -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_cpu_count() -> c_int {
     sysconf(libc::_SC_NPROCESSORS_ONLN) as c_int
+}
+
+/// Pins this thread. The numbers wrap around at the count of processors.
+#[unsafe(no_mangle)]
+extern "C" fn pshm_gasnet_pin(processor: c_int) -> c_int {
+    // SAFETY: zeros are an empty set, the processor is within its size, and the call only reads it.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(processor.rem_euclid(pshm_gasnet_cpu_count().clamp(1, libc::CPU_SETSIZE)) as usize, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pshm_gasnet_sleep(nanoseconds: u64) -> c_int {
+    std::thread::sleep(Duration::from_nanos(nanoseconds));
+    0
 }
 
 /// Nanoseconds on the monotonic clock.

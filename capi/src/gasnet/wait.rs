@@ -112,7 +112,7 @@ fn doze(wait: &mut Wait) {
 
 /// Follows a put to a node that is `dozing`.
 #[unsafe(no_mangle)]
-extern "C" fn pshm_gasnet_wake(node: u32) {
+pub extern "C" fn pshm_gasnet_wake(node: u32) {
     let wake = |endpoint: &Endpoint| {
         // A forked child cannot wake the node, and so must leave that to others.
         if endpoint.status(node as usize) != Err(pshm::Error::Forked) {

@@ -99,7 +99,7 @@ impl Failure {
         }
     }
 
-    fn message(&self) -> String {
+    pub(crate) fn message(&self) -> String {
         match self {
             Self::Pshm(Error::InHandler) => "a handler may not wait or poll; reply, or use PSHM_NOW".to_owned(),
             Self::Pshm(error) => error.to_string(),

@@ -5,12 +5,12 @@
 #![allow(non_camel_case_types, reason = "types have their C names")]
 #![allow(clippy::missing_safety_doc, reason = "the header's first comment states what callers promise")]
 
-mod boundary;
+pub(crate) mod boundary;
 mod channel;
 mod device;
-mod error;
+pub(crate) mod error;
 mod gpu;
 mod job;
 mod numbers;
 mod store;
-mod team;
+pub(crate) mod team;

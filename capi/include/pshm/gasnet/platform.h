@@ -1,4 +1,6 @@
 /* Part of gasnet_tools.h: the PLATFORM_* macros. Those that do not apply are not defined. */
+#ifndef PSHM_GASNET_PLATFORM_H
+#define PSHM_GASNET_PLATFORM_H
 
 #define PLATFORM_OS_LINUX 1
 #define PLATFORM_OS_FAMILYNAME LINUX
@@ -37,6 +39,7 @@
 #ifdef __clang__
 #define PLATFORM_COMPILER_CLANG 1
 #define PLATFORM_COMPILER_FAMILYNAME CLANG
+#define PLATFORM_COMPILER_IDSTR "<COMPILER_FAMILY:CLANG|COMPILER_VERSION:" __VERSION__ ">"
 #define PLATFORM_COMPILER_VERSION PLATFORM_COMPILER_VERSION_INT(__clang_major__, __clang_minor__, __clang_patchlevel__)
 #ifdef __cplusplus
 #define PLATFORM_COMPILER_CLANG_CXX 1
@@ -46,10 +49,13 @@
 #else
 #define PLATFORM_COMPILER_GNU 1
 #define PLATFORM_COMPILER_FAMILYNAME GNU
+#define PLATFORM_COMPILER_IDSTR "<COMPILER_FAMILY:GNU|COMPILER_VERSION:" __VERSION__ ">"
 #define PLATFORM_COMPILER_VERSION PLATFORM_COMPILER_VERSION_INT(__GNUC__, __GNUC_MINOR__, __GNUC_PATCHLEVEL__)
 #ifdef __cplusplus
 #define PLATFORM_COMPILER_GNU_CXX 1
 #else
 #define PLATFORM_COMPILER_GNU_C 1
 #endif
+#endif
+
 #endif

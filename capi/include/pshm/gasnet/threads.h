@@ -1,4 +1,4 @@
-/* Part of gasnet_tools.h: mutexes, condition variables and thread keys. They are real in every mode. */
+/* Part of gasnet_tools.h: locks, condition variables and thread keys. They are real in every mode. */
 
 /* For clients that size arrays by it. pshm has no limit. */
 #define GASNETT_MAX_THREADS 256
@@ -18,6 +18,19 @@ typedef pthread_mutex_t gasnett_mutex_t;
 /* GASNet checks these only in its debug builds. */
 #define gasnett_mutex_assertlocked(mutex) ((void)(mutex))
 #define gasnett_mutex_assertunlocked(mutex) ((void)(mutex))
+
+/* Strict C hides them. */
+#ifdef PTHREAD_RWLOCK_INITIALIZER
+typedef pthread_rwlock_t gasnett_rwlock_t;
+#define GASNETT_RWLOCK_INITIALIZER PTHREAD_RWLOCK_INITIALIZER
+#define gasnett_rwlock_init(lock) pshm_gasnet_require(pthread_rwlock_init(lock, NULL), "make a lock")
+#define gasnett_rwlock_destroy(lock) pshm_gasnet_require(pthread_rwlock_destroy(lock), "destroy a lock")
+#define gasnett_rwlock_rdlock(lock) pshm_gasnet_require(pthread_rwlock_rdlock(lock), "share a lock")
+#define gasnett_rwlock_wrlock(lock) pshm_gasnet_require(pthread_rwlock_wrlock(lock), "take a lock")
+#define gasnett_rwlock_unlock(lock) pshm_gasnet_require(pthread_rwlock_unlock(lock), "release a lock")
+#define gasnett_rwlock_tryrdlock pthread_rwlock_tryrdlock
+#define gasnett_rwlock_trywrlock pthread_rwlock_trywrlock
+#endif
 
 typedef pthread_cond_t gasnett_cond_t;
 #define GASNETT_COND_INITIALIZER PTHREAD_COND_INITIALIZER

@@ -12,10 +12,10 @@ use crate::native::error::{Failure, Result};
 const ALIGNMENT: usize = 512;
 
 /// Bytes that pshm writes.
-pub(super) struct Output(*mut [u8]);
+pub(crate) struct Output(*mut [u8]);
 
 /// Bytes that pshm reads.
-pub(super) struct Input {
+pub(crate) struct Input {
     bytes: *const [u8],
     /// What `bytes` points into, if the program's bytes overlap the output.
     _copy: Vec<u8>,
@@ -62,7 +62,7 @@ impl Input {
 /// # Safety
 /// As for [`Input::new`] and [`Output::new`], except that they may overlap.
 #[inline(always)]
-pub(super) unsafe fn apart(
+pub(crate) unsafe fn apart(
     (from, len, name): (*const c_void, usize, &'static str),
     (to, room, output_name): (*mut c_void, usize, &'static str),
 ) -> Result<(Input, Output)> {

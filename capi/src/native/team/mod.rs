@@ -1,12 +1,12 @@
 //! Teams: their messages and collectives, and operations that have been started.
 
-mod buffers;
+pub(crate) mod buffers;
 mod collectives;
 mod forming;
 mod handle;
 mod messages;
 mod operation;
-mod operator;
+pub(crate) mod operator;
 mod pattern;
 mod reductions;
 mod waiting;

@@ -55,7 +55,7 @@ pub struct pshm_reduction {
 }
 
 /// One type for all operators, so that the library holds each reduction's code once.
-pub(super) struct ByteFold {
+pub(crate) struct ByteFold {
     pub size: usize,
     pub alignment: usize,
     kernel: Kernel,
@@ -105,7 +105,7 @@ impl ByteFold {
         })
     }
 
-    fn of<T: Number>(operator: Operator) -> Self {
+    pub fn of<T: Number>(operator: Operator) -> Self {
         let kernel = Kernel::BuiltIn {
             operator,
             // An empty slice of bytes need not be aligned.

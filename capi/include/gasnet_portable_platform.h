@@ -1,0 +1,2 @@
+/* The PLATFORM_* macros alone. */
+#include "pshm/gasnet/platform.h"
