@@ -121,7 +121,6 @@ impl Endpoint {
         )
     }
 
-    /// For a call that may wait.
     #[inline(always)]
     pub(super) fn arrivals(&self) -> Arrivals {
         Arrivals::new(self.port.is_crowded())

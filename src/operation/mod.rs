@@ -13,19 +13,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use table::{Outcome, Table};
 
 use crate::Result;
-use crate::os::mutex::Mutex;
 use crate::plain::matcher::{Delivery, EndReceive, Matcher};
 use crate::plain::pattern::Pattern;
 use crate::plain::posted::{self, Destination};
 use crate::plain::sends::{self, Sends};
 use crate::progress::in_handler::in_handler;
 use crate::progress::pending::Pending;
-use crate::progress::{Buffers, OperationId};
+use crate::progress::{Buffers, OperationId, Step};
 use crate::ring::port::Port;
 use crate::segment::layout::Kind;
 use crate::sync::backoff::spinning_pays;
 use crate::sync::biased::Lock;
 use crate::team::backlog;
+use crate::team::guard::TeamGuard;
 use crate::team::member::TeamMember;
 
 pub struct Operations {
@@ -41,7 +41,7 @@ pub struct Operations {
     sends: Arc<Sends>,
     pending: Arc<Pending>,
     /// Those with a backlog. The list is replaced as a whole, so that a poll need not hold its lock.
-    busy_teams: Mutex<Arc<[Arc<TeamMember>]>>,
+    busy_teams: Lock<Arc<[Arc<TeamMember>]>>,
     port: Arc<Port>,
 }
 
@@ -57,7 +57,7 @@ impl Operations {
             matcher: matcher.into(),
             sends: sends.into(),
             pending: pending.clone(),
-            busy_teams: Mutex::default(),
+            busy_teams: port.seat().new_lock(Arc::default()),
             port: port.clone(),
         }
     }
@@ -188,6 +188,22 @@ impl Operations {
         self.tidy();
     }
 
+    /// Tries to end a collective as it is started. Then it needs no place in the table, and nobody has to wake this rank.
+    #[inline(always)]
+    pub fn try_collective(
+        &self,
+        team: &TeamMember,
+        step: impl FnMut(&mut TeamGuard<'_>) -> Result<Step<()>>,
+    ) -> Option<Result<()>> {
+        /// These take about as long as all that is saved.
+        const LOOKS: u32 = 128;
+        let looks = if !self.port.is_crowded() && spinning_pays() { LOOKS } else { 0 };
+        let result = team.backlog().try_at_once(|| team.try_enter(), looks, step)?;
+        // An event loop is told of every ending.
+        self.port.seat().doorbell().wake();
+        Some(result)
+    }
+
     pub fn start_collective(
         &self,
         team: &Arc<TeamMember>,
@@ -239,7 +255,9 @@ impl Operations {
             teams.iter().filter(|team| team.backlog().advance(|| team.try_enter(), self.end_other())).count() != 0;
         if teams.iter().any(|team| !team.backlog().has_any()) {
             let mut busy = self.busy_teams.lock();
-            let still_busy: Arc<[_]> = busy.iter().filter(|team| team.backlog().has_any()).cloned().collect();
+            let still_busy = Vec::from_iter(busy.iter().filter(|team| team.backlog().has_any()).cloned());
+            // The empty default takes no allocation.
+            let still_busy = if still_busy.is_empty() { Arc::default() } else { Arc::<[_]>::from(still_busy) };
             self.has_busy_teams.store(!still_busy.is_empty(), Relaxed);
             let _idle = std::mem::replace(&mut *busy, still_busy);
             drop(busy);

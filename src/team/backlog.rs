@@ -57,6 +57,32 @@ impl Backlog {
         self.has_any.store(true, Relaxed);
     }
 
+    /// Steps a collective that nothing comes before, and again up to `looks` times while it is stalled. Returns its result
+    /// if it has ended. Otherwise the caller pushes it next.
+    #[inline(always)]
+    pub fn try_at_once<'a>(
+        &self,
+        enter: impl FnOnce() -> Option<TeamGuard<'a>>,
+        mut looks: u32,
+        mut step: impl FnMut(&mut TeamGuard<'_>) -> Result<Step<()>>,
+    ) -> Option<Result<()>> {
+        let mut state = self.state.try_lock().filter(|state| state.queue.is_empty())?;
+        let mut guard = enter()?;
+        let _in_handler = (!in_handler()).then(InHandler::enter);
+        let stepped = state.take_steps(
+            &mut guard,
+            #[inline(always)]
+            |_, guard| loop {
+                match step(guard)? {
+                    Step::Stalled if looks != 0 => looks -= 1,
+                    step => return Ok(step),
+                }
+            },
+        );
+        state.has_begun = matches!(stepped, Ok(Step::Moved | Step::Stalled));
+        (!state.has_begun).then(|| stepped.map(drop))
+    }
+
     /// Makes an attempt while no thread is stepping.
     #[cold]
     pub fn between_steps<T>(&self, attempt: impl FnOnce() -> Option<T>) -> Option<T> {
@@ -102,10 +128,19 @@ impl State {
         if self.queue.is_empty() {
             return Ok(Step::Done(()));
         }
+        self.take_steps(guard, Self::step_until_stalled)
+    }
+
+    #[inline(always)]
+    fn take_steps(
+        &mut self,
+        guard: &mut TeamGuard<'_>,
+        steps: impl FnOnce(&mut Self, &mut TeamGuard<'_>) -> Result<Step<()>>,
+    ) -> Result<Step<()>> {
         if self.has_begun { guard.check_has_not_given_up() } else { guard.check_may_start() }?;
         self.has_begun = true;
         let underway = Underway::new(guard);
-        let step = self.step_until_stalled(underway.guard).map_err(|error| underway.guard.explain(error));
+        let step = steps(self, underway.guard).map_err(|error| underway.guard.explain(error));
         match &step {
             Ok(Step::Moved | Step::Stalled) => underway.pause(),
             Ok(Step::Done(())) => underway.end(&Ok(())),

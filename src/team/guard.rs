@@ -49,6 +49,7 @@ pub struct TeamGuard<'a> {
 }
 
 /// How far a rank has got in seeing the others arrive.
+#[derive(Clone, Copy)]
 pub struct Arrivals {
     /// The ranks that are known to have posted.
     seen: usize,
@@ -57,7 +58,7 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    /// `may_linger` is for a crowded job, in a call that may wait.
+    /// `may_linger` is for a crowded job, unless a barrier is only tried.
     #[inline(always)]
     pub fn new(may_linger: bool) -> Self {
         Self { seen: 0, may_linger, have_agreed: false }

@@ -13,7 +13,7 @@ use crate::team::barrier::{self, Barrier};
 use crate::team::broadcast::Broadcast;
 use crate::team::call::{Call, Flow};
 use crate::team::exchange::Exchange;
-use crate::team::guard::{Arrivals, TeamGuard};
+use crate::team::guard::TeamGuard;
 use crate::team::shuffle::{Parts, Shuffle};
 use crate::{Deadline, Error, Result};
 
@@ -44,13 +44,11 @@ impl<'a> Team<'a> {
 
     /// Starts [`barrier`](Self::barrier).
     pub fn start_barrier(&self) -> Operation<'a, ()> {
-        let mut open: Option<Barrier> = None;
+        let (mut open, arrivals) = (None::<Barrier>, self.endpoint.arrivals());
         let step = move |team: &mut TeamGuard<'_>, (): &mut ()| {
             let barrier = match &mut open {
                 Some(barrier) => barrier,
-                None => {
-                    open.insert(barrier::notify(team, None).and_then(|()| Barrier::new(team, Arrivals::new(false)))?)
-                }
+                None => open.insert(barrier::notify(team, None).and_then(|()| Barrier::new(team, arrivals))?),
             };
             barrier.step(team).map(|step| step.map(drop))
         };
@@ -87,7 +85,7 @@ impl<'a> Team<'a> {
         O: AsMut<[T]> + Send + 'static,
     {
         let fits = mine.as_ref().len().checked_mul(self.size()) == Some(all.as_mut().len());
-        let mut exchange = Exchange::new(Call::exchange(size_of_val(mine.as_ref())), Arrivals::new(false));
+        let mut exchange = Exchange::new(Call::exchange(size_of_val(mine.as_ref())), self.endpoint.arrivals());
         let step = move |team: &mut TeamGuard<'_>, (mine, all): &mut (I, O)| {
             exchange.step(team, bytes(mine.as_ref()), bytes_mut(all.as_mut()))
         };
@@ -161,7 +159,7 @@ impl<'a> Team<'a> {
 
     #[inline]
     fn shuffle<T: Pod>(&self, flow: Flow, mut buffers: (&[T], &mut [T]), lengths: [Option<&[usize]>; 2]) -> Result<()> {
-        self.run(self.plan_shuffle(flow, &mut buffers, lengths, self.endpoint.arrivals()), buffers)
+        self.run(self.plan_shuffle(flow, &mut buffers, lengths), buffers)
     }
 
     fn start_shuffle<T: Pod, I, O>(
@@ -174,7 +172,7 @@ impl<'a> Team<'a> {
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        self.start(self.plan_shuffle(flow, &mut buffers, lengths, Arrivals::new(false)), buffers)
+        self.start(self.plan_shuffle(flow, &mut buffers, lengths), buffers)
     }
 
     #[inline(always)]
@@ -183,7 +181,6 @@ impl<'a> Team<'a> {
         flow: Flow,
         (input, result): &mut (I, O),
         [sent, expected]: [Option<&[usize]>; 2],
-        arrivals: Arrivals,
     ) -> Result<impl Steps<(I, O)> + use<T, I, O>> {
         let (input, result) = (input.as_ref(), &*result.as_mut());
         let each = |values: &[T], lengths| Parts::new(values.len(), size_of::<T>(), self.size(), lengths);
@@ -196,7 +193,7 @@ impl<'a> Team<'a> {
             Flow::FromRoot(root) => (at_root(root, input, sent)?, Parts::Whole(size_of_val(result))),
             Flow::AllToAll => (each(input, sent)?, each(result, expected)?),
         };
-        let mut shuffle = Shuffle::new(flow, sent, expected, arrivals);
+        let mut shuffle = Shuffle::new(flow, sent, expected, self.endpoint.arrivals());
         Ok(move |team: &mut TeamGuard<'_>, (input, result): &mut (I, O)| {
             shuffle.step(team, bytes(input.as_ref()), bytes_mut(result.as_mut()))
         })
@@ -216,12 +213,17 @@ impl<'a> Team<'a> {
 
     pub(super) fn start<B: Send + 'static>(
         &self,
-        plan: Result<impl Steps<B> + Send + 'static>,
-        buffers: B,
+        mut plan: Result<impl Steps<B> + Send + 'static>,
+        mut buffers: B,
     ) -> Operation<'a, B> {
         let is_in_operator = || self.member.backlog().is_held_by_this_thread().then_some(Error::InHandler);
         if let Some(error) = self.endpoint.seat().segment().origin.check().err().or_else(is_in_operator) {
             return Operation::ended(self.endpoint, Err(error), Some(buffers));
+        }
+        if let Ok(step) = &mut plan
+            && let Some(result) = self.endpoint.operations.try_collective(&self.member, |team| step(team, &mut buffers))
+        {
+            return Operation::ended(self.endpoint, result, Some(buffers));
         }
         let (refusal, mut plan) = (plan.as_ref().err().cloned(), plan.ok());
         let step = Box::new(move |team: &mut TeamGuard<'_>, buffers: &mut Buffers| match &mut plan {

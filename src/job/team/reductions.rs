@@ -8,7 +8,7 @@ use crate::job::collectives::{bytes, bytes_mut};
 use crate::job::operation::Operation;
 use crate::team::call::Audience;
 use crate::team::fold::{Fold, Signature};
-use crate::team::guard::{Arrivals, TeamGuard};
+use crate::team::guard::TeamGuard;
 use crate::team::reduce::{LARGEST_VALUE, Operands, Reduce};
 use crate::{Error, Result};
 
@@ -134,8 +134,8 @@ impl<'a> Team<'a> {
         size: usize,
         operator: impl Fold<u8>,
     ) -> Result<()> {
-        let (audience, arrivals) = (audience(root, is_scattered), self.endpoint.arrivals());
-        self.run(self.plan_reduction(audience, &mut buffers, either, size, operator, arrivals), buffers)
+        let audience = audience(root, is_scattered);
+        self.run(self.plan_reduction(audience, &mut buffers, either, size, operator), buffers)
     }
 
     /// Starts [`reduce_bytes`](Self::reduce_bytes).
@@ -147,8 +147,8 @@ impl<'a> Team<'a> {
         size: usize,
         operator: impl Fold<u8> + Send + 'static,
     ) -> Operation<'a, (Option<I>, O)> {
-        let (audience, arrivals) = (audience(root, is_scattered), Arrivals::new(false));
-        self.start(self.plan_reduction(audience, &mut buffers, either, size, operator, arrivals), buffers)
+        let audience = audience(root, is_scattered);
+        self.start(self.plan_reduction(audience, &mut buffers, either, size, operator), buffers)
     }
 
     #[inline(always)]
@@ -159,8 +159,7 @@ impl<'a> Team<'a> {
         split: Split<T, B>,
         operator: impl Fold<T>,
     ) -> Result<()> {
-        let arrivals = self.endpoint.arrivals();
-        self.run(self.plan_reduction(audience, &mut buffers, split, size_of::<T>(), operator, arrivals), buffers)
+        self.run(self.plan_reduction(audience, &mut buffers, split, size_of::<T>(), operator), buffers)
     }
 
     fn start_reduction<T: Pod, B: Send + 'static>(
@@ -170,8 +169,7 @@ impl<'a> Team<'a> {
         split: Split<T, B>,
         operator: impl Fold<T> + Send + 'static,
     ) -> Operation<'a, B> {
-        let arrivals = Arrivals::new(false);
-        self.start(self.plan_reduction(audience, &mut buffers, split, size_of::<T>(), operator, arrivals), buffers)
+        self.start(self.plan_reduction(audience, &mut buffers, split, size_of::<T>(), operator), buffers)
     }
 
     #[inline(always)]
@@ -182,7 +180,6 @@ impl<'a> Team<'a> {
         split: Split<T, B>,
         size: usize,
         operator: F,
-        arrivals: Arrivals,
     ) -> Result<impl Steps<B> + use<T, B, F>> {
         Error::at_most("the size of a reduction's value", size, LARGEST_VALUE)?;
         if operator.built_in().is_some_and(|(operator, code)| !operator.applies_to(code)) {
@@ -203,7 +200,7 @@ impl<'a> Team<'a> {
                 "a reduction's result must be as long as its input; in a reduce-scatter, as one part",
             ));
         }
-        let mut reduce = Reduce::new(audience, Signature::new(size, &operator), len, arrivals);
+        let mut reduce = Reduce::new(audience, Signature::new(size, &operator), len, self.endpoint.arrivals());
         Ok(
             #[inline(always)]
             move |team: &mut TeamGuard<'_>, buffers: &mut B| {

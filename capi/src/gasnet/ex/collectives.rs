@@ -23,9 +23,9 @@ extern "C" fn pshm_gasnet_team_barrier(member: Option<&Member>) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pshm_gasnet_start_barrier(member: Option<&Member>) -> Box<Event> {
+extern "C" fn pshm_gasnet_start_barrier(member: Option<&Member>) -> Option<Box<Event>> {
     let _library = checker::enter_library();
-    Event::Barrier(team_of(member).start_barrier()).into()
+    Event::unless_ended(team_of(member).start_barrier(), Event::Barrier)
 }
 
 #[unsafe(no_mangle)]
@@ -35,12 +35,12 @@ unsafe extern "C" fn pshm_gasnet_start_broadcast(
     destination: *mut c_void,
     source: *const c_void,
     len: usize,
-) -> Box<Event> {
+) -> Option<Box<Event>> {
     let _library = checker::enter_library();
     let (team, root) = (team_of(member), root as usize);
     // SAFETY: as the module says.
     let buffer = unsafe { broadcast_buffer(destination, (team.rank() == root).then_some(source), len) };
-    Event::Broadcast(team.start_broadcast(root, buffer)).into()
+    Event::unless_ended(team.start_broadcast(root, buffer), Event::Broadcast)
 }
 
 /// Without a `root`, to all.
@@ -52,7 +52,7 @@ unsafe extern "C" fn pshm_gasnet_start_reduction(
     source: *const c_void,
     count: usize,
     reduction: &Reduction,
-) -> Box<Event> {
+) -> Option<Box<Event>> {
     let _library = checker::enter_library();
     let (team, root, size) = (team_of(member), root.map(|&root| root as usize), reduction.size);
     let len = count.saturating_mul(size);
@@ -71,7 +71,7 @@ unsafe extern "C" fn pshm_gasnet_start_reduction(
                 Some(root) => team.start_gather(root, mine, all, None),
                 None => team.start_exchange(mine, all),
             };
-            return Event::Gathering(gathering, operator, result).into();
+            return Some(Event::Gathering(gathering, operator, result).into());
         }
         _ => {}
     }
@@ -83,5 +83,5 @@ unsafe extern "C" fn pshm_gasnet_start_reduction(
             apart((source, len, "src"), (destination, room, "dst")).map(|(mine, result)| (Some(mine), result))
         }
     });
-    Event::Reduction(team.start_reduce_bytes((root, false), buffers, size, combine)).into()
+    Event::unless_ended(team.start_reduce_bytes((root, false), buffers, size, combine), Event::Reduction)
 }

@@ -34,6 +34,15 @@ impl Deref for Event {
 }
 
 impl Event {
+    /// None is needed for an operation that has ended already.
+    #[inline(always)]
+    pub fn unless_ended<T>(
+        operation: Operation<'static, T>,
+        kind: fn(Operation<'static, T>) -> Self,
+    ) -> Option<Box<Self>> {
+        (!operation.test().unwrap_or_else(|error| give_up(error))).then(|| kind(operation).into())
+    }
+
     fn finish(self) {
         let ended = match self {
             Self::Barrier(operation) => operation.wait(),
