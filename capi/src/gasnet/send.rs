@@ -15,7 +15,7 @@ use super::fatal::give_up;
 use super::handlers::Token;
 use super::ids::{FIRST_INDEX, LANDED, LONG, MEDIUM, SHORT};
 use super::ranges::{locate, outside};
-use super::state::{HAS_PRIVATE_SEGMENT, SEGMENTS, attached};
+use super::state::{HAS_PRIVATE_SEGMENT, NODE, SEGMENTS, attached};
 use super::wait;
 
 /// Clients count on requests to poll, but a poll costs as much as a small send.
@@ -129,8 +129,9 @@ pub unsafe fn request(to: u32, index: u8, body: impl Body, args: &[u32], may_wai
     let Some(endpoint) = attached() else { return refuse_unattached() };
     let start = move |id| endpoint.request(to as usize, id).args(args);
     let deadline = if may_wait { Deadline::NEVER } else { Deadline::NOW };
-    let polls =
-        may_wait && REQUESTS.replace(REQUESTS.get().wrapping_add(1)).wrapping_add(1).is_multiple_of(REQUESTS_PER_POLL);
+    REQUESTS.set(REQUESTS.get().wrapping_add(1));
+    // GASNet runs a node's request to itself at once, and some clients never poll for it.
+    let polls = may_wait && (REQUESTS.get().is_multiple_of(REQUESTS_PER_POLL) || to == NODE.load(Relaxed));
     if polls || checker::may_be_present() {
         return apart(move || {
             // SAFETY: by the caller's promise.

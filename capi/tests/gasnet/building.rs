@@ -39,7 +39,9 @@ fn programs_build_as_with_gasnet_and_need_no_shared_library() {
         output_of(command, 0)
     };
     assert_eq!(run(&["pkg-config", "--modversion", "gasnet-smp-seq"]), ["1.28.2"]);
-    assert_eq!(run(&["pkg-config", "--variable=GASNET_CC", "gasnet-smp-par"]), ["cc"]);
+    // Caffeine takes the real path of this.
+    let compiler = run(&["pkg-config", "--variable=GASNET_CC", "gasnet-smp-par"]);
+    assert_eq!(compiler, run(&["sh", "-c", "command -v ${CC:-cc}"]));
     expect_mention(&run(&["grep", "RELEASE", "conduit/../gasnet_config.h"]), "GASNET_RELEASE_VERSION_MINOR 28");
     let commands = run(&["make", "-j2", "made", "configured"]);
     expect_mention(&commands, "-DGASNET_SEQ");
