@@ -16,7 +16,8 @@ typedef struct {
     const void *data;
 } pshm_gasnet_reduction_t;
 
-gex_Event_t pshm_gasnet_start_broadcast(gex_TM_t tm, gex_Rank_t root, void *destination, const void *source, size_t len);
+gex_Event_t pshm_gasnet_start_broadcast(gex_TM_t tm, gex_Rank_t root, void *destination, const void *source,
+                                        size_t len);
 gex_Event_t pshm_gasnet_start_reduction(gex_TM_t tm, const gex_Rank_t *root, void *destination, const void *source,
                                         size_t count, const pshm_gasnet_reduction_t *reduction);
 

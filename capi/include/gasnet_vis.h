@@ -43,14 +43,16 @@ PSHM_GASNET_INLINE int gex_VIS_VectorGetBlocking(gex_TM_t tm, size_t to_count, c
 PSHM_GASNET_INLINE int gex_VIS_IndexedPutBlocking(gex_TM_t tm, gex_Rank_t rank, size_t to_count, void *const *to,
                                                   size_t to_len, size_t from_count, void *const *from, size_t from_len,
                                                   gex_Flags_t flags) {
-    pshm_gasnet_copy_indexed(pshm_gasnet_transfer(tm, rank, 1, flags), to_count, to, to_len, from_count, from, from_len);
+    pshm_gasnet_copy_indexed(pshm_gasnet_transfer(tm, rank, 1, flags), to_count, to, to_len, from_count, from,
+                             from_len);
     return 0;
 }
 
 PSHM_GASNET_INLINE int gex_VIS_IndexedGetBlocking(gex_TM_t tm, size_t to_count, void *const *to, size_t to_len,
                                                   gex_Rank_t rank, size_t from_count, void *const *from,
                                                   size_t from_len, gex_Flags_t flags) {
-    pshm_gasnet_copy_indexed(pshm_gasnet_transfer(tm, rank, 0, flags), from_count, from, from_len, to_count, to, to_len);
+    pshm_gasnet_copy_indexed(pshm_gasnet_transfer(tm, rank, 0, flags), from_count, from, from_len, to_count, to,
+                             to_len);
     return 0;
 }
 

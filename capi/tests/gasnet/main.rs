@@ -1,10 +1,11 @@
-//! `gasnet.h`, through C programs.
+//! The GASNet headers, through C programs.
 
 #[path = "../common/mod.rs"]
 mod common;
 
 mod building;
 mod endings;
+mod ex;
 
 use std::path::Path;
 use std::process::Command;
@@ -38,6 +39,14 @@ fn expect_passes(command: Command, nodes: usize) -> Vec<String> {
 #[track_caller]
 fn expect_mention(output: &[String], words: &str) {
     assert!(output.iter().any(|line| line.contains(words)), "{words:?} is not in {output:#?}");
+}
+
+#[track_caller]
+fn expect_abort(program: &Path, mistake: &str, words: &str) {
+    let mut command = forked(2, Path::new("sh"));
+    command.args(["-c", "ulimit -c 0 && exec \"$0\" \"$1\""]).arg(program).arg(mistake);
+    command.env("GASNET_EXITTIMEOUT", "0.1");
+    expect_mention(&output_of(command, 128 + libc::SIGABRT), words);
 }
 
 #[test]
@@ -119,12 +128,7 @@ fn mistakes_are_explained() {
         ("size", "cannot read \"2 apples\""),
         ("own", "fatal: 100%s went wrong"),
     ];
-    for (mistake, words) in fatal {
-        let mut command = forked(2, Path::new("sh"));
-        command.args(["-c", "ulimit -c 0 && exec \"$0\" \"$1\""]).arg(&program).arg(mistake);
-        command.env("GASNET_EXITTIMEOUT", "0.1");
-        expect_mention(&output_of(command, 128 + libc::SIGABRT), words);
-    }
+    fatal.into_iter().for_each(|(mistake, words)| expect_abort(&program, mistake, words));
 
     let settings = [("GASNET_PSHM_NODES", "0"), ("GASNET_PSHM_NODES", "four"), ("GASNET_MAX_SEGSIZE", "-1")];
     for (name, value) in settings.into_iter().chain([("GASNET_EXITTIMEOUT", "soon")]) {

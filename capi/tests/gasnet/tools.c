@@ -71,15 +71,33 @@ static void read_settings(void) {
     CHECK(!gasnet_getenv("SETTING") && strcmp(gasnett_getenv_withdefault("SETTING", "other"), "other") == 0);
 }
 
+static void use_the_small_tools(void) {
+    gasnett_rwlock_t lock = GASNETT_RWLOCK_INITIALIZER;
+    char text[64], copy[5];
+    gasnett_rwlock_rdlock(&lock);
+    FAILS(EBUSY, gasnett_rwlock_trywrlock(&lock));
+    gasnett_rwlock_unlock(&lock);
+    OK(gasnett_rwlock_trywrlock(&lock));
+    gasnett_rwlock_unlock(&lock);
+    CHECK(strcmp(gasnett_format_number(3 << 20, text, sizeof text, 1), "3 MB") == 0);
+    CHECK(strcmp(gasnett_format_number(2001, text, sizeof text, 0), "2001") == 0);
+    CHECK(gasnett_format_op(text, GEX_OP_MIN | GEX_OP_FADD) == 9 && strcmp(text, "MIN|FADD") == 0);
+    CHECK(gasnett_count0s_copy(copy, "a\0\0b", 5) == 3 && copy[3] == 'b' && gasnett_count0s_uint32_t(0xff00) == 3);
+    OK(gasnett_set_affinity(sched_getcpu()));
+    cpu_set_t allowed;
+    CHECK(sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) == 1);
+}
+
 int main(int argc, char **argv) {
     OK(gasnet_init(&argc, &argv));
     OK(gasnet_attach(NULL, 0, 0, 0));
     share_between_threads();
     read_settings();
+    use_the_small_tools();
 
     int64_t wall_start = gasnett_gettimeofday_us();
     gasnett_tick_t start = gasnett_ticks_now();
-    usleep(10000);
+    OK(gasnett_nsleep(10000000));
     int64_t passed = gasnett_ticks_to_us(gasnett_ticks_now() - start);
     CHECK(passed >= 10000 && passed <= 2 * (gasnett_gettimeofday_us() - wall_start));
     CHECK(gasnett_tick_granularityus() > 0 && gasnett_tick_overheadus() > 0);

@@ -27,13 +27,13 @@ gex_TM_t pshm_gasnet_world(void);
 int pshm_gasnet_refuse(int error, const char *message) GASNETT_COLD;
 
 /* Defines a query of an object. */
-#define PSHM_GASNET_QUERY(type, kind, name, value)                      \
+#define PSHM_GASNET_QUERY(type, kind, name, value)                        \
     PSHM_GASNET_INLINE type gex_##kind##_Query##name(gex_##kind##_t of) { \
-        (void)of;                                                       \
-        return value;                                                   \
+        (void)of;                                                         \
+        return value;                                                     \
     }
 
-#define PSHM_GASNET_CLIENT_DATA(kind)                                  \
+#define PSHM_GASNET_CLIENT_DATA(kind)                                   \
     PSHM_GASNET_QUERY(void *, kind, CData, (void *)(uintptr_t)of->data) \
     PSHM_GASNET_INLINE void gex_##kind##_SetCData(gex_##kind##_t of, const void *data) { of->data = data; }
 

@@ -87,7 +87,7 @@ PSHM_GASNET_DECLARE(try, gasnet_node_t, long)
 
 /* Clients take any number but 0 for "try again", so a mistake has to end the job. */
 PSHM_GASNET_INLINE int pshm_gasnet_sent(int error, gex_Event_t *local) {
-    if_pf (error) {
+    if_pf(error) {
         if (error == GASNET_ERR_NOT_READY) return 1;
         pshm_gasnet_fatal("an active message was refused");
     }
@@ -102,31 +102,29 @@ PSHM_GASNET_INLINE int pshm_gasnet_sent(int error, gex_Event_t *local) {
 #define PSHM_GASNET_EVENT_medium local
 #define PSHM_GASNET_EVENT_long local
 
-#define PSHM_GASNET_TAKE_EX(category, count)                                                       \
-    gex_AM_Index_t handler PSHM_GASNET_TAKE_##category PSHM_GASNET_TAKE_EVENT_##category,          \
+#define PSHM_GASNET_TAKE_EX(category, count)                                              \
+    gex_AM_Index_t handler PSHM_GASNET_TAKE_##category PSHM_GASNET_TAKE_EVENT_##category, \
         gex_Flags_t flags PSHM_GASNET_EACH_##count(PSHM_GASNET_TAKE_ARG)
 #define PSHM_GASNET_PASS_EX(category, count) \
     handler PSHM_GASNET_PASS_##category, count ? args : pshm_gasnet_no_args, count
 
-#define PSHM_GASNET_DEFINE_EX(name, category, count)                                                          \
-    PSHM_GASNET_INLINE int gex_AM_Request##name##count(gex_TM_t tm, gex_Rank_t rank,                          \
-                                                       PSHM_GASNET_TAKE_EX(category, count)) {                \
-        gex_AM_Arg_t args[count + 1];                                                                         \
-        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG)                                                       \
-        return pshm_gasnet_sent(                                                                              \
-            (flags & GEX_FLAG_IMMEDIATE ? pshm_gasnet_try_##category : pshm_gasnet_request_##category)(       \
-                gex_TM_TranslateRankToJobrank(tm, rank), PSHM_GASNET_PASS_EX(category, count)),               \
-            PSHM_GASNET_EVENT_##category);                                                                    \
-    }                                                                                                         \
+#define PSHM_GASNET_DEFINE_EX(name, category, count)                                                            \
+    PSHM_GASNET_INLINE int gex_AM_Request##name##count(gex_TM_t tm, gex_Rank_t rank,                            \
+                                                       PSHM_GASNET_TAKE_EX(category, count)) {                  \
+        gex_AM_Arg_t args[count + 1];                                                                           \
+        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG) return pshm_gasnet_sent(                                \
+            (flags & GEX_FLAG_IMMEDIATE ? pshm_gasnet_try_##category : pshm_gasnet_request_##category)(         \
+                gex_TM_TranslateRankToJobrank(tm, rank), PSHM_GASNET_PASS_EX(category, count)),                 \
+            PSHM_GASNET_EVENT_##category);                                                                      \
+    }                                                                                                           \
     PSHM_GASNET_INLINE int gex_AM_Reply##name##count(gex_Token_t token, PSHM_GASNET_TAKE_EX(category, count)) { \
-        gex_AM_Arg_t args[count + 1];                                                                         \
-        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG)                                                       \
-        (void)flags;                                                                                          \
-        return pshm_gasnet_sent(pshm_gasnet_reply_##category(token, PSHM_GASNET_PASS_EX(category, count)),    \
-                                PSHM_GASNET_EVENT_##category);                                                \
+        gex_AM_Arg_t args[count + 1];                                                                           \
+        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG)(void) flags;                                            \
+        return pshm_gasnet_sent(pshm_gasnet_reply_##category(token, PSHM_GASNET_PASS_EX(category, count)),      \
+                                PSHM_GASNET_EVENT_##category);                                                  \
     }
 
-#define PSHM_GASNET_MESSAGES_EX(count)          \
+#define PSHM_GASNET_MESSAGES_EX(count)           \
     PSHM_GASNET_DEFINE_EX(Short, short, count)   \
     PSHM_GASNET_DEFINE_EX(Medium, medium, count) \
     PSHM_GASNET_DEFINE_EX(Long, long, count)

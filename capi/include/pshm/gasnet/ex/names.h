@@ -17,7 +17,7 @@ PSHM_GASNET_INLINE size_t pshm_gasnet_name_bits(char *text, uint32_t bits, const
 
 #define gasnett_format_ti(text, queries) pshm_gasnet_name_bits(text, queries, "SRCRANK ENTRY IS_REQ IS_LONG EP")
 #define gasnett_format_dt(text, types) pshm_gasnet_name_bits(text, types, "I32 U32 I64 U64 FLT DBL USER")
-#define gasnett_format_op(text, operations)                                   \
-    pshm_gasnet_name_bits(text, operations,                                   \
+#define gasnett_format_op(text, operations)                                        \
+    pshm_gasnet_name_bits(text, operations,                                        \
                           "AND OR XOR ADD SUB MULT MIN MAX INC DEC SET CAS ? ? ? " \
                           "FAND FOR FXOR FADD FSUB FMULT FMIN FMAX FINC FDEC SWAP FCAS GET ? ? USER USER_NC")

@@ -16,12 +16,7 @@ typedef pshm_gasnet_prepared_t *gex_AM_SrcDesc_t;
 #define GEX_AM_SRCDESC_NO_OP ((gex_AM_SrcDesc_t)0)
 
 /* The lower bit of a form says that it is a reply, and the higher that it is a Long. */
-enum {
-    PSHM_GASNET_RequestMedium,
-    PSHM_GASNET_ReplyMedium,
-    PSHM_GASNET_RequestLong,
-    PSHM_GASNET_ReplyLong
-};
+enum { PSHM_GASNET_RequestMedium, PSHM_GASNET_ReplyMedium, PSHM_GASNET_RequestLong, PSHM_GASNET_ReplyLong };
 
 gex_AM_SrcDesc_t pshm_gasnet_prepare(const pshm_gasnet_prepared_t *wanted, size_t least);
 void pshm_gasnet_cancel(gex_AM_SrcDesc_t prepared, unsigned int form);
@@ -43,9 +38,10 @@ PSHM_GASNET_INLINE gex_AM_SrcDesc_t pshm_gasnet_prepare_as(unsigned int form, ge
 #define gex_AM_PrepareRequestMedium(tm, rank, ...) \
     pshm_gasnet_prepare_as(PSHM_GASNET_RequestMedium, NULL, gex_TM_TranslateRankToJobrank(tm, rank), __VA_ARGS__)
 #define gex_AM_PrepareReplyMedium(token, ...) pshm_gasnet_prepare_as(PSHM_GASNET_ReplyMedium, token, 0, __VA_ARGS__)
-#define gex_AM_PrepareRequestLong(tm, rank, source, least, most, destination, ...)                                  \
-    ((void)(destination), pshm_gasnet_prepare_as(PSHM_GASNET_RequestLong, NULL,                                     \
-                                                 gex_TM_TranslateRankToJobrank(tm, rank), source, least, most, __VA_ARGS__))
+#define gex_AM_PrepareRequestLong(tm, rank, source, least, most, destination, ...)                                 \
+    ((void)(destination),                                                                                          \
+     pshm_gasnet_prepare_as(PSHM_GASNET_RequestLong, NULL, gex_TM_TranslateRankToJobrank(tm, rank), source, least, \
+                            most, __VA_ARGS__))
 #define gex_AM_PrepareReplyLong(token, source, least, most, destination, ...) \
     ((void)(destination), pshm_gasnet_prepare_as(PSHM_GASNET_ReplyLong, token, 0, source, least, most, __VA_ARGS__))
 
@@ -69,23 +65,22 @@ PSHM_GASNET_DEFINE_CANCEL(ReplyLong)
 #define PSHM_GASNET_TARGET_Long destination
 #define PSHM_GASNET_PASS_ARG(n) , arg##n
 
-#define PSHM_GASNET_DEFINE_COMMIT(kind, category, count)                                                         \
-    PSHM_GASNET_INLINE int gex_AM_Commit##kind##category##count##_v2(                                            \
-        gex_AM_SrcDesc_t prepared, gex_AM_Index_t handler, size_t len PSHM_GASNET_TAKE_TARGET_##category,        \
-        gex_Flags_t flags PSHM_GASNET_EACH_##count(PSHM_GASNET_TAKE_ARG)) {                                      \
-        gex_AM_Arg_t args[count + 1];                                                                            \
-        int error;                                                                                               \
-        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG)                                                          \
-        error = pshm_gasnet_commit(prepared, PSHM_GASNET_##kind##category, handler, len,                         \
-                                   PSHM_GASNET_TARGET_##category, !(flags & GEX_FLAG_IMMEDIATE),                 \
-                                   count ? args : pshm_gasnet_no_args, count);                                   \
-        return pshm_gasnet_sent(error, prepared->local);                                                         \
-    }                                                                                                            \
-    PSHM_GASNET_INLINE void gex_AM_Commit##kind##category##count(                                                \
-        gex_AM_SrcDesc_t prepared, gex_AM_Index_t handler,                                                       \
-        size_t len PSHM_GASNET_TAKE_TARGET_##category PSHM_GASNET_EACH_##count(PSHM_GASNET_TAKE_ARG)) {          \
-        gex_AM_Commit##kind##category##count##_v2(prepared, handler, len PSHM_GASNET_PASS_TARGET_##category,     \
-                                                  0 PSHM_GASNET_EACH_##count(PSHM_GASNET_PASS_ARG));             \
+#define PSHM_GASNET_DEFINE_COMMIT(kind, category, count)                                                            \
+    PSHM_GASNET_INLINE int gex_AM_Commit##kind##category##count##_v2(                                               \
+        gex_AM_SrcDesc_t prepared, gex_AM_Index_t handler, size_t len PSHM_GASNET_TAKE_TARGET_##category,           \
+        gex_Flags_t flags PSHM_GASNET_EACH_##count(PSHM_GASNET_TAKE_ARG)) {                                         \
+        gex_AM_Arg_t args[count + 1];                                                                               \
+        int error;                                                                                                  \
+        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG) error =                                                     \
+            pshm_gasnet_commit(prepared, PSHM_GASNET_##kind##category, handler, len, PSHM_GASNET_TARGET_##category, \
+                               !(flags & GEX_FLAG_IMMEDIATE), count ? args : pshm_gasnet_no_args, count);           \
+        return pshm_gasnet_sent(error, prepared->local);                                                            \
+    }                                                                                                               \
+    PSHM_GASNET_INLINE void gex_AM_Commit##kind##category##count(                                                   \
+        gex_AM_SrcDesc_t prepared, gex_AM_Index_t handler,                                                          \
+        size_t len PSHM_GASNET_TAKE_TARGET_##category PSHM_GASNET_EACH_##count(PSHM_GASNET_TAKE_ARG)) {             \
+        gex_AM_Commit##kind##category##count##_v2(prepared, handler, len PSHM_GASNET_PASS_TARGET_##category,        \
+                                                  0 PSHM_GASNET_EACH_##count(PSHM_GASNET_PASS_ARG));                \
     }
 
 #define PSHM_GASNET_COMMITS(count)                    \

@@ -35,12 +35,12 @@ PSHM_GASNET_QUERY(gex_Rank_t, TM, Rank, of->rank)
 PSHM_GASNET_QUERY(gex_Rank_t, TM, Size, of->size)
 
 PSHM_GASNET_INLINE gex_Rank_t gex_TM_TranslateRankToJobrank(gex_TM_t tm, gex_Rank_t rank) {
-    if_pf (rank >= tm->size) pshm_gasnet_bad_rank(rank, tm->size);
+    if_pf(rank >= tm->size) pshm_gasnet_bad_rank(rank, tm->size);
     return tm->job_ranks[rank];
 }
 
 PSHM_GASNET_INLINE gex_Rank_t gex_TM_TranslateJobrankToRank(gex_TM_t tm, gex_Rank_t job_rank) {
-    if_pf (job_rank >= gasnet_nodes()) pshm_gasnet_bad_rank(job_rank, gasnet_nodes());
+    if_pf(job_rank >= gasnet_nodes()) pshm_gasnet_bad_rank(job_rank, gasnet_nodes());
     return tm->job_ranks[tm->size + job_rank];
 }
 
@@ -52,7 +52,7 @@ PSHM_GASNET_INLINE gex_EP_Location_t gex_TM_TranslateRankToEP(gex_TM_t tm, gex_R
 }
 
 PSHM_GASNET_INLINE gex_TM_t gex_TM_Pair(gex_EP_t ep, gex_EP_Index_t remote_index) {
-    if_pf (!ep || remote_index) pshm_gasnet_fatal("gex_TM_Pair: a process has only the endpoint with index 0");
+    if_pf(!ep || remote_index) pshm_gasnet_fatal("gex_TM_Pair: a process has only the endpoint with index 0");
     return pshm_gasnet_pair();
 }
 

@@ -67,7 +67,7 @@ PSHM_GASNET_INLINE int gex_Event_Test(gex_Event_t event) { return event ? pshm_g
 
 PSHM_GASNET_INLINE gex_Event_t gex_Event_QueryLeaf(gex_Event_t root, gex_EC_t category) {
     (void)category;
-    if_pf (root) pshm_gasnet_fatal("gex_Event_QueryLeaf: a collective's event has no leaves");
+    if_pf(root) pshm_gasnet_fatal("gex_Event_QueryLeaf: a collective's event has no leaves");
     return GEX_EVENT_INVALID;
 }
 
