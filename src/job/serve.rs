@@ -51,7 +51,7 @@ pub(super) struct DeferErrors<'a>(pub &'a Endpoint);
 impl DeferErrors<'_> {
     #[cold]
     fn defer(&self, error: Boxed) -> Result<usize, Boxed> {
-        if !matches!(*error.0, Error::Handler(_) | Error::NoHandler { .. }) {
+        if !matches!(*error.0, Error::Handler(_) | Error::NoHandler { .. }) || self.0.held_error.is_off.load(Relaxed) {
             return Err(error);
         }
         self.0.held_error.hold(error.unbox());
@@ -75,9 +75,18 @@ impl Serve for DeferErrors<'_> {
     }
 }
 
+impl Endpoint {
+    /// Makes a handler's error end whichever call ran it. For a layer that gives up at any error, and may never poll again.
+    #[doc(hidden)]
+    pub fn never_defer_errors(&self) {
+        self.held_error.is_off.store(true, Relaxed);
+    }
+}
+
 /// A handler's error that the call which ran it could not report.
 #[derive(Default)]
 pub(super) struct HeldError {
+    is_off: AtomicBool,
     is_held: AtomicBool,
     error: Mutex<Option<Error>>,
 }

@@ -48,6 +48,7 @@ unsafe extern "C" fn pshm_gasnet_attach(table: *mut OldEntry, entries: c_int, se
 
 /// From now on the client may communicate.
 pub fn open(endpoint: &'static Endpoint) {
+    endpoint.never_defer_errors();
     wait::prepare(endpoint);
     barriers::prepare(endpoint).unwrap_or_else(|error| give_up(error));
     ATTACHED.store(std::ptr::from_ref(endpoint).cast_mut(), Release);

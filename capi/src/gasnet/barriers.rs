@@ -59,6 +59,7 @@ extern "C" fn pshm_gasnet_barrier_notify(id: c_int, flags: c_int) {
         forced(number).store(number);
     }
     endpoint.barrier_notify(name(id, flags)).unwrap_or_else(|error| give_up(error));
+    wait::poll_on_arrival();
 }
 
 #[inline(always)]

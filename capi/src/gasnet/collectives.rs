@@ -8,6 +8,7 @@ use pshm::{Endpoint, checker};
 
 use super::barriers::check_none_is_open;
 use super::fatal::{endpoint, give_up, valid};
+use super::wait::poll_on_arrival;
 use crate::native::team::buffers::{Input, Output, apart};
 
 /// As in `gasnet_coll.h`.
@@ -21,6 +22,7 @@ fn synchronized(flags: c_int, collective: impl FnOnce(&Endpoint) -> pshm::Result
     let barrier_for = |flag| if flags & flag != 0 { endpoint.barrier() } else { Ok(()) };
     let ended = barrier_for(IN_ALLSYNC).and_then(|()| collective(endpoint)).and_then(|()| barrier_for(OUT_ALLSYNC));
     ended.unwrap_or_else(|error| give_up(error));
+    poll_on_arrival();
 }
 
 /// A broadcast's buffer. On the root it has been filled from `source`.

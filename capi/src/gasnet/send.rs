@@ -130,13 +130,14 @@ pub unsafe fn request(to: u32, index: u8, body: impl Body, args: &[u32], may_wai
     let start = move |id| endpoint.request(to as usize, id).args(args);
     let deadline = if may_wait { Deadline::NEVER } else { Deadline::NOW };
     REQUESTS.set(REQUESTS.get().wrapping_add(1));
-    // GASNet runs a node's request to itself at once, and some clients never poll for it.
     let polls = may_wait && (REQUESTS.get().is_multiple_of(REQUESTS_PER_POLL) || to == NODE.load(Relaxed));
     if polls || checker::may_be_present() {
         return apart(move || {
             // SAFETY: by the caller's promise.
             let outcome = unsafe { body.send(to, index, start, deadline) };
-            if polls {
+            if polls && to == NODE.load(Relaxed) {
+                wait::poll_for_own_request(endpoint);
+            } else if polls {
                 wait::poll(endpoint);
             }
             outcome

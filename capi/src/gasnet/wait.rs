@@ -49,6 +49,18 @@ pub fn poll(endpoint: &Endpoint) -> usize {
     endpoint.poll().unwrap_or_else(|error| give_up(error))
 }
 
+/// Follows each arrival at a collective. A node that is always the last never waits, and would run no handlers.
+#[inline(always)]
+pub fn poll_on_arrival() {
+    poll(endpoint());
+}
+
+/// GASNet runs a node's request to itself at once, and its reply too. Some clients never poll for them.
+pub fn poll_for_own_request(endpoint: &Endpoint) {
+    poll(endpoint);
+    poll(endpoint);
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn pshm_gasnet_poll() -> c_int {
     let Some(endpoint) = attached() else { return refuse_unattached() };

@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use nix::unistd::{SysconfVar, sysconf};
+
 use crate::common::{Installed, has_tool, source};
 use crate::{expect_abort, expect_mention, expect_passes, forked, output_of};
 
@@ -45,8 +47,7 @@ fn segments_are_attached_or_created_up_to_the_chosen_size() {
     created.arg("created");
     expect_passes(created, 3);
 
-    // SAFETY: it only reads.
-    let [pages, page] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    let [pages, page] = [SysconfVar::_PHYS_PAGES, SysconfVar::PAGE_SIZE].map(|name| sysconf(name).unwrap().unwrap());
     let sizes = [("8MB", 8 << 20), ("8M/P", 8 << 20), ("8 mb / h", 4 << 20), ("0.5/H", pages / 4 * page)];
     for (setting, bytes) in sizes {
         let mut command = forked(2, &program);
@@ -63,11 +64,12 @@ fn mistakes_are_explained() {
     let fatal = [
         ("rank", "no rank 2 among 2"),
         ("kind", "node 0 sent a request to handler 200"),
+        ("unheard", "node 0 sent a request to handler 222"),
         ("medium", "an active message was refused"),
         ("twice", "has prepared a message already"),
         ("commit", "cannot commit 9 bytes"),
         ("vector", "differ in length"),
-        ("stride", "window"),
+        ("stride", "reaches outside node 1's segment"),
         ("operation", "must be one of its domain's"),
         ("misaligned", "must be aligned"),
         ("domain", "operations that apply to it"),

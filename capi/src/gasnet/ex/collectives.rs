@@ -11,6 +11,7 @@ use super::operators::{Aligned, Combine, Reduction};
 use super::teams::{Member, team_of};
 use crate::gasnet::collectives::broadcast_buffer;
 use crate::gasnet::fatal::{fatal, give_up, valid};
+use crate::gasnet::wait::poll_on_arrival;
 use crate::native::team::buffers::{Input, Output, apart};
 
 /// The largest value of pshm's reductions.
@@ -20,6 +21,7 @@ const LARGEST_VALUE: usize = 512;
 extern "C" fn pshm_gasnet_team_barrier(member: Option<&Member>) {
     let _library = checker::enter_library();
     team_of(member).barrier().unwrap_or_else(|error| give_up(error));
+    poll_on_arrival();
 }
 
 #[unsafe(no_mangle)]
@@ -71,6 +73,7 @@ unsafe extern "C" fn pshm_gasnet_start_reduction(
                 Some(root) => team.start_gather(root, mine, all, None),
                 None => team.start_exchange(mine, all),
             };
+            poll_on_arrival();
             return Some(Event::Gathering(gathering, operator, result).into());
         }
         _ => {}

@@ -8,6 +8,7 @@ use pshm::{AnyOperation, Deadline, Operation, checker};
 use super::operators::{Aligned, OwnOperator};
 use crate::gasnet::failure::{NOT_READY, OK};
 use crate::gasnet::fatal::{endpoint, fatal, give_up, valid};
+use crate::gasnet::wait::poll_on_arrival;
 use crate::native::boundary::slice_mut;
 use crate::native::team::buffers::{Input, Output};
 
@@ -40,6 +41,7 @@ impl Event {
         operation: Operation<'static, T>,
         kind: fn(Operation<'static, T>) -> Self,
     ) -> Option<Box<Self>> {
+        poll_on_arrival();
         (!operation.test().unwrap_or_else(|error| give_up(error))).then(|| kind(operation).into())
     }
 

@@ -7,14 +7,14 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
-use pshm::{Dimension, MAX_DIMENSIONS, checker};
+use pshm::{Dimension, Error, MAX_DIMENSIONS, checker};
 
 use super::teams::Span;
 use crate::gasnet::fatal::{endpoint, fatal, give_up, valid};
 use crate::gasnet::ids::{FIRST_INDEX, notice_for};
 use crate::gasnet::ranges::{locate, pshm_gasnet_bad_range};
 use crate::gasnet::state::{HAS_PRIVATE_SEGMENT, SEGMENTS};
-use crate::gasnet::wait::pshm_gasnet_wake;
+use crate::gasnet::wait::{poll_for_own_request, pshm_gasnet_wake};
 use crate::native::boundary::slice;
 
 /// As in `gasnet_vis.h`.
@@ -66,6 +66,9 @@ impl Transfer {
             let payload = valid(unsafe { slice(payload, len, "source_addr") });
             let sent = endpoint().request(self.node as usize, notice_for(index)).payload(payload).send();
             sent.unwrap_or_else(|error| give_up(error));
+            if self.node as usize == endpoint().rank() {
+                poll_for_own_request(endpoint());
+            }
         }
     }
 
@@ -191,6 +194,9 @@ unsafe extern "C" fn pshm_gasnet_copy_strided(
                 window.get_strided_raw(offset, local, len, dimensions)
             }
         });
-        copied.unwrap_or_else(|error| give_up(error));
+        copied.unwrap_or_else(|error| match error {
+            Error::OutOfRange { .. } => fatal(format_args!("a strided transfer reaches outside node {node}'s segment")),
+            error => give_up(error),
+        });
     });
 }

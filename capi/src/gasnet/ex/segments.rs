@@ -22,7 +22,7 @@ type Handle<'a> = Option<&'a mut MaybeUninit<*mut OwnSegment>>;
 /// The private segments that other nodes have published.
 static PUBLISHED: Mutex<[Span; MAX_RANKS]> = Mutex::new([Span { address: 0, len: 0 }; MAX_RANKS]);
 
-const ALREADY_BOUND: &str = "the endpoint has a segment already, and can have only one";
+const ALREADY_BOUND: &str = "the endpoint has attached or bound a segment already, and can do so only once";
 
 #[unsafe(no_mangle)]
 extern "C" fn pshm_gasnet_attach_segment(handle: Handle<'_>, member: Option<&Member>, size: usize) -> c_int {

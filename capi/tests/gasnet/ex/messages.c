@@ -130,15 +130,29 @@ static void fill_own_queue(void) {
     CHECK(counted == sent + 1);
 }
 
+/* Nodes that use nothing but collectives, and never have to wait in one, still run handlers. */
+static void serve_in_collectives(void) {
+    for (int form = 0; form < 3; form++) {
+        int before = counted;
+        OK(gex_AM_RequestShort1(world, ME, INDEX(COUNTED), GEX_FLAG_IMMEDIATE, before));
+        if (form == 0) meet(world);
+        if (form == 1) OK(gasnet_barrier(0, GASNET_BARRIERFLAG_ANONYMOUS));
+        if (form == 2) gasnet_coll_broadcast(GASNET_TEAM_ALL, &form, 0, &form, sizeof form, GASNET_COLL_LOCAL);
+        CHECK(counted == before + 1);
+    }
+}
+
 int main(int argc, char **argv) {
     start(argc, argv);
     register_handlers();
     attach();
     OK(gex_AM_RequestShort(world, NEXT, INDEX(SUM), 0, 0, -1, -2, -3, -4, -5, -6, -7, -8, -9, -10, -11, -12, -13, -14,
                            -15));
+    CHECK(RANKS > 1 || totals == 1);
     GASNET_BLOCKUNTIL(totals == 1);
     echo_every_form();
     meet(world);
     fill_own_queue();
+    serve_in_collectives();
     return finish();
 }

@@ -47,6 +47,7 @@ int main(int argc, char **argv) {
         gex_AD_Create(&domain, world, GEX_DT_I64, GEX_OP_ADD, 0);
         if (IS("rank")) gex_RMA_PutBlocking(world, 2, remote, values, 8, 0);
         if (IS("kind")) gex_AM_RequestShort0(world, 1, ONLY_REPLY, 0);
+        if (IS("unheard")) usleep(50000), gex_AM_RequestShort0(world, 1, 222, 0);
         if (IS("medium")) gex_AM_RequestMedium0(world, 1, ONLY_REPLY, values, sizeof values, GEX_EVENT_NOW, 0);
         if (IS("twice")) PREPARE(8), PREPARE(8);
         if (IS("commit")) gex_AM_CommitRequestMedium0(PREPARE(8), ONLY_REPLY, 9);
@@ -61,6 +62,7 @@ int main(int argc, char **argv) {
         if (IS("world")) gex_TM_Destroy(world, NULL, 0);
         if (IS("event")) gex_Event_Wait(GEX_EVENT_NO_OP);
     }
+    if (ME == 1 && IS("unheard")) meet(world);
     if (IS("mismatch")) gex_Event_Wait(gex_Coll_BroadcastNB(world, 0, values, values, 8 + 8 * ME, 0));
     GASNET_BLOCKUNTIL(0);
 }

@@ -69,6 +69,7 @@ static void notify_peer(char *remote) {
     fill(payload, sizeof payload, 9);
     gex_VIS_SetPeerCompletionHandler(NOTICE, payload, sizeof payload, 0);
     OK(gex_VIS_StridedPutBlocking(world, NEXT, remote + 2 * LEN, NULL, from, NULL, LEN, NULL, 0, 0));
+    CHECK(RANKS > 1 || notices == 1);
     /* It is for one put alone. */
     OK(gex_VIS_StridedPutBlocking(world, NEXT, remote, NULL, from, NULL, 1, NULL, 0, 0));
     GASNET_BLOCKUNTIL(notices > 0);
