@@ -120,6 +120,13 @@ fn failed(error: Error) -> c_int {
     }
 }
 
+/// Counts a request. Only one that can poll may count, or it could use up every turn.
+#[inline(always)]
+fn takes_turn_to_poll() -> bool {
+    REQUESTS.set(REQUESTS.get().wrapping_add(1));
+    REQUESTS.get().is_multiple_of(REQUESTS_PER_POLL)
+}
+
 /// One that may not wait does not poll either, and may give `NOT_READY`.
 ///
 /// # Safety
@@ -129,13 +136,13 @@ pub unsafe fn request(to: u32, index: u8, body: impl Body, args: &[u32], may_wai
     let Some(endpoint) = attached() else { return refuse_unattached() };
     let start = move |id| endpoint.request(to as usize, id).args(args);
     let deadline = if may_wait { Deadline::NEVER } else { Deadline::NOW };
-    REQUESTS.set(REQUESTS.get().wrapping_add(1));
-    let polls = may_wait && (REQUESTS.get().is_multiple_of(REQUESTS_PER_POLL) || to == NODE.load(Relaxed));
+    let is_own = to == NODE.load(Relaxed);
+    let polls = may_wait && (is_own || takes_turn_to_poll());
     if polls || checker::may_be_present() {
         return apart(move || {
             // SAFETY: by the caller's promise.
             let outcome = unsafe { body.send(to, index, start, deadline) };
-            if polls && to == NODE.load(Relaxed) {
+            if polls && is_own {
                 wait::poll_for_own_request(endpoint);
             } else if polls {
                 wait::poll(endpoint);

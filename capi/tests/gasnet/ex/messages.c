@@ -3,10 +3,10 @@
 
 #include <gasnet.h>
 
-enum { SUM, PAYLOAD, ECHO, TOTAL, COUNTED };
+enum { SUM, PAYLOAD, ECHO, TOTAL, COUNTED, IGNORED };
 enum { PLAIN, PREPARED_IN_LIBRARY, PREPARED_IN_CLIENT };
 
-static gex_AM_Entry_t table[5];
+static gex_AM_Entry_t table[6];
 static int echoes, totals, counted;
 static char outgoing[SEGMENT / 2];
 
@@ -65,6 +65,8 @@ static void on_echo(gex_Token_t token, void *bytes, size_t len, int expected) {
 
 static void on_counted(gex_Token_t token, int number) { (void)token, CHECK(number == counted++); }
 
+static void on_ignored(gex_Token_t token) { (void)token; }
+
 static void register_handlers(void) {
     gex_AM_Entry_t entries[] = {
         {200, HANDLER(on_sum), GEX_FLAG_AM_REQUEST | GEX_FLAG_AM_SHORT, 16, &totals, "sum"},
@@ -72,10 +74,11 @@ static void register_handlers(void) {
         {0, HANDLER(on_echo), GEX_FLAG_AM_REPLY | GEX_FLAG_AM_MEDLONG, 1, &echoes, NULL},
         {0, HANDLER(on_total), GEX_FLAG_AM_REPLY | GEX_FLAG_AM_SHORT, 1, NULL, NULL},
         {0, HANDLER(on_counted), GEX_FLAG_AM_REQREP | GEX_FLAG_AM_SHORT, 1, NULL, NULL},
+        {0, HANDLER(on_ignored), GEX_FLAG_AM_REQUEST | GEX_FLAG_AM_SHORT, 0, NULL, NULL},
     };
     memcpy(table, entries, sizeof table);
     OK(gex_EP_RegisterHandlers(endpoint, table, 3));
-    OK(gex_EP_RegisterHandlers(endpoint, table + 3, 2));
+    OK(gex_EP_RegisterHandlers(endpoint, table + 3, 3));
     CHECK(INDEX(SUM) == 200 && INDEX(PAYLOAD) == 255 && INDEX(COUNTED) == 252);
 }
 
@@ -142,6 +145,19 @@ static void serve_in_collectives(void) {
     }
 }
 
+/* Immediate requests cannot poll, so they must not use up a turn to poll. One round is odd, and one even. */
+static void serve_in_every_64th_request(void) {
+    for (int round = 0; round < 2; round++) {
+        int before = counted;
+        OK(gex_AM_RequestShort1(world, ME, INDEX(COUNTED), GEX_FLAG_IMMEDIATE, before));
+        for (int request = 0; request < 64; request++) {
+            gex_AM_RequestShort0(world, NEXT, INDEX(IGNORED), GEX_FLAG_IMMEDIATE);
+            OK(gex_AM_RequestShort0(world, NEXT, INDEX(IGNORED), 0));
+        }
+        CHECK(counted == before + 1);
+    }
+}
+
 int main(int argc, char **argv) {
     start(argc, argv);
     register_handlers();
@@ -154,5 +170,6 @@ int main(int argc, char **argv) {
     meet(world);
     fill_own_queue();
     serve_in_collectives();
+    serve_in_every_64th_request();
     return finish();
 }
