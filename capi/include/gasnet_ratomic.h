@@ -104,10 +104,10 @@ PSHM_GASNET_INLINE gex_Rank_t pshm_gasnet_atomic_target(gex_AD_t domain, gex_DT_
         int fetches = !(operation & PSHM_GASNET_NOT_FETCHING);                                                         \
         gex_OP_t plain = fetches ? GEX_OP_TO_NONFETCHING(operation) : operation;                                       \
         switch (plain) {                                                                                               \
-        own_cases case GEX_OP_TO_NONFETCHING(GEX_OP_GET):                                                              \
-            if (flags & GEX_FLAG_AD_REL) gasnett_local_mb();                                                           \
-            __atomic_load(target, &old, __ATOMIC_SEQ_CST);                                                             \
-            break;                                                                                                     \
+            case GEX_OP_TO_NONFETCHING(GEX_OP_GET):                                                                    \
+                if (flags & GEX_FLAG_AD_REL) gasnett_local_mb();                                                       \
+                __atomic_load(target, &old, __ATOMIC_SEQ_CST);                                                         \
+                break;                                                                                                 \
             case GEX_OP_SET:                                                                                           \
                 __atomic_exchange(target, &first, &old, __ATOMIC_SEQ_CST);                                             \
                 break;                                                                                                 \
@@ -118,6 +118,8 @@ PSHM_GASNET_INLINE gex_Rank_t pshm_gasnet_atomic_target(gex_AD_t domain, gex_DT_
                 __atomic_load(target, &old, __ATOMIC_RELAXED);                                                         \
                 do next = pshm_gasnet_apply_##name(plain, old, first);                                                 \
                 while (!__atomic_compare_exchange(target, &old, &next, 1, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));        \
+                break;                                                                                                 \
+                own_cases                                                                                              \
         }                                                                                                              \
         if (operation != GEX_OP_GET) pshm_gasnet_end_write(node);                                                      \
         if (fetches) *result = old;                                                                                    \

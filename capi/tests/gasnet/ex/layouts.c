@@ -1,9 +1,15 @@
 /* Prints the constants and the public types. layouts.txt is what it prints when it is built against GASNet 2025.8. */
-#include <stddef.h>
+#include "../mode.h"
 
-#include "rank.h"
+#include <gasnetex.h>
 
+#include <gasnet_coll.h>
+#include <gasnet_mk.h>
+#include <gasnet_ratomic.h>
 #include <gasnet_tools.h>
+#include <gasnet_vis.h>
+#include <stddef.h>
+#include <stdio.h>
 
 #define VALUE(name) printf("%s = %#jx\n", #name, (uintmax_t)(uintptr_t)(name))
 #define SIZE(type) printf("%s has %zu bytes\n", #type, sizeof(type))

@@ -1,10 +1,6 @@
 /* What the GASNet-EX test programs share. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#if !defined(GASNET_SEQ) && !defined(GASNET_PAR)
-#define GASNET_PAR
-#endif
+#include "../mode.h"
+
 #include <gasnetex.h>
 
 #include <gasnet_coll.h>

@@ -112,14 +112,16 @@ PSHM_GASNET_INLINE int pshm_gasnet_sent(int error, gex_Event_t *local) {
     PSHM_GASNET_INLINE int gex_AM_Request##name##count(gex_TM_t tm, gex_Rank_t rank,                            \
                                                        PSHM_GASNET_TAKE_EX(category, count)) {                  \
         gex_AM_Arg_t args[count + 1];                                                                           \
-        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG) return pshm_gasnet_sent(                                \
+        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG);                                                        \
+        return pshm_gasnet_sent(                                                                                \
             (flags & GEX_FLAG_IMMEDIATE ? pshm_gasnet_try_##category : pshm_gasnet_request_##category)(         \
                 gex_TM_TranslateRankToJobrank(tm, rank), PSHM_GASNET_PASS_EX(category, count)),                 \
             PSHM_GASNET_EVENT_##category);                                                                      \
     }                                                                                                           \
     PSHM_GASNET_INLINE int gex_AM_Reply##name##count(gex_Token_t token, PSHM_GASNET_TAKE_EX(category, count)) { \
         gex_AM_Arg_t args[count + 1];                                                                           \
-        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG)(void) flags;                                            \
+        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG);                                                        \
+        (void)flags;                                                                                            \
         return pshm_gasnet_sent(pshm_gasnet_reply_##category(token, PSHM_GASNET_PASS_EX(category, count)),      \
                                 PSHM_GASNET_EVENT_##category);                                                  \
     }

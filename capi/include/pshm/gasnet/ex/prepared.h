@@ -71,7 +71,8 @@ PSHM_GASNET_DEFINE_CANCEL(ReplyLong)
         gex_Flags_t flags PSHM_GASNET_EACH_##count(PSHM_GASNET_TAKE_ARG)) {                                         \
         gex_AM_Arg_t args[count + 1];                                                                               \
         int error;                                                                                                  \
-        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG) error =                                                     \
+        PSHM_GASNET_EACH_##count(PSHM_GASNET_STORE_ARG);                                                            \
+        error =                                                                                                     \
             pshm_gasnet_commit(prepared, PSHM_GASNET_##kind##category, handler, len, PSHM_GASNET_TARGET_##category, \
                                !(flags & GEX_FLAG_IMMEDIATE), count ? args : pshm_gasnet_no_args, count);           \
         return pshm_gasnet_sent(error, prepared->local);                                                            \
