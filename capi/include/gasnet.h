@@ -1,4 +1,4 @@
-/* The GASNet-1 API over pshm, which brings GASNet-EX along. The manual is docs/gasnet.md.
+/* The GASNet-1 API over pshm, which brings GASNet-EX along. The manual is docs/porting/gasnet.md.
  * Names that begin with pshm_gasnet_ are private to these headers. */
 #ifndef _INCLUDED_GASNET_H
 #define _INCLUDED_GASNET_H

@@ -1,4 +1,4 @@
-/* The parts of GASNet's tools that clients use most. The manual is docs/gasnet.md. */
+/* The parts of GASNet's tools that clients use most. The manual is docs/porting/gasnet.md. */
 #ifndef PSHM_GASNET_TOOLS_H
 #define PSHM_GASNET_TOOLS_H
 

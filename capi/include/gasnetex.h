@@ -1,4 +1,4 @@
-/* The GASNet-EX API over pshm. The manual is docs/gasnet-ex.md.
+/* The GASNet-EX API over pshm. The manual is docs/porting/gasnet.md.
  * Names that begin with pshm_gasnet_ are private to these headers. */
 #ifndef PSHM_GASNETEX_H
 #define PSHM_GASNETEX_H

@@ -1,4 +1,4 @@
-/* pshm: messaging, named objects and locks in shared memory. The manual is docs/c.md.
+/* pshm: messaging, named objects and locks in shared memory. The manual is docs/languages/c-jobs.md.
  *
  * A function that can fail returns PSHM_OK or an error number; pshm_last_error() says more.
  * Timeouts are nanoseconds, PSHM_NOW or PSHM_FOREVER.
@@ -34,7 +34,7 @@
 
 #define PSHM_END_SERVER 6
 
-// The settings of a channel, for `pshm_channel_options_set`. docs/channels.md gives their meanings and defaults.
+// The settings of a channel, for `pshm_channel_options_set`. docs/channels/using.md gives their meanings and defaults.
 #define PSHM_CHANNEL_CAPACITY 1
 
 #define PSHM_CHANNEL_MEMORY 2
@@ -154,7 +154,7 @@
 // In place of a handler's id: the highest that is free.
 #define PSHM_ANY_HANDLER -1
 
-// The settings of a job, for `pshm_job_options_set`. docs/jobs.md gives their meanings and defaults.
+// The settings of a job, for `pshm_job_options_set`. docs/jobs/starting.md gives their meanings and defaults.
 #define PSHM_JOB_RANK 1
 
 #define PSHM_JOB_SIZE 2
@@ -422,7 +422,7 @@
 // By how many bytes a loan can shrink, and still be of its channel's type.
 typedef struct Step Step;
 
-// One end of a channel, which any number of threads may use at once. The manual is docs/c-channels.md.
+// One end of a channel, which any number of threads may use at once. The manual is docs/languages/c-channels.md.
 // A call that is for another kind of end gives PSHM_ERR_MISUSE.
 typedef struct pshm_channel pshm_channel;
 
@@ -438,7 +438,7 @@ typedef struct pshm_device pshm_device;
 // Bytes on a GPU. Each call returns once the GPU has finished. While one thread changes it, no other may use it.
 typedef struct pshm_device_buffer pshm_device_buffer;
 
-// The GPUs that this process can open. The manual is docs/c-gpu.md.
+// The GPUs that this process can open. The manual is docs/languages/c-channels.md.
 typedef struct pshm_devices pshm_devices;
 
 // One rank of a job. Any number of threads may use it at once.
@@ -511,7 +511,7 @@ typedef struct pshm_stream pshm_stream;
 // One thread uses it at a time.
 typedef struct pshm_task pshm_task;
 
-// Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/c-teams.md.
+// Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/languages/c-jobs.md.
 // Arguments and results count ranks in the team, and `pshm_last_error_rank` in the job.
 typedef struct pshm_team pshm_team;
 

@@ -1,4 +1,4 @@
-// pshm for C++17: owning types over pshm.h, which throw pshm::error. The manual is docs/c.md.
+// pshm for C++17: owning types over pshm.h, which throw pshm::error. The manual is docs/languages/c-jobs.md.
 #ifndef PSHM_HPP
 #define PSHM_HPP
 

@@ -150,11 +150,11 @@ fn first_program_passes(page: &str, language: &str) {
 
 #[test]
 fn the_manuals_programs_run() {
-    first_program_passes("../docs/c-teams.md", "c");
-    first_program_passes("../docs/c-channels.md", "c");
+    first_program_passes("../docs/languages/c-jobs.md", "c");
+    first_program_passes("../docs/languages/c-channels.md", "c");
     if has_tool("c++") {
-        first_program_passes("../docs/c.md", "cpp");
-        first_program_passes("../docs/porting.md", "cpp");
-        first_program_passes("../docs/c-channels.md", "cpp");
+        first_program_passes("../docs/languages/c-jobs.md", "cpp");
+        first_program_passes("../docs/porting/boost.md", "cpp");
+        first_program_passes("../docs/languages/c-channels.md", "cpp");
     }
 }

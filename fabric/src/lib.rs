@@ -1,4 +1,4 @@
-//! A libfabric provider over pshm. `docs/libfabric.md` is its manual.
+//! A libfabric provider over pshm. `docs/porting/libfabric.md` is its manual.
 //!
 //! `abi` declares libfabric's side, and `engine` matches and moves messages. Each other file is one class of libfabric's
 //! objects, and turns its calls into the engine's.

@@ -1,6 +1,6 @@
 """Shared-memory queues, channels and collectives for the processes of one Linux machine.
 
-The manual is docs/python.md. `pshm.torch` has a data loader and a backend for `torch.distributed`.
+The manual is docs/languages/python.md. `pshm.torch` has a data loader and a backend for `torch.distributed`.
 """
 
 from ._channels import Publisher, Receiver, Sample, Topic, WorkQueue

@@ -12,7 +12,7 @@ from ._waiting import by_trying, when_ready
 
 @dataclass(frozen=True)
 class Channel:
-    """A channel's name and settings, which docs/channels.md explains. One that is left out is the channel's own."""
+    """A channel's name and settings, which docs/channels/using.md explains. One that is left out is the channel's own."""
 
     name: str | os.PathLike[str]
     _: KW_ONLY

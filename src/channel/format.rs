@@ -1,4 +1,4 @@
-//! A channel's shared structures. One in a store lies in its file, so `docs/store-format.md` describes them too.
+//! A channel's shared structures. One in a store lies in its file, so `docs/stores/format.md` describes them too.
 #![allow(unsafe_code)]
 
 use crate::os::atomic::{AtomicU32, AtomicU64};

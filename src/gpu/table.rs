@@ -1,4 +1,4 @@
-//! A partition's shared state: a table of requests. `docs/store-format.md` describes it.
+//! A partition's shared state: a table of requests. `docs/stores/format.md` describes it.
 //!
 //! The queues are not stored, but follow from the requests. Each step of the rules changes one word of
 //! one request, so a process that dies half way leaves a state from which the rules just carry on.

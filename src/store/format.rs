@@ -1,4 +1,4 @@
-//! The store's file. `docs/store-format.md` describes it, and every later release opens it.
+//! The store's file. `docs/stores/format.md` describes it, and every later release opens it.
 #![allow(unsafe_code)]
 
 use crate::os::atomic::Ordering::Relaxed;

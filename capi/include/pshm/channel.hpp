@@ -1,4 +1,4 @@
-// The ends of topics, work queues and services, and waiting for many. The manual is docs/c-channels.md.
+// The ends of topics, work queues and services, and waiting for many. The manual is docs/languages/c-channels.md.
 // A channel carries a value T, a slice T[], or by default bytes. A call that runs out of time throws; its twin named
 // try_… returns false or nothing instead.
 #ifndef PSHM_CHANNEL_HPP

@@ -1,4 +1,4 @@
-// GPUs, their buffers and streams, and pinning. The manual is docs/c-gpu.md.
+// GPUs, their buffers and streams, and pinning. The manual is docs/languages/c-channels.md.
 #ifndef PSHM_DEVICES_HPP
 #define PSHM_DEVICES_HPP
 

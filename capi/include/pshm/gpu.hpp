@@ -1,4 +1,4 @@
-// Sharing GPUs: the pool, tokens and engine locks. The manual is docs/c-store.md.
+// Sharing GPUs: the pool, tokens and engine locks. The manual is docs/languages/c-stores.md.
 #ifndef PSHM_GPU_HPP
 #define PSHM_GPU_HPP
 

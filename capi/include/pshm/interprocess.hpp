@@ -1,4 +1,4 @@
-// Boost.Interprocess's names over pshm's stores, in pshm::interprocess. The manual is docs/porting.md.
+// Boost.Interprocess's names over pshm's stores, in pshm::interprocess. The manual is docs/porting/boost.md.
 #ifndef PSHM_INTERPROCESS_HPP
 #define PSHM_INTERPROCESS_HPP
 

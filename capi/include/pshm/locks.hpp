@@ -1,4 +1,4 @@
-// A store's mutexes, condition variables and barriers. The manual is docs/c-store.md.
+// A store's mutexes, condition variables and barriers. The manual is docs/languages/c-stores.md.
 #ifndef PSHM_LOCKS_HPP
 #define PSHM_LOCKS_HPP
 

@@ -1,4 +1,4 @@
-// What a channel lends to the program: loans, samples, calls and requests. The manual is docs/c-channels.md.
+// What a channel lends to the program: loans, samples, calls and requests. The manual is docs/languages/c-channels.md.
 #ifndef PSHM_SAMPLES_HPP
 #define PSHM_SAMPLES_HPP
 

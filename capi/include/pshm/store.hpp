@@ -1,4 +1,4 @@
-// Stores, and their objects, arrays, blocks and queues. The manual is docs/c-store.md.
+// Stores, and their objects, arrays, blocks and queues. The manual is docs/languages/c-stores.md.
 #ifndef PSHM_STORE_HPP
 #define PSHM_STORE_HPP
 

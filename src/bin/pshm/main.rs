@@ -1,4 +1,4 @@
-//! The `pshm` command. The manual is docs/command.md.
+//! The `pshm` command. The manual is docs/running/command.md.
 
 mod bench;
 mod completions;

@@ -22,7 +22,7 @@ pub const PSHM_END_WORKER: c_int = 4;
 pub const PSHM_END_CLIENT: c_int = 5;
 pub const PSHM_END_SERVER: c_int = 6;
 
-/// One end of a channel, which any number of threads may use at once. The manual is docs/c-channels.md.
+/// One end of a channel, which any number of threads may use at once. The manual is docs/languages/c-channels.md.
 /// A call that is for another kind of end gives PSHM_ERR_MISUSE.
 pub struct pshm_channel {
     pub(crate) end: End,

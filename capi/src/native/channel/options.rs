@@ -12,7 +12,7 @@ use crate::native::boundary::{PSHM_FOREVER, boundary, create, given, release};
 use crate::native::error::{Failure, Result};
 use crate::native::store::pshm_type;
 
-/// The settings of a channel, for `pshm_channel_options_set`. docs/channels.md gives their meanings and defaults.
+/// The settings of a channel, for `pshm_channel_options_set`. docs/channels/using.md gives their meanings and defaults.
 pub const PSHM_CHANNEL_CAPACITY: c_int = 1;
 pub const PSHM_CHANNEL_MEMORY: c_int = 2;
 pub const PSHM_CHANNEL_ALIGN: c_int = 3;

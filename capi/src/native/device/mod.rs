@@ -15,7 +15,7 @@ use super::boundary::{boundary, create, given, release, report, text};
 use super::error::{Failure, Result};
 use super::store::c_text;
 
-/// The GPUs that this process can open. The manual is docs/c-gpu.md.
+/// The GPUs that this process can open. The manual is docs/languages/c-channels.md.
 pub struct pshm_devices {
     pub(super) devices: Devices,
     names: Vec<CString>,

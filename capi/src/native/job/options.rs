@@ -10,7 +10,7 @@ use super::endpoint::{endpoint_of, pshm_endpoint};
 use crate::native::boundary::{PSHM_FOREVER, boundary, create, given, os_text, release};
 use crate::native::error::{Failure, Result};
 
-/// The settings of a job, for `pshm_job_options_set`. docs/jobs.md gives their meanings and defaults.
+/// The settings of a job, for `pshm_job_options_set`. docs/jobs/starting.md gives their meanings and defaults.
 pub const PSHM_JOB_RANK: c_int = 1;
 pub const PSHM_JOB_SIZE: c_int = 2;
 pub const PSHM_JOB_QUEUE_DEPTH: c_int = 3;

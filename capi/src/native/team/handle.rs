@@ -8,7 +8,7 @@ use pshm::{Endpoint, Team};
 use crate::native::boundary::release;
 use crate::native::error::PSHM_NO_RANK;
 
-/// Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/c-teams.md.
+/// Some ranks of a job, numbered from 0, with messages and collectives of their own. The manual is docs/languages/c-jobs.md.
 /// Arguments and results count ranks in the team, and `pshm_last_error_rank` in the job.
 pub struct pshm_team {
     /// It borrows from `endpoint`, and so is dropped first.

@@ -1,4 +1,4 @@
-//! `pshm bench`: measures the library through its public API. The manual is docs/bench.md.
+//! `pshm bench`: measures the library through its public API. The manual is docs/running/bench.md.
 
 mod bulk;
 mod channels;

@@ -1,4 +1,4 @@
-//! `pshm gpu`: commands that take turns on a pool of GPUs. The manual is docs/gpu-run.md.
+//! `pshm gpu`: commands that take turns on a pool of GPUs. The manual is docs/gpu/sharing.md.
 //!
 //! A command has two ancestors, so that one is left to end its processes when the other is killed. The wrapper
 //! holds the tokens. Its child, the guard, holds each token's mutex, which the next holder's guard must take too.

@@ -1,4 +1,4 @@
-//! `pshm info`: what this machine allows, and the settings in force. The manual is docs/info.md.
+//! `pshm info`: what this machine allows, and the settings in force. The manual is docs/running/command.md.
 
 mod machine;
 mod settings;

@@ -1,4 +1,4 @@
-//! `pshm inspect` and `pshm ls`: what jobs, stores and channels are doing. The manual is docs/inspect.md.
+//! `pshm inspect` and `pshm ls`: what jobs, stores and channels are doing. The manual is docs/running/inspect.md.
 
 mod channel;
 mod job;

@@ -1,4 +1,4 @@
-//! `pshm run`: starts the ranks of a job and sees them to their end. The manual is docs/run.md.
+//! `pshm run`: starts the ranks of a job and sees them to their end. The manual is docs/jobs/starting.md.
 //!
 //! The calling thread starts, signals and reaps processes. Other threads write the output, so a reader that
 //! stalls cannot keep a signal or a failure from being handled.

@@ -1,4 +1,4 @@
-//! `pshm pub` and `pshm sub`: lines or files between a topic and the shell. The manual is docs/pub-sub.md.
+//! `pshm pub` and `pshm sub`: lines or files between a topic and the shell. The manual is docs/channels/using.md.
 
 mod error;
 mod folder;
