@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use common::{Installed, Process, has_tool, source};
+use common::{Installed, Process, source};
 
 /// Each has the number of its place, from 1. A new one goes at the end.
 const ERRORS: &str = "NULL ARGUMENT PANIC OTHER DIED LEFT TIMED_OUT WOULD_BLOCK JOIN_TIMED_OUT RANK_TAKEN DIFFERS \
@@ -55,28 +55,29 @@ fn the_structs_of_channels_never_change() {
     assert!(output_of(Command::new(installed.compile("tests/channel/layouts.c"))).is_empty());
 }
 
+fn header_compiles(installed: &Installed, is_cpp: bool, header: &str) {
+    let mut command = installed.compiler(is_cpp);
+    command.args(["-fsyntax-only", "-Wshadow", "-include", header, "-x", if is_cpp { "c++" } else { "c" }]);
+    command.arg("/dev/null");
+    output_of(command);
+}
+
 #[test]
-fn the_headers_are_c99_and_cpp17() {
+fn the_header_is_c99() {
+    header_compiles(&Installed::new(), false, "pshm.h");
+}
+
+#[test]
+#[ignore = "needs c++"]
+fn the_headers_are_cpp17() {
     let installed = Installed::new();
-    let compile = |is_cpp, header: &str| {
-        let mut command = installed.compiler(is_cpp);
-        command.args(["-fsyntax-only", "-Wshadow", "-include", header, "-x", if is_cpp { "c++" } else { "c" }]);
-        command.arg("/dev/null");
-        output_of(command);
-    };
-    compile(false, "pshm.h");
-    if has_tool("c++") {
-        compile(true, "pshm.h");
-        compile(true, "pshm.hpp");
-        compile(true, "pshm/interprocess.hpp");
+    for header in ["pshm.h", "pshm.hpp", "pshm/interprocess.hpp"] {
+        header_compiles(&installed, true, header);
     }
 }
 
 #[test]
 fn the_library_exports_what_the_header_declares() {
-    if !has_tool("nm") {
-        return;
-    }
     let installed = Installed::new();
     let mut nm = Command::new("nm");
     nm.args(["--dynamic", "--defined-only"]).arg(installed.path("lib/libpshm.so"));

@@ -4,7 +4,7 @@ mod common;
 
 use std::time::Duration;
 
-use common::{Installed, Process, Site, has_tool, run_each_alone};
+use common::{Installed, Process, Site, run_each_alone};
 use pshm::store::Stored;
 use pshm::{Channel, Error};
 
@@ -103,10 +103,8 @@ fn c_waits_for_many_directly_and_through_epoll() {
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn cpp_owns_typed_ends_and_samples() {
-    if !has_tool("c++") {
-        return;
-    }
     let installed = Installed::new();
     let program = installed.compile("tests/channel/typed.cpp");
     run_each_alone(&program, &["topics", "unwinding", "services", "waiting"]);
@@ -115,23 +113,40 @@ fn cpp_owns_typed_ends_and_samples() {
     hear_the_greeter(&Site::new(&program));
 }
 
-fn use_a_gpu(prefix: &str) {
+fn use_a_gpu_from_c(prefix: &str) {
     let (installed, role) = (Installed::new(), |role: &str| format!("{prefix}{role}"));
     let program = installed.compile("tests/channel/gpu.c");
     run_each_alone(&program, &["refusals", &role("buffers")]);
     let site = Site::new(&program);
     Process::expect_success(["client", "server"].map(|end| site.spawn(&role(end))));
-    if has_tool("c++") {
-        run_each_alone(&installed.compile("tests/channel/gpu.cpp"), &["several", &role("frames")]);
-    }
+}
+
+fn use_a_gpu_from_cpp(prefix: &str) {
+    let installed = Installed::new();
+    run_each_alone(&installed.compile("tests/channel/gpu.cpp"), &["several", &format!("{prefix}frames")]);
 }
 
 #[test]
-fn c_and_cpp_use_a_simulated_gpu() {
-    use_a_gpu("");
+fn c_uses_a_simulated_gpu() {
+    use_a_gpu_from_c("");
 }
 
 #[test]
-fn c_and_cpp_use_cuda() {
-    common::gpus::cuda_with(1).inspect(|_| use_a_gpu("cuda_"));
+#[ignore = "needs c++"]
+fn cpp_uses_a_simulated_gpu() {
+    use_a_gpu_from_cpp("");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn c_uses_cuda() {
+    common::gpus::cuda(1);
+    use_a_gpu_from_c("cuda_");
+}
+
+#[test]
+#[ignore = "needs a GPU and c++"]
+fn cpp_uses_cuda() {
+    common::gpus::cuda(1);
+    use_a_gpu_from_cpp("cuda_");
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use common::{Installed, Process, Site, has_tool, run_each_alone, skip, source};
+use common::{Installed, Process, Site, needs, run_each_alone, source};
 use pshm::store::{Array, MessageQueue, Opaque, RwLock, Semaphore, embedded};
 use pshm::{Deadline, Error};
 
@@ -42,10 +42,8 @@ fn c_shares_embedded_and_named_locks_and_a_message_queue_with_rust() {
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn cpp_constructs_any_type_and_shares_standard_containers() {
-    if !has_tool("c++") {
-        return;
-    }
     let installed = Installed::new();
     let program = installed.compile("tests/interprocess/objects.cpp");
     run_each_alone(&program, &["constructing", "refusing", "pointing", "regions"]);
@@ -54,18 +52,15 @@ fn cpp_constructs_any_type_and_shares_standard_containers() {
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn cpp_locks_take_the_standards_guards_and_clocks() {
-    if has_tool("c++") {
-        let installed = Installed::new();
-        run_each_alone(&installed.compile("tests/interprocess/locks.cpp"), &["counting", "timing", "naming"]);
-    }
+    let installed = Installed::new();
+    run_each_alone(&installed.compile("tests/interprocess/locks.cpp"), &["counting", "timing", "naming"]);
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn types_with_local_addresses_do_not_compile() {
-    if !has_tool("c++") {
-        return;
-    }
     let installed = Installed::new();
     let mut command = installed.compiler(true);
     command.arg("-fsyntax-only").arg(source("tests/interprocess/local.cpp"));
@@ -82,10 +77,9 @@ fn types_with_local_addresses_do_not_compile() {
 }
 
 #[test]
+#[ignore = "needs c++, and Boost in TEST_BOOST"]
 fn boosts_containers_work_at_other_addresses() {
-    let Some(boost) = std::env::var_os("TEST_BOOST") else {
-        return skip("TEST_BOOST names no folder of Boost's headers");
-    };
+    let boost = needs::path_in("TEST_BOOST", "the folder of Boost's headers").into_os_string();
     let installed = Installed::new();
     // Offset pointers are at their weakest against an optimizer.
     let program =
@@ -95,10 +89,9 @@ fn boosts_containers_work_at_other_addresses() {
 }
 
 #[test]
+#[ignore = "needs cmake, make and c++"]
 fn cmake_finds_a_moved_prefix_and_the_example_outlives_each_holder() {
-    if !(has_tool("cmake") && has_tool("c++") && has_tool("make")) {
-        return;
-    }
+    needs::tools(&["cmake", "make", "c++"]);
     let (installed, folder) = (Installed::new(), tempfile::tempdir().unwrap());
     let (prefix, build) = (folder.path().join("moved prefix"), folder.path().join("build"));
     fs::rename(installed.path(""), &prefix).unwrap();

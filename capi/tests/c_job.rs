@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 use std::process::Command;
 
-use common::{Installed, Job, Process, has_tool, source};
+use common::{Installed, Job, Process, source};
 
 /// The library prints nothing, and nor do these programs unless a check fails.
 fn passes_silently(command: Command) {
@@ -97,10 +97,9 @@ fn small_messages_allocate_nothing() {
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn cpp_owns_handles_and_carries_exceptions() {
-    if has_tool("c++") {
-        passes_at(&[3], "tests/job/owners.cpp");
-    }
+    passes_at(&[3], "tests/job/owners.cpp");
 }
 
 #[test]
@@ -152,9 +151,12 @@ fn first_program_passes(page: &str, language: &str) {
 fn the_manuals_programs_run() {
     first_program_passes("../docs/languages/c-jobs.md", "c");
     first_program_passes("../docs/languages/c-channels.md", "c");
-    if has_tool("c++") {
-        first_program_passes("../docs/languages/c-jobs.md", "cpp");
-        first_program_passes("../docs/porting/boost.md", "cpp");
-        first_program_passes("../docs/languages/c-channels.md", "cpp");
-    }
+}
+
+#[test]
+#[ignore = "needs c++"]
+fn the_manuals_cpp_programs_run() {
+    first_program_passes("../docs/languages/c-jobs.md", "cpp");
+    first_program_passes("../docs/porting/boost.md", "cpp");
+    first_program_passes("../docs/languages/c-channels.md", "cpp");
 }

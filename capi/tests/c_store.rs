@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use common::{Installed, Process, Site, build_example, has_tool, run_each_alone};
+use common::{Installed, Process, Site, build_example, run_each_alone};
 use pshm::gpu::{CopyEngines, EngineOrder, Mode, Partition};
 use pshm::store::{Mutexes, Queue};
 use pshm::{Deadline, Error};
@@ -70,10 +70,8 @@ fn c_tasks_share_gpus_by_priority() {
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn cpp_constructs_finds_and_locks() {
-    if !has_tool("c++") {
-        return;
-    }
     let installed = Installed::new();
     let program = installed.compile("tests/store/owning.cpp");
     run_each_alone(&program, &["waiting", "gpus", "forking"]);
@@ -90,10 +88,8 @@ fn cpp_constructs_finds_and_locks() {
 }
 
 #[test]
+#[ignore = "needs c++"]
 fn the_cpp_example_shares_its_store_with_the_rust_one() {
-    if !has_tool("c++") {
-        return;
-    }
     let installed = Installed::new();
     let (workers, store) = (installed.compile("examples/workers.cpp"), installed.path("store"));
     let spawn = |program: &Path, arguments: &[&str]| {

@@ -5,7 +5,7 @@ mod common;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Installed, Process, has_tool, source};
+use common::{Installed, Process, needs, source};
 use nix::sys::signal::SIGTERM;
 
 /// Builds a file under `capi/` with more arguments, which name the library if it is to have it.
@@ -76,41 +76,38 @@ fn findings(installed: &Installed, prefix: &[&str], program: &Path, more: &[&str
 /// The sanitizers fail at random where addresses are randomized over many bits.
 const FIXED_ADDRESSES: [&str; 2] = ["setarch", "-R"];
 
-fn has_sanitizer(library: &str) -> bool {
+fn need_sanitizer(library: &str) {
     let found = Command::new("c++").arg(format!("-print-file-name={library}")).output();
-    let is_there = found.is_ok_and(|found| found.stdout.starts_with(b"/"));
-    if !is_there {
-        common::skip(&format!("`c++` or {library} is missing"));
-    }
-    is_there && common::can_run(&FIXED_ADDRESSES)
+    assert!(found.is_ok_and(|found| found.stdout.starts_with(b"/")), "this test needs `c++` with {library}");
+    needs::prefix(&FIXED_ADDRESSES);
 }
 
 #[test]
+#[ignore = "needs c++ with ThreadSanitizer, and setarch -R"]
 fn thread_sanitizer_finds_only_the_programs_own_race() {
-    if has_sanitizer("libtsan.so") {
-        let installed = Installed::new();
-        let program = build(&installed, "tests/habits/checked.cpp", &["-fsanitize=thread", "-lpshm"]);
-        assert_eq!(findings(&installed, &FIXED_ADDRESSES, &program, &[]), None);
-        assert!(findings(&installed, &FIXED_ADDRESSES, &program, &["race"]).unwrap().contains("raced"));
-        // gcc warns that the sanitizer does not follow the header's fences.
-        let nodes = build(&installed, "tests/gasnet/messages.c", &["-fsanitize=thread", "-w", "-lpshm"]);
-        assert_eq!(findings(&installed, &FIXED_ADDRESSES, &nodes, &[]), None);
-    }
+    need_sanitizer("libtsan.so");
+    let installed = Installed::new();
+    let program = build(&installed, "tests/habits/checked.cpp", &["-fsanitize=thread", "-lpshm"]);
+    assert_eq!(findings(&installed, &FIXED_ADDRESSES, &program, &[]), None);
+    assert!(findings(&installed, &FIXED_ADDRESSES, &program, &["race"]).unwrap().contains("raced"));
+    // gcc warns that the sanitizer does not follow the header's fences.
+    let nodes = build(&installed, "tests/gasnet/messages.c", &["-fsanitize=thread", "-w", "-lpshm"]);
+    assert_eq!(findings(&installed, &FIXED_ADDRESSES, &nodes, &[]), None);
 }
 
 #[test]
+#[ignore = "needs c++ with AddressSanitizer, and setarch -R"]
 fn address_sanitizer_finds_nothing() {
-    if has_sanitizer("libasan.so") {
-        let installed = Installed::new();
-        let program = build(&installed, "tests/habits/checked.cpp", &["-fsanitize=address", "-lpshm"]);
-        assert_eq!(findings(&installed, &FIXED_ADDRESSES, &program, &[]), None);
-    }
+    need_sanitizer("libasan.so");
+    let installed = Installed::new();
+    let program = build(&installed, "tests/habits/checked.cpp", &["-fsanitize=address", "-lpshm"]);
+    assert_eq!(findings(&installed, &FIXED_ADDRESSES, &program, &[]), None);
 }
 
 #[test]
+#[ignore = "needs c++ and valgrind"]
 fn valgrind_finds_no_leak() {
-    if has_tool("c++") && has_tool("valgrind") {
-        let (installed, valgrind) = (Installed::new(), ["valgrind", "-q", "--leak-check=full", "--error-exitcode=1"]);
-        assert_eq!(findings(&installed, &valgrind, &installed.compile("tests/habits/checked.cpp"), &[]), None);
-    }
+    needs::tools(&["valgrind"]);
+    let (installed, valgrind) = (Installed::new(), ["valgrind", "-q", "--leak-check=full", "--error-exitcode=1"]);
+    assert_eq!(findings(&installed, &valgrind, &installed.compile("tests/habits/checked.cpp"), &[]), None);
 }

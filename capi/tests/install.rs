@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use common::{Process, built, has_tool, source};
+use common::{Process, built, needs, source};
 use tempfile::TempDir;
 
 const CARGO: &str = r#"
@@ -20,14 +20,15 @@ ln -sf "$BUILT/pshm" "$BUILT/libpshm_c.a" "$BUILT/libpshm_c.so" "$BUILT/libpshm_
 struct Checkout(TempDir);
 
 impl Checkout {
-    fn new() -> Option<Self> {
-        let checkout = (has_tool("make") && has_tool("pkg-config")).then(|| Self(TempDir::new().unwrap()))?;
+    fn new() -> Self {
+        needs::tools(&["make", "pkg-config"]);
+        let checkout = Self(TempDir::new().unwrap());
         let mut copy = Command::new("cp");
         copy.arg("-R").args(["Makefile", "Cargo.toml", "Cargo.lock", "src", "capi", "fabric"]).arg(checkout.0.path());
         copy.current_dir(source(".."));
         Process::spawn("cp", copy).expect_exit(0);
         fs::write(checkout.path("cargo"), CARGO).unwrap();
-        Some(checkout)
+        checkout
     }
 
     fn path(&self, relative: &str) -> PathBuf {
@@ -58,8 +59,9 @@ impl Checkout {
 }
 
 #[test]
+#[ignore = "needs make and pkg-config"]
 fn programs_link_both_libraries_from_an_awkward_prefix() {
-    let Some(checkout) = Checkout::new() else { return };
+    let checkout = Checkout::new();
     let output = checkout.run(
         0,
         r#"
@@ -81,8 +83,9 @@ fn programs_link_both_libraries_from_an_awkward_prefix() {
 }
 
 #[test]
+#[ignore = "needs make and pkg-config"]
 fn destdir_and_a_tilde_are_understood() {
-    let Some(checkout) = Checkout::new() else { return };
+    let checkout = Checkout::new();
     checkout.run(0, "umask 077; make install DESTDIR=stage PREFIX=/opt/pshm-test");
     assert_eq!(checkout.prefix_in("stage/opt/pshm-test"), Path::new("/opt/pshm-test"));
     assert_eq!(checkout.run(0, "grep -rlI \"$PWD\" stage || true; find stage ! -perm -044"), "");
@@ -98,8 +101,9 @@ fn destdir_and_a_tilde_are_understood() {
 }
 
 #[test]
+#[ignore = "needs make and pkg-config"]
 fn installing_needs_cargo_only_after_a_change() {
-    let Some(checkout) = Checkout::new() else { return };
+    let checkout = Checkout::new();
     let without_cargo = "make install PREFIX=out CARGO=no-such-cargo";
     assert!(checkout.run(2, without_cargo).contains("run 'make' as a user who has it"));
     checkout.run(0, "make FEATURES=cuda");
@@ -115,8 +119,9 @@ fn installing_needs_cargo_only_after_a_change() {
 }
 
 #[test]
+#[ignore = "needs make and pkg-config"]
 fn a_failure_installs_nothing() {
-    let Some(checkout) = Checkout::new() else { return };
+    let checkout = Checkout::new();
     checkout.run(2, "make install DESTDIR=stage CARGO=false");
     for (prefix, cause) in [("", "PREFIX is empty"), ("/a,b", "comma"), ("~no-such-user/x", "nobody's home")] {
         assert!(checkout.run(2, &format!("make install DESTDIR=stage 'PREFIX={prefix}'")).contains(cause));

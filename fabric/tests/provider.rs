@@ -7,17 +7,14 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Installed, Process, can_run, skip};
+use common::{Installed, Process, needs};
 use nix::sys::signal::SIGKILL;
 
-/// Builds a program against the system's libfabric, if that is there.
-fn build(installed: &Installed, name: &str) -> Option<PathBuf> {
-    if !Command::new("pkg-config").args(["--exists", "libfabric"]).status().is_ok_and(|status| status.success()) {
-        skip("libfabric's headers are missing");
-        return None;
-    }
+/// Builds a program against the system's libfabric.
+fn build(installed: &Installed, name: &str) -> PathBuf {
+    needs::succeeds(&["pkg-config", "--print-errors", "--exists", "libfabric"]);
     let flags = ["-Wl,--no-as-needed", "-lfabric"].map(OsStr::new);
-    Some(installed.compile_with(&format!("../fabric/tests/programs/{name}.c"), &flags))
+    installed.compile_with(&format!("../fabric/tests/programs/{name}.c"), &flags)
 }
 
 fn run_case(installed: &Installed, program: &Path, case: &str) {
@@ -37,11 +34,12 @@ fn run_case(installed: &Installed, program: &Path, case: &str) {
 
 fn run_cases(name: &str, cases: &[&str]) {
     let installed = Installed::new();
-    let Some(program) = build(&installed, name) else { return };
+    let program = build(&installed, name);
     cases.iter().for_each(|case| run_case(&installed, &program, case));
 }
 
 #[test]
+#[ignore = "needs libfabric's headers and pkg-config"]
 fn messages_arrive_in_every_way() {
     run_cases(
         "messages",
@@ -50,6 +48,7 @@ fn messages_arrive_in_every_way() {
 }
 
 #[test]
+#[ignore = "needs libfabric's headers and pkg-config"]
 fn wrong_calls_are_refused_and_a_peer_that_goes_gives_errors() {
     run_cases("failures", &["offers", "misuse", "addresses", "death", "closing", "reopening"]);
 }
@@ -58,12 +57,8 @@ fn wrong_calls_are_refused_and_a_peer_that_goes_gives_errors() {
 fn run_mpi(variable: &str, settings: &[(&str, &str)]) {
     const CONTAINED: [&str; 5] = ["unshare", "--pid", "--kill-child", "--mount-proc", "--net"];
     const SCRIPT: &str = "ip link set lo up; mount -t tmpfs none /dev/shm; \"$@\"; ls /dev/shm | sed 's/^/left /'";
-    let Some(prefix) = std::env::var_os(variable).map(PathBuf::from) else {
-        return skip(&format!("{variable} is not set"));
-    };
-    if !can_run(&CONTAINED) {
-        return;
-    }
+    let prefix = needs::path_in(variable, "the prefix of that MPI");
+    needs::prefix(&CONTAINED);
     let (installed, folder, [include, lib]) =
         (Installed::new(), tempfile::tempdir().unwrap(), ["include", "lib"].map(|it| prefix.join(it)));
     let mut flags =
@@ -93,6 +88,7 @@ fn run_mpi(variable: &str, settings: &[(&str, &str)]) {
 }
 
 #[test]
+#[ignore = "needs root, ip, and Open MPI in TEST_OPEN_MPI"]
 fn open_mpi_runs_over_it() {
     let as_root = [("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")];
     let crowded = [("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")];
@@ -100,6 +96,7 @@ fn open_mpi_runs_over_it() {
 }
 
 #[test]
+#[ignore = "needs root, ip, and MPICH in TEST_MPICH"]
 fn mpich_runs_over_it() {
     run_mpi("TEST_MPICH", &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")]);
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use pshm::Error;
 
-use crate::common::{Job, hear, say, skip};
+use crate::common::{Job, hear, say};
 use crate::{
     Dice, NOW, PATIENCE, RECORDS, alone, assert_fails, await_that, channel, channel_file, number_of, offset, stamp,
     word_at,
@@ -17,13 +17,13 @@ fn allocated() -> usize {
 }
 
 #[test]
+#[ignore = "needs 6 GiB of free memory"]
 fn sizes_from_nothing_to_over_4_gib() {
     const HUGE: usize = (4 << 30) + 12345;
     let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
     let available = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.split_whitespace().next());
-    if available.unwrap().parse::<usize>().unwrap() << 10 < HUGE + (2 << 30) {
-        return skip("less than 6 GiB of memory is available");
-    }
+    let available = available.unwrap().parse::<usize>().unwrap() << 10;
+    assert!(available >= HUGE + (2 << 30), "this test needs 6 GiB of free memory");
     alone(|| {
         let queue = channel().memory(1 << 40);
         let (producer, worker) = (queue.producer::<[u8]>().unwrap(), queue.worker::<[u8]>().unwrap());

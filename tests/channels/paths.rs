@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileTypeExt;
 
-use crate::common::can_run;
+use crate::common::needs;
 use crate::*;
 
 #[test]
@@ -68,6 +68,7 @@ fn members_of_a_removed_socket_leave_its_successor_alone() {
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn members_that_are_all_pid_1_without_dev_shm_share_only_a_folder() {
     let member = puppet(|| {
         assert!(std::process::id() == 1 && !fs::exists("/dev/shm").unwrap());
@@ -78,9 +79,7 @@ fn members_that_are_all_pid_1_without_dev_shm_share_only_a_folder() {
         let namespaces = ["unshare", "--pid", "--ipc", "--net", "--mount-proc", "--time", "--monotonic", offset];
         [&namespaces[..], &["--kill-child", "sh", "-c", "mount -t tmpfs none /dev && exec \"$@\"", "sh"]].concat()
     };
-    if !can_run(&apart("0")) {
-        return;
-    }
+    needs::prefix(&apart("0"));
     let site = Site::at("channel");
     let start = |offset, orders| site.launch(&member).prefix(apart(offset)).spawn().after(orders);
     let mut victim = start("0", "worker");
@@ -96,13 +95,13 @@ fn members_that_are_all_pid_1_without_dev_shm_share_only_a_folder() {
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn without_proc_opening_says_so() {
     let member = program(|| assert_says(channel().publisher::<u8>(), &["/proc"]));
     let prefix = ["unshare", "--mount", "sh", "-c", "mount -t tmpfs none /proc && exec \"$@\"", "sh"];
-    if can_run(&prefix) {
-        for site in Site::both() {
-            site.launch(&member).prefix(prefix).spawn().expect_exit(0);
-            assert_eq!(site.files(), 0);
-        }
+    needs::prefix(&prefix);
+    for site in Site::both() {
+        site.launch(&member).prefix(prefix).spawn().expect_exit(0);
+        assert_eq!(site.files(), 0);
     }
 }

@@ -3,10 +3,10 @@
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Gid, geteuid, setgroups};
+use nix::unistd::{Gid, setgroups};
 use pshm::Store;
 
-use crate::common::{become_user, skip};
+use crate::common::{become_user, needs};
 use crate::*;
 
 // None needs an account.
@@ -30,21 +30,19 @@ fn spawn(site: &Site, program: &Program, user: u32) -> Process {
     site.launch(program).env("TEST_USER", user.to_string()).spawn()
 }
 
-/// Sites that anyone may write to, if this process can become other users.
-fn common_sites() -> Option<[Site; 2]> {
-    if !geteuid().is_root() {
-        skip("only root can become other users");
-        return None;
-    }
+/// Sites that anyone may write to.
+fn common_sites() -> [Site; 2] {
+    needs::root();
     let sites = Site::both();
     sites.iter().for_each(|site| fs::set_permissions(&site.folder, fs::Permissions::from_mode(0o1777)).unwrap());
-    Some(sites)
+    sites
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_channel_is_private_whatever_the_umask() {
     let (private, for_team) = (user(Mode::empty(), channel), user(Mode::empty(), || channel().group(TEAM)));
-    let Some([plain, path]) = common_sites() else { return };
+    let [plain, path] = common_sites();
     let _owners = [&plain, &path].map(|site| spawn(site, &private, ALICE).after("producer, send 7"));
     // File modes do not stop root, so it is refused by its own check.
     for (program, stranger) in [(&private, BOB), (&for_team, BOB), (&private, 0)] {
@@ -57,9 +55,10 @@ fn a_channel_is_private_whatever_the_umask() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn any_user_of_a_group_admits_another_whatever_the_umask() {
     let member = user(Mode::all(), || channel().group(TEAM));
-    for site in common_sites().into_iter().flatten() {
+    for site in common_sites() {
         let mut creator = spawn(&site, &member, ALICE).after("producer, send 7, worker, hold 0");
         spawn(&site, &member, OUTSIDER).refuses("worker", "Denied");
         let mut second = spawn(&site, &member, BOB).after("producer");
@@ -77,9 +76,10 @@ fn any_user_of_a_group_admits_another_whatever_the_umask() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_member_gives_the_group_and_is_in_it() {
     let (private, for_team) = (user(Mode::empty(), channel), user(Mode::empty(), || channel().group(TEAM)));
-    let Some([_, site]) = common_sites() else { return };
+    let [_, site] = common_sites();
     spawn(&site, &for_team, OUTSIDER).refuses("producer", "to the group");
     let _creator = spawn(&site, &for_team, ALICE).after("producer");
     spawn(&site, &private, ALICE).refuses("worker", &format!("group is None here but Some({TEAM})"));
@@ -87,10 +87,11 @@ fn every_member_gives_the_group_and_is_in_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_channel_in_a_store_has_the_stores_group() {
     let open = || Store::options().group(TEAM).open_or_create(folder().join("store"), 4 << 20).unwrap();
     let member = user(Mode::all(), || Channel::in_store(&open(), "queue").memory(1 << 20));
-    let Some([site, _]) = common_sites() else { return };
+    let [site, _] = common_sites();
     spawn(&site, &member, ALICE).must("producer, send 7");
     assert_eq!(spawn(&site, &member, BOB).after("worker").ask("try"), "7");
 }

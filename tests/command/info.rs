@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::common::{Job, can_run};
+use crate::common::{Job, needs};
 use crate::{PSHM, expect, program, pshm};
 
 #[track_caller]
@@ -99,10 +99,10 @@ fn the_limits_are_those_of_the_caller() {
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn forbidden_calls_are_found_by_trying_them() {
     let forbid = ["strace", "-f", "-o", "/dev/null", "-e", "inject=process_vm_readv,membarrier:error=EPERM"];
-    if can_run(&forbid) {
-        let machine = &report(program(&forbid).args([PSHM, "info", "--json"]), 0)["machine"];
-        assert_eq!([&machine["process_vm_readv"], &machine["membarrier"]], [false; 2]);
-    }
+    needs::prefix(&forbid);
+    let machine = &report(program(&forbid).args([PSHM, "info", "--json"]), 0)["machine"];
+    assert_eq!([&machine["process_vm_readv"], &machine["membarrier"]], [false; 2]);
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use pshm::{Deadline, Store};
 
-use crate::common::{Job, can_run, hear, say};
+use crate::common::{Job, hear, needs, say};
 use crate::{PSHM, closed_pipe, expect, program, pshm};
 
 /// Runs a check on each subcommand that prints.
@@ -58,16 +58,16 @@ fn a_status_survives_the_loss_of_its_message() {
 }
 
 #[test]
+#[ignore = "needs bash"]
 fn bash_completes_what_users_may_type() {
-    if can_run(&["bash", "-c"]) {
-        let script = r#"eval "$("$0" completions bash)"; COMP_WORDS=(pshm "$1" "$2") COMP_CWORD=2
+    needs::tools(&["bash"]);
+    let script = r#"eval "$("$0" completions bash)"; COMP_WORDS=(pshm "$1" "$2") COMP_CWORD=2
             _pshm pshm "$2" "$1"; echo "${COMPREPLY[*]}""#;
-        let complete = |words: [&str; 2]| expect(program(&["bash", "-c", script, PSHM]).args(words), 0).0;
-        assert_eq!(complete(["bench", "ping"]), "pingpong\n");
-        assert_eq!(complete(["info", "--"]), "--json --help\n");
-        assert_eq!([complete(["pub", "--su"]), complete(["sub", "--in"])], ["--subscribers\n", "--into\n"]);
-        assert_eq!(complete(["gpu", ""]), "-h --help run status help\n");
-    }
+    let complete = |words: [&str; 2]| expect(program(&["bash", "-c", script, PSHM]).args(words), 0).0;
+    assert_eq!(complete(["bench", "ping"]), "pingpong\n");
+    assert_eq!(complete(["info", "--"]), "--json --help\n");
+    assert_eq!([complete(["pub", "--su"]), complete(["sub", "--in"])], ["--subscribers\n", "--into\n"]);
+    assert_eq!(complete(["gpu", ""]), "-h --help run status help\n");
 }
 
 #[test]

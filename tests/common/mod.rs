@@ -21,35 +21,16 @@ pub mod gpus;
 pub mod inspect;
 mod job;
 pub mod kills;
+pub mod needs;
 mod payload;
 mod process;
 pub mod seccomp;
-
-use std::io::Write;
-use std::process::Command;
 
 pub use example::build_example;
 pub use fork::is_child;
 pub use job::{Job, Launch, Program};
 pub use payload::{check, fill, payload};
 pub use process::{Process, hear, say};
-
-/// Says that the test cannot run on this machine; the caller then returns. In CI, it fails instead.
-pub fn skip(reason: &str) {
-    let test = test_name();
-    assert!(std::env::var_os("CI").is_none(), "{test} must run in CI, but {reason}");
-    // Unlike `eprintln!`, this is not captured.
-    _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
-}
-
-/// Whether commands can run under this prefix here. If not, the test is skipped.
-pub fn can_run(prefix: &[&str]) -> bool {
-    let works = Command::new(prefix[0]).args(&prefix[1..]).arg("true").output().is_ok_and(|run| run.status.success());
-    if !works {
-        skip(&format!("`{}` is missing or not permitted", prefix.join(" ")));
-    }
-    works
-}
 
 /// Makes this rank another user, whose own group has the same id.
 pub fn become_user(user: u32) {

@@ -30,7 +30,7 @@ on_each_kind! {
         assert_eq!(contents(&buffer), b"12345678");
     };
 
-    fn a_range_is_copied_between_any_two_gpus(ranks: 1, gpus: 1) |_, gpus| {
+    fn a_range_is_copied_from_any_gpu_to_any(ranks: 1, gpus: 1) |_, gpus| {
         let bytes = payload("source", LEN);
         let source = holding(&gpus[0], &bytes);
         for gpu in gpus {

@@ -3,14 +3,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-use common::gpus::cuda_with;
 use common::*;
 use pshm::gpu::*;
 use pshm::{Endpoint, Error, Store};
 
 /// Makes two tests of a body, which runs in each rank of a job and needs this many GPUs.
 macro_rules! on_each_kind {
-    ($(fn $name:ident(ranks: $ranks:literal, gpus: $gpus:literal) $body:expr;)*) => {$(
+    ($(fn $name:ident(ranks: $ranks:literal, gpus: $gpus:tt) $body:expr;)*) => {$(
         mod $name {
             use super::*;
 
@@ -21,12 +20,7 @@ macro_rules! on_each_kind {
                 run($ranks, &Devices::simulated(3).unwrap(), BODY);
             }
 
-            #[test]
-            fn cuda() {
-                if let Some(devices) = cuda_with($gpus) {
-                    run($ranks, &devices, BODY);
-                }
-            }
+            on_cuda!($gpus, |devices| run($ranks, devices, BODY));
         }
     )*};
 }

@@ -42,12 +42,10 @@ fn no_gpu_is_an_error_that_says_why() {
 }
 
 /// The stub that NVIDIA gives for linking has every symbol of the driver, and answers each call with error 34.
-#[cfg(feature = "cuda")]
 #[test]
-fn every_call_is_found_in_nvidias_stub() {
-    let Some(stub) = std::env::var_os("TEST_CUDA_STUB") else {
-        return skip("TEST_CUDA_STUB does not name the toolkit's stubs/libcuda.so");
-    };
+#[ignore = "needs NVIDIA's stub library in TEST_CUDA_STUB"]
+fn every_call_is_found_in_nvidias_stub_cuda_mock() {
+    let stub = gpus::stub();
     let program = Job::new(1).program(|| assert_fails!(Devices::cuda(), Error::NoGpu(why) if why.contains("error 34")));
     let folder = tempfile::tempdir().unwrap();
     std::os::unix::fs::symlink(stub, folder.path().join("libcuda.so.1")).unwrap();

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use pshm::{Error, Status};
 
-use crate::common::{Job, Process, hear, say};
-use crate::{assert_fails, can_run, converse, halt, join, join_and_work, work};
+use crate::common::{Job, Process, hear, needs, say};
+use crate::{assert_fails, converse, halt, join, join_and_work, work};
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn dev_shm_may_be_tiny_full_or_missing() {
     let program = Job::new(2).program(join_and_work);
     for setup in [
@@ -18,14 +19,13 @@ fn dev_shm_may_be_tiny_full_or_missing() {
     ] {
         let script = format!("{setup} && exec \"$@\"");
         let prefix = ["unshare", "--mount", "sh", "-c", &script, "sh"];
-        if !can_run(&prefix) {
-            return;
-        }
+        needs::prefix(&prefix);
         Process::expect_success([0, 1].map(|rank| program.rank(rank).prefix(prefix).spawn()));
     }
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn ranks_that_are_all_pid_1_share_only_a_folder() {
     let program = Job::new(3).program(|| {
         assert_eq!(std::process::id(), 1);
@@ -48,9 +48,7 @@ fn ranks_that_are_all_pid_1_share_only_a_folder() {
     });
     // Their clocks are days apart, too.
     let apart = |offset| ["unshare", "--pid", "--ipc", "--net", "--time", "--monotonic", offset, "--kill-child"];
-    if !can_run(&apart("0")) {
-        return;
-    }
+    needs::prefix(&apart("0"));
     let folder = tempfile::tempdir().unwrap();
     let mut ranks = [(0, "0"), (1, "900000"), (2, "300000")]
         .map(|(rank, offset)| program.rank(rank).env("PSHM_JOB", folder.path()).prefix(apart(offset)).spawn());

@@ -6,7 +6,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use pshm::{Deadline, Endpoint, Error};
 
 use crate::common::inspect::{descriptors, field, segment_memory};
-use crate::common::{Job, Process, check, fill, hear, payload, say, skip};
+use crate::common::{Job, Process, check, fill, hear, payload, say};
 use crate::{assert_fails, await_that, draw, join, start, work};
 
 const MIB: usize = 1 << 20;
@@ -135,11 +135,10 @@ fn a_refused_buffer_or_window_has_done_nothing() {
 }
 
 #[test]
+#[ignore = "needs a vm.max_map_count of at most 2097152"]
 fn running_out_of_mappings_is_blamed_on_their_limit() {
     let most: usize = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
-    if most > 1 << 21 {
-        return skip("vm.max_map_count is too high to reach");
-    }
+    assert!(most <= 1 << 21, "this test needs a vm.max_map_count that it can reach, not {most}");
     Job::new(1).run(|endpoint| {
         let (file, mut others) = (fs::File::open("/proc/self/exe").unwrap(), Vec::with_capacity(most + 1));
         others.extend((0..).map_while(|_| memmap2::MmapOptions::new().len(1).map_raw_read_only(&file).ok()));
@@ -200,6 +199,7 @@ fn a_stopped_sender_gives_up_its_room_and_starts_over() {
 
 #[test]
 #[allow(unsafe_code)]
+#[ignore = "needs root, with CAP_IPC_LOCK"]
 fn after_mlockall_memory_still_follows_use_or_the_limit_is_named() {
     let program = Job::new(16).program(|| {
         let locks = std::env::var("PSHM_RANK").unwrap() == "0";
@@ -215,9 +215,8 @@ fn after_mlockall_memory_still_follows_use_or_the_limit_is_named() {
         assert!(Endpoint::join().unwrap_err().to_string().contains("ulimit -l"));
     });
     const CAP_IPC_LOCK: u64 = 1 << 14;
-    if u64::from_str_radix(&field("/proc/self".as_ref(), "CapEff"), 16).unwrap() & CAP_IPC_LOCK == 0 {
-        return skip("it takes the right to lock any amount of memory");
-    }
+    let rights = u64::from_str_radix(&field("/proc/self".as_ref(), "CapEff"), 16).unwrap();
+    assert!(rights & CAP_IPC_LOCK != 0, "this test needs root, with the right to lock any amount of memory");
     Process::expect_success(program.spawn_all());
     Process::expect_success(limited.spawn_all());
 }

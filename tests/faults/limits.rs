@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::resource::{Resource, setrlimit};
 use pshm::{Endpoint, Error, MAX_PAYLOAD};
 
-use crate::common::{Job, Process, check, hear, payload, say, skip};
+use crate::common::{Job, Process, check, hear, payload, say};
 use crate::{PING, assert_fails, work};
 
 fn limit(resource: Resource, value: u64) {
@@ -49,7 +49,11 @@ fn more_than_the_machine_has_is_an_error() {
 struct Cgroup(PathBuf);
 
 impl Cgroup {
-    fn new(bytes: usize) -> Option<Self> {
+    fn new(bytes: usize) -> Self {
+        Self::try_new(bytes).expect("this test needs the right to make a memory cgroup")
+    }
+
+    fn try_new(bytes: usize) -> Option<Self> {
         let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = |marker| groups.lines().find_map(|line| Some(line.split_once(marker)?.1));
         let (parent, limit) = match own(":memory:/") {
@@ -78,8 +82,9 @@ impl Drop for Cgroup {
 
 #[test]
 #[cfg(feature = "cli")]
+#[ignore = "needs root, for a memory cgroup"]
 fn info_shows_a_cgroups_limit() {
-    let Some(group) = Cgroup::new(48 << 20) else { return skip("no memory cgroup can be made") };
+    let group = Cgroup::new(48 << 20);
     let mut shell = std::process::Command::new("sh");
     let script = r#"echo $$ >"$1/cgroup.procs"; echo "said: $("$0" info --json)""#;
     shell.args(["-ec", script, env!("CARGO_BIN_EXE_pshm")]).arg(&group.0);
@@ -91,6 +96,7 @@ fn info_shows_a_cgroups_limit() {
 }
 
 #[test]
+#[ignore = "needs root, for a memory cgroup"]
 fn a_cgroups_limit_is_an_error() {
     let program = Job::new(1).program(|| {
         hear();
@@ -104,7 +110,7 @@ fn a_cgroups_limit_is_an_error() {
         (0..sent).for_each(|number| check(number, MAX_PAYLOAD, &endpoint.recv().unwrap()));
         endpoint.send(0, &[0; MAX_PAYLOAD]).unwrap();
     });
-    let Some(group) = Cgroup::new(48 << 20) else { return skip("no memory cgroup can be made") };
+    let group = Cgroup::new(48 << 20);
     let mut rank = program.rank(0).spawn();
     fs::write(group.0.join("cgroup.procs"), rank.pid().to_string()).unwrap();
     rank.tell("go");
@@ -123,6 +129,7 @@ fn hundreds_of_ranks_need_few_descriptors() {
 }
 
 #[test]
+#[ignore = "needs 5 GiB of free memory"]
 fn offsets_past_4_gib_are_exact() {
     const LEN: usize = (4 << 30) + (1 << 20);
     const OFFSETS: [usize; 5] = [4096, (2 << 30) - 50, (4 << 30) - 50, (4 << 30) + 4096, LEN - 100];
@@ -159,22 +166,21 @@ fn offsets_past_4_gib_are_exact() {
     });
     let mut ranks = program.spawn_all();
     let created = ranks[0].line();
-    if created.contains("bytes are needed") {
-        return skip(&created);
-    }
+    assert!(!created.contains("bytes are needed"), "this test needs 5 GiB of free memory: {created}");
     assert_eq!(created, LEN.to_string());
     ranks[0].tell("go on");
     Process::expect_success(ranks);
 }
 
 #[test]
+#[ignore = "needs root, for a memory cgroup"]
 fn the_kernels_cache_of_names_counts_as_free_in_a_cgroup() {
     let program = Job::new(1).program(|| {
         let folder = hear();
         (0..400_000).for_each(|number| _ = fs::metadata(format!("{folder}/{number}")));
         Endpoint::join().unwrap().create_window(80 << 20).unwrap();
     });
-    let Some(group) = Cgroup::new(128 << 20) else { return skip("no memory cgroup can be made") };
+    let group = Cgroup::new(128 << 20);
     // A file system in memory does not remember missing names.
     let (folder, mut rank) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), program.rank(0).spawn());
     fs::write(group.0.join("cgroup.procs"), rank.pid().to_string()).unwrap();

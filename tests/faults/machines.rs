@@ -7,7 +7,7 @@ use std::process::Command;
 use pshm::Endpoint;
 
 use crate::common::inspect::segment_memory;
-use crate::common::{Job, Process, can_run, check, payload, say};
+use crate::common::{Job, Process, check, needs, payload, say};
 use crate::{hear, work};
 
 /// Makes every processor of a folder like `/sys/devices/system/cpu` report this level 2 cache.
@@ -22,6 +22,7 @@ fn describe_caches(folder: &Path, size: &str) {
 }
 
 #[test]
+#[ignore = "needs two processors, and root for namespaces"]
 fn ranks_that_see_different_caches_take_the_layout_of_the_first() {
     let program = Job::new(2).program(|| {
         let endpoint = Endpoint::join().unwrap();
@@ -37,11 +38,10 @@ fn ranks_that_see_different_caches_take_the_layout_of_the_first() {
         endpoint.barrier().and_then(|()| endpoint.broadcast(0, &mut data)).unwrap();
         check(0, 20 << 20, &data);
         work(&endpoint);
-        say(format!("{ring_mib} {}", endpoint.is_crowded()));
+        assert!(!endpoint.is_crowded(), "this test needs two processors, since a ring does not grow on one");
+        say(ring_mib);
     });
-    if !can_run(&["unshare", "--mount"]) {
-        return;
-    }
+    needs::prefix(&["unshare", "--mount"]);
     for (sizes, ring_mib) in [(["256K", "2048K"], 1), (["2048K", "256K"], 8), (["", "256K"], 4)] {
         let folders =
             sizes.map(|size| tempfile::tempdir().inspect(|folder| describe_caches(folder.path(), size)).unwrap());
@@ -54,14 +54,13 @@ fn ranks_that_see_different_caches_take_the_layout_of_the_first() {
             }
             process
         });
-        // On one processor a ring does not grow.
-        let line = ranks[0].line();
-        assert!(line == format!("{ring_mib} false") || line == "1 true", "{sizes:?}: {line}");
+        assert_eq!(ranks[0].line(), ring_mib.to_string(), "{sizes:?}");
         Process::expect_success(ranks);
     }
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn collectives_sleep_and_wake_where_futex_waitv_is_refused() {
     let program = Job::new(2).program(|| {
         let endpoint = Endpoint::join().unwrap();
@@ -75,9 +74,7 @@ fn collectives_sleep_and_wake_where_futex_waitv_is_refused() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let refusing = ["strace", "-f", "-e", "trace=futex_waitv", "-e", "inject=futex_waitv:error=ENOSYS", "-o"];
     let refusing = [&refusing[..], &[log.path().to_str().unwrap()]].concat();
-    if !can_run(&refusing) {
-        return;
-    }
+    needs::prefix(&refusing);
     let mut ranks = [program.rank(0).prefix(refusing).spawn(), program.rank(1).spawn()];
     ranks.iter_mut().for_each(|rank| rank.expect_line("joined"));
     let refusals = || fs::read_to_string(log.path()).unwrap().matches("ENOSYS").count();
@@ -95,9 +92,7 @@ fn ranks_that_share_a_processor_with_a_busy_loop_lose_no_wake_up() {
     });
     let cpu = nix::sched::sched_getcpu().unwrap().to_string();
     let pinned = ["taskset", "--cpu-list", &cpu];
-    if !can_run(&pinned) {
-        return;
-    }
+    needs::prefix(&pinned);
     let mut busy = Command::new(pinned[0]);
     busy.args(&pinned[1..]).args(["sh", "-c", "while :; do :; done"]);
     let _busy = Process::spawn("a busy loop", busy);

@@ -29,7 +29,7 @@ use std::fs::File;
 
 use common::inspect::descriptors;
 use common::kills::{await_that, draw, variable};
-use common::{Process, Program, can_run, check, hear, payload, say};
+use common::{Process, Program, check, hear, payload, say};
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD};
 
 const PING: u16 = 1;

@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 use nix::sys::signal::SIGKILL;
 use pshm::{Endpoint, Error};
 
-use crate::common::{Job, Launch, Process, Program, hear, say};
-use crate::{assert_fails, can_run, join, join_and_work, open_segment, variable, work};
+use crate::common::{Job, Launch, Process, Program, hear, needs, say};
+use crate::{assert_fails, join, join_and_work, open_segment, variable, work};
 
 /// Runs `test` with a plain name, then with a folder, which must end up empty.
 fn under_both_kinds_of_name(test: impl Fn(&str)) {
@@ -70,11 +70,10 @@ fn ranks_that_race_to_create_a_job_end_up_in_one() {
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn a_creator_that_dies_half_way_is_replaced() {
     let program = Job::new(3).program(join_and_work);
-    if !can_run(&["strace", "-f"]) {
-        return;
-    }
+    needs::prefix(&["strace", "-f"]);
     under_both_kinds_of_name(|name| {
         for call in ["listen", "memfd_create", "ftruncate", "fallocate"] {
             let strace =

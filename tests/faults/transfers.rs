@@ -7,8 +7,8 @@ use nix::sys::signal::SIGCONT;
 use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD, Way};
 
 use crate::common::seccomp::deny;
-use crate::common::{Job, Process, Program, check, hear, payload, say, skip};
-use crate::{assert_fails, await_that, can_run, capacity, halt, join, start};
+use crate::common::{Job, Process, Program, check, hear, needs, payload, say};
+use crate::{assert_fails, await_that, capacity, halt, join, start};
 
 const CHUNKS: &str = "1024GiB";
 const DIRECT: &str = "0";
@@ -136,6 +136,7 @@ fn exchange_long(endpoint: &Endpoint, way: Way) {
 }
 
 #[test]
+#[ignore = "needs the right to read another process's memory, which Yama may deny"]
 fn a_seccomp_filter_makes_direct_reads_fall_back() {
     let program = job(2, DIRECT).program(|| {
         let endpoint = Endpoint::join().unwrap();
@@ -146,17 +147,15 @@ fn a_seccomp_filter_makes_direct_reads_fall_back() {
         exchange_long(&endpoint, Way::Chunks);
     });
     let mut ranks = program.spawn_all();
-    if ranks[0].line() != "Direct" {
-        skip("process_vm_readv is not permitted");
-    }
+    assert_eq!(ranks[0].line(), "Direct", "this test needs the right to read another process's memory");
     Process::expect_success(ranks);
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn pid_namespaces_make_direct_reads_fall_back() {
     let program = job(2, DIRECT).program(|| exchange_long(&Endpoint::join().unwrap(), Way::Chunks));
     let apart = ["unshare", "--pid", "--kill-child"];
-    if can_run(&apart) {
-        Process::expect_success([0, 1].map(|rank| program.rank(rank).prefix(apart).spawn()));
-    }
+    needs::prefix(&apart);
+    Process::expect_success([0, 1].map(|rank| program.rank(rank).prefix(apart).spawn()));
 }

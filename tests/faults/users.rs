@@ -11,7 +11,7 @@ use nix::unistd::{Gid, geteuid, setgroups};
 use pshm::{Endpoint, Error};
 use tempfile::TempDir;
 
-use crate::common::{Job, Process, Program, become_user, say, skip};
+use crate::common::{Job, Process, Program, become_user, needs, say};
 use crate::{assert_fails, halt, join_and_work, variable, work};
 
 // None needs an account.
@@ -37,16 +37,13 @@ fn spawn(program: &Program, rank: usize, user: u32, name: &str) -> Process {
     program.rank(rank).env("TEST_USER", user.to_string()).env("PSHM_JOB", name).spawn()
 }
 
-/// A folder that anyone may write to, if this process can become other users.
-fn common_folder() -> Option<(TempDir, String)> {
-    if !geteuid().is_root() {
-        skip("only root can become other users");
-        return None;
-    }
+/// A folder that anyone may write to.
+fn common_folder() -> (TempDir, String) {
+    needs::root();
     let folder = tempfile::tempdir_in("/tmp").unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
     let path = folder.path().display().to_string();
-    Some((folder, path))
+    (folder, path)
 }
 
 fn alices_address() -> SocketAddr {
@@ -54,13 +51,14 @@ fn alices_address() -> SocketAddr {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn another_user_is_refused_at_a_path() {
     let member = program(join_and_work);
     let stranger = program(|| match Endpoint::join() {
         Err(Error::Denied { owner, .. }) => say(owner),
         other => panic!("not refused: {other:?}"),
     });
-    let Some((_folder, path)) = common_folder() else { return };
+    let (_folder, path) = common_folder();
     // File modes do not stop root, so the last is refused by its own check.
     for (owner, other) in [(ALICE, BOB), (0, BOB), (ALICE, 0)] {
         let mut host = spawn(&member, 0, owner, &path);
@@ -71,6 +69,7 @@ fn another_user_is_refused_at_a_path() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_plain_name_is_private_to_its_user() {
     let member = program(join_and_work);
     let guesser = program(|| {
@@ -80,7 +79,8 @@ fn a_plain_name_is_private_to_its_user() {
     });
     let squatter = program(|| drop((UnixListener::bind_addr(&alices_address()).unwrap(), halt("bound"))));
     let refuser = program(|| assert_fails!(Endpoint::join(), Error::Denied { owner: BOB, .. }));
-    let (Some(_), name) = (common_folder(), Job::new(2).name()) else { return };
+    needs::root();
+    let name = Job::new(2).name();
 
     let mut host = spawn(&member, 0, ALICE, &name);
     host.await_arrival();
@@ -94,6 +94,7 @@ fn a_plain_name_is_private_to_its_user() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_group_gets_in_whatever_the_umask() {
     let member = program(|| {
         umask(Mode::all());
@@ -101,7 +102,7 @@ fn a_group_gets_in_whatever_the_umask() {
     });
     let outsider =
         program(|| assert_fails!(Endpoint::builder().group(TEAM).join(), Error::Denied { owner: ALICE, .. }));
-    let Some((folder, path)) = common_folder() else { return };
+    let (folder, path) = common_folder();
     for name in [path, Job::new(2).name()] {
         let mut host = spawn(&member, 0, ALICE, &name);
         host.await_arrival();
@@ -112,13 +113,14 @@ fn a_group_gets_in_whatever_the_umask() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn another_user_of_the_group_restarts_a_killed_job_in_a_sticky_folder() {
     let member = program(|| {
         let endpoint = Endpoint::builder().group(TEAM).join().unwrap();
         work(&endpoint);
         halt("worked");
     });
-    let Some((folder, path)) = common_folder() else { return };
+    let (folder, path) = common_folder();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)).unwrap();
     for (users, is_killed) in [([ALICE, ALICE], true), ([BOB, ALICE], true), ([ALICE, BOB], false)] {
         let mut host = spawn(&member, 0, users[0], &path);
@@ -138,6 +140,7 @@ fn another_user_of_the_group_restarts_a_killed_job_in_a_sticky_folder() {
 }
 
 #[test]
+#[ignore = "needs root and user namespaces"]
 fn users_whom_their_namespaces_both_call_65534_are_told_apart() {
     let program = Job::new(2).program(|| {
         // A process with threads cannot enter a user namespace, but its child can.
@@ -155,10 +158,8 @@ fn users_whom_their_namespaces_both_call_65534_are_told_apart() {
             Endpoint::join().map(|job| work(&job)).map_err(|error| matches!(error, Error::Denied { .. }))
         ));
     });
-    let Some((folder, path)) = common_folder() else { return };
-    if !crate::can_run(&["setpriv", "--reuid=61001", "unshare", "--user"]) {
-        return;
-    }
+    let (folder, path) = common_folder();
+    needs::prefix(&["setpriv", "--reuid=61001", "unshare", "--user"]);
     let store = folder.path().join("store");
     for name in [Job::new(2).name(), path] {
         let launch = |rank, user: u32| {

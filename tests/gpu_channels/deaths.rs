@@ -83,16 +83,6 @@ on_each_kind! {
         heir.expect_exit(0);
     };
 
-    fn where_that_cannot_be_seen_the_loan_waits_for_a_time(gpus: 1) |devices| {
-        let apart = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
-        let job = Job::new(2);
-        let (borrower, heir) = (job.clone().program(|| borrow_all_and_linger(devices)), job.program(|| inherit_all(devices)));
-        if common::can_run(&apart) {
-            let [_borrower, mut heir] = outlive(borrower.rank(0).prefix(apart).spawn(), || heir.rank(1).spawn());
-            heir.expect_exit(0);
-        }
-    };
-
     fn no_frame_is_torn_whoever_is_killed_when(gpus: 1) |devices| {
         let job = Job::new(1);
         let topic = || named("").on_any_gpu(devices).memory(FRAME);
@@ -151,4 +141,26 @@ on_each_kind! {
             assert!(is_filled(&frame.gpu(stream).unwrap(), FRAME / 2, 1));
         });
     };
+}
+
+fn outlive_a_borrower_that_cannot_be_seen(devices: &Devices) {
+    let apart = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    let job = Job::new(2);
+    let borrower = job.clone().program(|| borrow_all_and_linger(devices));
+    let heir = job.program(|| inherit_all(devices));
+    common::needs::prefix(&apart);
+    let [_borrower, mut heir] = outlive(borrower.rank(0).prefix(apart).spawn(), || heir.rank(1).spawn());
+    heir.expect_exit(0);
+}
+
+#[test]
+#[ignore = "needs root, for namespaces"]
+fn a_dead_senders_loan_in_another_pid_namespace_waits_for_a_time() {
+    outlive_a_borrower_that_cannot_be_seen(&Devices::simulated(3).unwrap());
+}
+
+#[test]
+#[ignore = "needs a GPU, and root for namespaces"]
+fn a_dead_senders_loan_in_another_pid_namespace_waits_for_a_time_cuda() {
+    outlive_a_borrower_that_cannot_be_seen(&common::gpus::cuda(1));
 }

@@ -13,7 +13,7 @@ use pshm::{Channel, Deadline, Error};
 
 /// Makes two tests of a body, which is given at least this many GPUs.
 macro_rules! on_each_kind {
-    ($(fn $name:ident(gpus: $gpus:literal) $body:expr;)*) => {$(
+    ($(fn $name:ident(gpus: $gpus:tt) $body:expr;)*) => {$(
         mod $name {
             use super::*;
 
@@ -24,10 +24,7 @@ macro_rules! on_each_kind {
                 BODY(&Devices::simulated(3).unwrap());
             }
 
-            #[test]
-            fn cuda() {
-                common::gpus::cuda_with($gpus).inspect(BODY);
-            }
+            on_cuda!($gpus, BODY);
         }
     )*};
 }

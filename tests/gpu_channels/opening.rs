@@ -66,8 +66,9 @@ on_each_kind! {
 }
 
 #[test]
-fn members_may_see_the_gpus_in_any_order() {
-    let Some(devices) = common::gpus::cuda_with(1) else { return };
+#[ignore = "needs two GPUs"]
+fn members_may_see_the_gpus_in_any_order_cuda_two_gpus() {
+    let devices = common::gpus::cuda(2);
     let job = Job::new(2);
     let producer = job.clone().program(|| {
         let device = devices.open("0").unwrap();

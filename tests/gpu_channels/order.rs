@@ -220,11 +220,11 @@ on_each_kind! {
     };
 }
 
-#[cfg(feature = "cuda")]
 #[test]
 #[allow(unsafe_code)]
-fn the_programs_own_streams_order_samples_too() {
-    let Some(devices) = common::gpus::cuda_with(1) else { return };
+#[ignore = "needs a GPU"]
+fn the_programs_own_streams_order_samples_too_cuda() {
+    let devices = common::gpus::cuda(1);
     alone(&devices, |frames, device, made| {
         let (producer, worker) = (frames.producer().unwrap(), frames.worker::<u64>().unwrap());
         let [default, per_thread] = [0, 2].map(std::ptr::without_provenance_mut);
@@ -237,11 +237,10 @@ fn the_programs_own_streams_order_samples_too() {
 }
 
 /// In the mock driver, a kernel of 13 ns fails.
-#[cfg(feature = "cuda")]
 #[test]
-fn what_a_failed_kernel_leaves_is_never_received() {
-    let Some(mock) = common::gpus::mock_driver() else { return };
-    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
+fn what_a_failed_kernel_leaves_is_never_received_cuda_mock() {
+    Job::new(1).env("LD_LIBRARY_PATH", common::gpus::mock_driver()).run_unjoined(|| {
         let device = Devices::cuda().unwrap().open("0").unwrap();
         let (stream, jobs, service) = (device.stream().unwrap(), named("").on_gpu(&device), named("s").on_gpu(&device));
         let (producer, worker) = (jobs.producer::<u64>().unwrap(), jobs.worker::<u64>().unwrap());
@@ -270,11 +269,10 @@ fn what_a_failed_kernel_leaves_is_never_received() {
 }
 
 /// Its next `gpu` gives the error, on which a program returns, and so drops the sample.
-#[cfg(feature = "cuda")]
 #[test]
-fn a_worker_whose_stream_has_failed_finishes_no_more_samples() {
-    let Some(mock) = common::gpus::mock_driver() else { return };
-    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
+fn a_worker_whose_stream_has_failed_finishes_no_more_samples_cuda_mock() {
+    Job::new(1).env("LD_LIBRARY_PATH", common::gpus::mock_driver()).run_unjoined(|| {
         let device = Devices::cuda().unwrap().open("0").unwrap();
         let (stream, jobs) = (device.stream().unwrap(), named("").on_gpu(&device));
         let (producer, worker) = (jobs.producer::<u64>().unwrap(), jobs.worker::<u64>().unwrap());
@@ -290,11 +288,10 @@ fn a_worker_whose_stream_has_failed_finishes_no_more_samples() {
 }
 
 /// In the mock driver, no event can be recorded just after a kernel of 14 ns.
-#[cfg(feature = "cuda")]
 #[test]
-fn a_loan_that_no_event_can_follow_still_waits_for_its_stream() {
-    let Some(mock) = common::gpus::mock_driver() else { return };
-    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
+fn a_loan_that_no_event_can_follow_still_waits_for_its_stream_cuda_mock() {
+    Job::new(1).env("LD_LIBRARY_PATH", common::gpus::mock_driver()).run_unjoined(|| {
         let device = Devices::cuda().unwrap().open("0").unwrap();
         let ([slow, fast], jobs) =
             ([(); 2].map(|()| device.stream().unwrap()), named("").on_gpu(&device).memory(FRAME));
@@ -311,11 +308,10 @@ fn a_loan_that_no_event_can_follow_still_waits_for_its_stream() {
 }
 
 /// The mock driver shuts down after a kernel of 15 ns, as a real one does while its process exits.
-#[cfg(feature = "cuda")]
 #[test]
-fn an_exiting_sender_keeps_a_loan_that_its_kernel_may_still_write() {
-    let Some(mock) = common::gpus::mock_driver() else { return };
-    Job::new(1).env("LD_LIBRARY_PATH", mock).run_unjoined(|| {
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
+fn an_exiting_sender_keeps_a_loan_that_its_kernel_may_still_write_cuda_mock() {
+    Job::new(1).env("LD_LIBRARY_PATH", common::gpus::mock_driver()).run_unjoined(|| {
         let device = Devices::cuda().unwrap().open("0").unwrap();
         let (stream, jobs) = (device.stream().unwrap(), named("").on_gpu(&device).memory(FRAME));
         let [exiting, other] = [(); 2].map(|()| jobs.producer::<u64>().unwrap());

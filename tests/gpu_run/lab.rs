@@ -132,10 +132,9 @@ fn a_waiting_command_says_so_once_and_only_on_a_terminal() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_groups_users_share_a_pool_whoever_started_it() {
-    if !geteuid().is_root() {
-        return common::skip("only root can become other users");
-    }
+    common::needs::root();
     // Sticky, as /dev/shm is. The users need no account, but they must be able to start the program.
     let pool = Pool(tempfile::tempdir_in("/tmp").unwrap());
     fs::set_permissions(&pool.0, fs::Permissions::from_mode(0o1777)).unwrap();

@@ -4,8 +4,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[cfg(feature = "cuda")]
-mod driver;
+mod cuda_mock;
 mod lab;
 
 use std::fs::{self, File};

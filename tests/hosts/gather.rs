@@ -3,7 +3,7 @@
 use pshm::{Builder, Endpoint, Error};
 
 use crate::assert_fails;
-use crate::common::{Job, Process, can_run};
+use crate::common::{Job, Process, needs};
 
 fn join_through(world: &Endpoint, builder: Builder) -> pshm::Result<Endpoint> {
     builder.join_through(|mine| {
@@ -35,6 +35,7 @@ fn a_cap_splits_a_host_and_each_join_makes_a_new_job() {
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn ranks_in_other_namespaces_are_far() {
     let program = Job::new(5).program(|| {
         let world = Endpoint::join().unwrap();
@@ -44,9 +45,7 @@ fn ranks_in_other_namespaces_are_far() {
     });
     let prefixes: [&[&str]; 5] =
         [&["env"], &["unshare", "--net"], &["unshare", "--pid", "--kill-child"], &["unshare", "-Ur"], &["env"]];
-    if !prefixes.into_iter().all(can_run) {
-        return;
-    }
+    prefixes.into_iter().for_each(needs::prefix);
     let folder = tempfile::tempdir().unwrap();
     let start = |rank: usize| program.rank(rank).env("PSHM_JOB", folder.path()).prefix(prefixes[rank]).spawn();
     Process::expect_success((0..5).map(start));

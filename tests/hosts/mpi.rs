@@ -7,7 +7,7 @@ use std::process::Command;
 use pshm::Endpoint;
 use tempfile::TempDir;
 
-use crate::common::{Process, build_example, can_run, hear, say, skip};
+use crate::common::{Process, build_example, hear, needs, say};
 use crate::{unnamed, unranked};
 
 /// Everything inside ends with the first process.
@@ -26,28 +26,26 @@ struct Mpi {
 }
 
 impl Mpi {
-    fn open_mpi() -> Option<Self> {
+    fn open_mpi() -> Self {
         Self::find("TEST_OPEN_MPI", "Open MPI", &["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"])
     }
 
-    fn mpich() -> Option<Self> {
+    fn mpich() -> Self {
         Self::find("TEST_MPICH", "HYDRA", &[])
     }
 
     /// Looks in the folder that the variable names, then on the path.
-    fn find(variable: &str, banner: &str, options: &'static [&'static str]) -> Option<Self> {
+    fn find(variable: &str, banner: &str, options: &'static [&'static str]) -> Self {
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = env::var_os(variable).map(|prefix| Path::new(&prefix).join("bin")).into_iter();
         let is_wanted = |launcher: &PathBuf| {
             let version = Command::new(launcher).arg("--version").output();
             version.is_ok_and(|version| String::from_utf8_lossy(&version.stdout).contains(banner))
         };
-        let Some(launcher) = folders.chain(env::split_paths(&path)).map(|bin| bin.join("mpirun")).find(is_wanted)
-        else {
-            skip(&format!("no mpirun of {banner} is on PATH or under {variable}"));
-            return None;
-        };
-        can_run(&[&CONTAINED[..], &["--net", "sh", "-ec", TWO_HOSTS]].concat()).then_some(Self { launcher, options })
+        let found = folders.chain(env::split_paths(&path)).map(|bin| bin.join("mpirun")).find(is_wanted);
+        let launcher = found.unwrap_or_else(|| panic!("this test needs {banner}'s mpirun on PATH or under {variable}"));
+        needs::prefix(&[&CONTAINED[..], &["--net", "sh", "-ec", TWO_HOSTS]].concat());
+        Self { launcher, options }
     }
 
     fn words(&self, ranks: &'static str) -> Vec<&str> {
@@ -83,7 +81,7 @@ impl Mpi {
 }
 
 /// Both launchers are process 1, and share a network namespace, where job names live.
-fn two_launches_at_once(find: fn() -> Option<Mpi>) {
+fn two_launches_at_once(find: fn() -> Mpi) {
     let program = unnamed().program(|| {
         let endpoint = Endpoint::join().unwrap();
         let launches = endpoint.exchange(&env::var("LAUNCH").unwrap().parse::<u32>().unwrap()).unwrap();
@@ -93,7 +91,7 @@ fn two_launches_at_once(find: fn() -> Option<Mpi>) {
         }
         endpoint.barrier().unwrap();
     });
-    let Some(mpi) = find() else { return };
+    let mpi = find();
     let mut network = Command::new("unshare");
     network.args(["--net", "sh", "-ec", &format!("{LOOPBACK}; echo 'said: up'; exec cat")]);
     let mut network = Process::spawn("the network", network);
@@ -113,27 +111,39 @@ fn two_launches_at_once(find: fn() -> Option<Mpi>) {
 }
 
 #[test]
+#[ignore = "needs root, ip, and Open MPI on PATH or in TEST_OPEN_MPI"]
 fn two_launches_of_open_mpi_do_not_mix() {
     two_launches_at_once(Mpi::open_mpi);
 }
 
 #[test]
+#[ignore = "needs root, ip, and MPICH on PATH or in TEST_MPICH"]
 fn two_launches_of_mpich_do_not_mix() {
     two_launches_at_once(Mpi::mpich);
 }
 
-#[test]
-fn the_bench_joins_an_mpi_launch() {
-    for mpi in [Mpi::open_mpi(), Mpi::mpich()].into_iter().flatten() {
-        let lines = mpi.run(LOOPBACK, &[env!("CARGO_BIN_EXE_pshm"), "bench", "barrier", "--count", "10", "--json"]);
-        let rows = lines.iter().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-        assert_eq!(Vec::from_iter(rows.map(|row| row["ranks"].clone())), [4], "{lines:#?}");
-    }
+fn the_bench_joins(mpi: &Mpi) {
+    let lines = mpi.run(LOOPBACK, &[env!("CARGO_BIN_EXE_pshm"), "bench", "barrier", "--count", "10", "--json"]);
+    let rows = lines.iter().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    assert_eq!(Vec::from_iter(rows.map(|row| row["ranks"].clone())), [4], "{lines:#?}");
 }
 
 #[test]
+#[ignore = "needs root, ip, and Open MPI on PATH or in TEST_OPEN_MPI"]
+fn the_bench_joins_a_launch_of_open_mpi() {
+    the_bench_joins(&Mpi::open_mpi());
+}
+
+#[test]
+#[ignore = "needs root, ip, and MPICH on PATH or in TEST_MPICH"]
+fn the_bench_joins_a_launch_of_mpich() {
+    the_bench_joins(&Mpi::mpich());
+}
+
+#[test]
+#[ignore = "needs root, ip, and MPICH on PATH or in TEST_MPICH"]
 fn the_example_spans_two_hosts_with_interleaved_ranks() {
-    let Some(mpich) = Mpi::mpich() else { return };
+    let mpich = Mpi::mpich();
     // MPICH takes all four for one node, so it is told to use the wire.
     let script = "export MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=wire
         exec ip netns exec host$((PMI_RANK % 2)) \"$@\"";
@@ -141,7 +151,8 @@ fn the_example_spans_two_hosts_with_interleaved_ranks() {
 }
 
 #[test]
+#[ignore = "needs root, ip, and Open MPI on PATH or in TEST_OPEN_MPI"]
 fn the_example_runs_on_open_mpi_with_a_cap() {
-    let Some(open_mpi) = Mpi::open_mpi() else { return };
+    let open_mpi = Mpi::open_mpi();
     open_mpi.run_example(LOOPBACK, &["env", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"], "2", [[0, 1], [2, 3]]);
 }

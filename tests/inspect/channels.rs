@@ -7,7 +7,7 @@ use pshm::{Channel, Store};
 use serde_json::{Value, json};
 
 use crate::common::inspect::descriptors;
-use crate::common::{Job, Process, Program, can_run, hear, say};
+use crate::common::{Job, Process, Program, hear, needs, say};
 use crate::{assert_has, column, objects, pid, pshm, report_once, text};
 
 /// Members that join, say so, and then take or wait for something.
@@ -186,14 +186,14 @@ fn a_channels_path_is_found_however_it_is_spelled() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_member_in_a_container_has_the_id_of_this_namespace() {
     let (program, name, container) =
         (member(), Job::new(1).name(), ["unshare", "--user", "-r", "--pid", "--kill-child"]);
-    if can_run(&container) {
-        let _inside = join(program.rank(0).prefix(container).spawn(), &name, "", "work");
-        let worker = &once_waiting(&name, 0, "sample")["members"][0];
-        assert!(worker["pid"] != 1 && worker["command"].is_string(), "{worker}");
-    }
+    needs::prefix(&container);
+    let _inside = join(program.rank(0).prefix(container).spawn(), &name, "", "work");
+    let worker = &once_waiting(&name, 0, "sample")["members"][0];
+    assert!(worker["pid"] != 1 && worker["command"].is_string(), "{worker}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::process::Command;
 use pshm::{Endpoint, Store};
 use serde_json::json;
 
-use crate::common::{Job, Process, Program, can_run, hear, say, skip};
+use crate::common::{Job, Process, Program, hear, needs, say};
 use crate::{PSHM, assert_has, assert_refused, column, command, finish, objects, pid, pshm, text};
 
 /// Jobs of two, of which only the first rank ever comes.
@@ -71,12 +71,11 @@ fn a_jobs_path_is_found_however_it_is_spelled() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn jobs_of_one_name_in_other_namespaces_are_all_shown_with_the_ids_of_this_one() {
     let program = Job::new(1).program(|| drop((Endpoint::join().unwrap(), say(std::process::id()), hear())));
     let (name, container) = (Job::new(1).name(), ["unshare", "--user", "-r", "--net", "--pid", "--kill-child"]);
-    if !can_run(&container) {
-        return;
-    }
+    needs::prefix(&container);
     let [mut outside, mut inside] =
         [&[][..], &container].map(|prefix| program.rank(0).env("PSHM_JOB", &name).prefix(prefix).spawn());
     outside.line();
@@ -87,11 +86,10 @@ fn jobs_of_one_name_in_other_namespaces_are_all_shown_with_the_ids_of_this_one()
 }
 
 #[test]
+#[ignore = "needs root"]
 fn another_user_is_not_allowed_to_look() {
     let program = lone_rank();
-    if !nix::unistd::geteuid().is_root() {
-        return skip("only root can become other users");
-    }
+    needs::root();
     let (folder, name) = (tempfile::tempdir_in("/tmp").unwrap(), Job::new(1).name());
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
     let [copy, store, closed] = ["pshm", "store", "closed"].map(|name| folder.path().join(name));

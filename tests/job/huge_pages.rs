@@ -1,6 +1,7 @@
-//! Huge pages, of whichever kind this machine offers. One test, since it counts on the machine's pool.
+//! Huge pages of both kinds, and ordinary ones where the machine offers neither.
 
 use std::fs;
+use std::sync::{Mutex, PoisonError};
 
 use nix::unistd::{SysconfVar, sysconf};
 use pshm::{Endpoint, Pages, Window};
@@ -48,8 +49,12 @@ fn room_in_pool() -> usize {
     free / LEN.div_ceil(number(&info, "Hugepagesize:").max(1) << 10)
 }
 
-#[test]
-fn windows_get_the_best_pages_on_offer_and_say_which() {
+/// Runs a job that asks for huge pages, and compares what its windows say with what the kernel does.
+/// `expect` is given the pages of the common region, of a sparse window, and of two other windows.
+fn ask_for_huge_pages(expect: fn([Pages; RANKS + 1])) {
+    // Each job counts on having the machine's pool to itself.
+    static POOL: Mutex<()> = Mutex::new(());
+    let _alone = POOL.lock().unwrap_or_else(PoisonError::into_inner);
     let job = Job::new(RANKS).env("PSHM_HUGE_PAGES", "yes").env("TEST_ROOM", room_in_pool().to_string());
     job.run_unjoined(|| {
         let endpoint = Endpoint::builder().common_len(LEN).join().unwrap();
@@ -75,6 +80,7 @@ fn windows_get_the_best_pages_on_offer_and_say_which() {
         let room: usize = std::env::var("TEST_ROOM").unwrap().parse().unwrap();
         assert!(windows.iter().filter(|window| window.pages() == Pages::Explicit).count() >= room.min(RANKS));
         assert_ne!(endpoint.window(0).unwrap().pages(), Pages::Explicit);
+        expect(std::array::from_fn(|index| windows[index].pages()));
 
         let files = || descriptors("self").iter().filter(|(_, file)| file.contains("memfd:pshm")).count();
         assert!(files() <= 2);
@@ -82,5 +88,27 @@ fn windows_get_the_best_pages_on_offer_and_say_which() {
         drop(endpoint);
         assert!(files() == 0 && !fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:pshm"));
     });
+}
+
+#[test]
+fn windows_that_ask_for_huge_pages_work_with_whichever_they_get_and_say_which() {
+    ask_for_huge_pages(|_| ());
+}
+
+#[test]
+#[ignore = "needs room for three windows of 4 MiB in vm.nr_hugepages"]
+fn windows_get_explicit_huge_pages_only_if_they_ask() {
+    ask_for_huge_pages(|[common, _, first, second]| {
+        assert_eq!([common, first, second], [Pages::Explicit; 3], "this test needs free pages in vm.nr_hugepages");
+    });
     Job::new(1).run(|endpoint| assert_eq!(endpoint.create_window(LEN).unwrap().pages(), Pages::Ordinary));
+}
+
+#[test]
+#[ignore = "needs `advise` in /sys/kernel/mm/transparent_hugepage/shmem_enabled"]
+fn a_sparse_window_gets_transparent_huge_pages_only_if_it_asks() {
+    ask_for_huge_pages(|[_, sparse, ..]| {
+        assert_eq!(sparse, Pages::Transparent, "this test needs transparent huge pages for shared memory");
+    });
+    Job::new(1).run(|endpoint| assert_eq!(endpoint.create_sparse_window(LEN).unwrap().pages(), Pages::Ordinary));
 }

@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pshm::{Endpoint, Error, MAX_RANKS};
 
 use crate::assert_fails;
-use crate::common::{Job, Process, check, hear, payload, say, skip};
+use crate::common::{Job, Process, check, hear, payload, say};
 
 /// Shows that the ranks share a job, and that its messages belong to `key`.
 fn greet(endpoint: &Endpoint, key: usize) {
@@ -116,9 +116,7 @@ fn a_name_can_be_used_again_at_once() {
 #[test]
 fn the_largest_job_works() {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    if most_files < 3 * MAX_RANKS as u64 {
-        return skip("the limit on open files is too low for two pipes to each rank");
-    }
+    assert!(most_files >= 3 * MAX_RANKS as u64, "this test needs `ulimit -Hn` to allow two pipes to each rank");
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
     let job = Job::new(MAX_RANKS).time_limit(Duration::from_secs(300)).env("PSHM_JOIN_TIMEOUT", "300");
     job.run(|endpoint| greet(endpoint, 0));

@@ -4,10 +4,11 @@ use std::fs;
 
 use nix::sys::resource::{Resource, setrlimit};
 
-use crate::common::can_run;
+use crate::common::needs;
 use crate::*;
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn users_that_are_all_pid_1_share_only_a_folder() {
     let as_pid_1 = |body: fn(Store)| {
         user(|store| {
@@ -37,9 +38,7 @@ fn users_that_are_all_pid_1_share_only_a_folder() {
         }
     });
     let apart = ["unshare", "--pid", "--ipc", "--net", "--kill-child"];
-    if !can_run(&apart) {
-        return;
-    }
+    needs::prefix(&apart);
     let (site, _) = Site::with_store();
     let [mut holder, heirs @ ..] = [&holder, &heir, &heir].map(|it| asleep(site.launch(it, 0).prefix(apart).spawn()));
     holder.kill();
@@ -50,12 +49,12 @@ fn users_that_are_all_pid_1_share_only_a_folder() {
 fn run_after(setup: &str, program: &Program) {
     let script = format!("{setup} && exec \"$@\"");
     let prefix = ["unshare", "--mount", "sh", "-c", &script, "sh"];
-    if can_run(&prefix) {
-        program.rank(0).prefix(prefix).spawn().expect_exit(0);
-    }
+    needs::prefix(&prefix);
+    program.rank(0).prefix(prefix).spawn().expect_exit(0);
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn a_store_that_does_not_fit_is_refused_with_bytes_needed_and_free() {
     let creator = program(|| {
         for result in [Store::create("store", SIZE), Store::open_or_create("store", SIZE)] {
@@ -68,12 +67,14 @@ fn a_store_that_does_not_fit_is_refused_with_bytes_needed_and_free() {
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn a_missing_dev_shm_is_an_error() {
     let creator = program(|| assert_fails!(Store::create("store", SIZE), Error::Os { errno: libc::ENOENT, .. }));
     run_after("mount -t tmpfs none /dev", &creator);
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
 fn a_store_works_after_dev_shm_has_filled_up() {
     let creator = program(|| {
         Store::create("..", SIZE).unwrap();

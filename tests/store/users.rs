@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Gid, geteuid, setgroups};
+use nix::unistd::{Gid, setgroups};
 
-use crate::common::{become_user, skip};
+use crate::common::{become_user, needs};
 use crate::*;
 
 // None needs an account.
@@ -24,15 +24,12 @@ fn as_user(user: u32, mask: Mode, body: impl FnOnce()) -> Program {
     })
 }
 
-/// A site that anyone may write to, if this process can become other users.
-fn common_site() -> Option<Site> {
-    if !geteuid().is_root() {
-        skip("only root can become other users");
-        return None;
-    }
+/// A site that anyone may write to.
+fn common_site() -> Site {
+    needs::root();
     let site = Site(tempfile::tempdir_in("/tmp").unwrap());
     fs::set_permissions(&site.0, fs::Permissions::from_mode(0o777)).unwrap();
-    Some(site)
+    site
 }
 
 fn assert_denied() {
@@ -42,6 +39,7 @@ fn assert_denied() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_store_is_private_whatever_the_umask() {
     let owner = as_user(ALICE, Mode::empty(), || drop(Store::create(path(), SIZE).unwrap()));
     let stranger = as_user(BOB, Mode::empty(), || {
@@ -50,12 +48,13 @@ fn a_store_is_private_whatever_the_umask() {
     });
     // File modes do not stop root, so it is refused by its own check.
     let root = program(assert_denied);
-    let Some(site) = common_site() else { return };
+    let site = common_site();
     [owner, stranger, root].iter().for_each(|program| site.spawn(program).expect_exit(0));
     assert_eq!(fs::metadata(site.path()).unwrap().mode() & 0o7777, 0o600);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_group_gets_in_whatever_the_umask() {
     let team = Store::options().group(TEAM);
     let owner =
@@ -68,7 +67,7 @@ fn a_group_gets_in_whatever_the_umask() {
     });
     let outsider =
         as_user(OUTSIDER, Mode::all(), || assert_fails!(team.open(path()), Error::Denied { owner: ALICE, .. }));
-    let Some(site) = common_site() else { return };
+    let site = common_site();
     let (mut owner, mut member) = (site.start(&owner), site.start(&member));
     site.spawn(&outsider).expect_exit(0);
     owner.kill();
@@ -76,6 +75,7 @@ fn a_group_gets_in_whatever_the_umask() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_group_that_only_reads_cannot_write() {
     let team = Store::options().group(TEAM);
     let owner = as_user(ALICE, Mode::all(), || {
@@ -89,21 +89,23 @@ fn a_group_that_only_reads_cannot_write() {
     let outsider = as_user(OUTSIDER, Mode::all(), || {
         assert_fails!(team.open_read_only(path()), Error::Denied { owner: ALICE, .. })
     });
-    let Some(site) = common_site() else { return };
+    let site = common_site();
     [owner, member, outsider].iter().for_each(|program| site.spawn(program).expect_exit(0));
     assert_eq!(fs::metadata(site.path()).unwrap().mode() & 0o7777, 0o640);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn anybody_may_read_what_root_has_made_readable() {
     let reader = as_user(OUTSIDER, Mode::all(), || assert_eq!(Store::open_read_only(path()).unwrap().size(), SIZE));
-    let Some(site) = common_site() else { return };
+    let site = common_site();
     Store::create(site.path(), SIZE).unwrap();
     fs::set_permissions(site.path(), fs::Permissions::from_mode(0o444)).unwrap();
     site.spawn(&reader).expect_exit(0);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_child_that_gives_up_its_rights_still_locks() {
     let parent = program(|| {
         let bank = embedded::Bank::open(&Store::create(path(), SIZE).unwrap());
@@ -114,6 +116,6 @@ fn a_child_that_gives_up_its_rights_still_locks() {
         }
         drop(embedded::heir_of(bank.mutex().lock_by(PATIENCE)));
     });
-    let Some(site) = common_site() else { return };
+    let site = common_site();
     site.spawn(&parent).expect_exit(0);
 }

@@ -32,14 +32,16 @@ impl Installed {
 
     /// `cc` for C99, or `c++` for C++17, with warnings as errors. It finds the installed headers and `check.h`.
     pub fn compiler(&self, is_cpp: bool) -> Command {
-        let mut command = Command::new(if is_cpp { "c++" } else { "cc" });
+        let compiler = if is_cpp { "c++" } else { "cc" };
+        needs::tools(&[compiler]);
+        let mut command = Command::new(compiler);
         command.arg(if is_cpp { "-std=c++17" } else { "-std=c99" });
         command.args(["-Wall", "-Wextra", "-pedantic", "-Werror", "-pthread"]);
         command.arg("-I").arg(self.path("include")).arg("-I").arg(source("tests/common"));
         command
     }
 
-    /// Builds a `.c` or `.cpp` file under `capi/` against the shared library. For C++, ask [`has_tool`] first.
+    /// Builds a `.c` or `.cpp` file under `capi/` against the shared library.
     pub fn compile(&self, relative: &str) -> PathBuf {
         self.compile_with(relative, &[])
     }
@@ -81,13 +83,4 @@ pub fn built() -> PathBuf {
 pub fn source(relative: &str) -> PathBuf {
     // The provider's tests use this file too.
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("capi").join(relative)
-}
-
-/// Whether this machine has a tool such as `c++`. If not, the test is skipped.
-pub fn has_tool(tool: &str) -> bool {
-    let works = Command::new(tool).arg("--version").output().is_ok_and(|run| run.status.success());
-    if !works {
-        skip(&format!("`{tool}` is missing"));
-    }
-    works
 }

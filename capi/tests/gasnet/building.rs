@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::common::{built, has_tool, source};
+use crate::common::{built, needs, source};
 use crate::{expect_mention, expect_passes, forked, output_of};
 
 const MAKEFILE: &str = "
@@ -20,10 +20,9 @@ configured:
 ";
 
 #[test]
+#[ignore = "needs make, pkg-config and c++"]
 fn programs_build_as_with_gasnet_and_need_no_shared_library() {
-    if !["make", "pkg-config", "c++"].into_iter().all(has_tool) {
-        return;
-    }
+    needs::tools(&["make", "pkg-config", "c++"]);
     let folder = TempDir::new().unwrap();
     let prefix = folder.path().join("Bob's #1 & only");
     let mut install = Command::new(source("install"));

@@ -7,7 +7,7 @@ use std::thread;
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 
 use crate::common::inspect::field;
-use crate::common::{Installed, Process, has_tool};
+use crate::common::{Installed, Process, needs};
 use crate::{expect_mention, forked, output_of};
 
 const NODES: usize = 3;
@@ -122,20 +122,23 @@ fn forked_nodes_end_with_the_process_that_was_started() {
     Process::spawn("clock", clock).await_that("the nodes had gone", || !pids.iter().any(|pid| is_running(pid)));
 }
 
-#[test]
-fn mpirun_gives_the_nodes_and_gets_the_status() {
-    let folders = ["TEST_OPEN_MPI", "TEST_MPICH"].into_iter().filter_map(std::env::var_os);
-    let mut launchers: Vec<_> = folders.map(|folder| Path::new(&folder).join("bin/mpirun")).collect();
-    if launchers.is_empty() && has_tool("mpirun") {
-        launchers.push("mpirun".into());
-    }
+fn mpirun_gives_the_nodes_and_gets_the_status(prefix: &Path) {
     let installed = Installed::new();
-    let program = installed.compile("tests/gasnet/endings.c");
-    for launcher in launchers {
-        let mut command = Command::new(launcher);
-        command.args(["-n", "2"]).arg(&program).args(["exit", "catch"]);
-        command.envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")));
-        command.env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe");
-        expect_mention(&output_of(command, 3), "caught 3");
-    }
+    let mut command = Command::new(prefix.join("bin/mpirun"));
+    command.args(["-n", "2"]).arg(installed.compile("tests/gasnet/endings.c")).args(["exit", "catch"]);
+    command.envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")));
+    command.env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe");
+    expect_mention(&output_of(command, 3), "caught 3");
+}
+
+#[test]
+#[ignore = "needs Open MPI in TEST_OPEN_MPI"]
+fn open_mpi_gives_the_nodes_and_gets_the_status() {
+    mpirun_gives_the_nodes_and_gets_the_status(&needs::path_in("TEST_OPEN_MPI", "the prefix of Open MPI"));
+}
+
+#[test]
+#[ignore = "needs MPICH in TEST_MPICH"]
+fn mpich_gives_the_nodes_and_gets_the_status() {
+    mpirun_gives_the_nodes_and_gets_the_status(&needs::path_in("TEST_MPICH", "the prefix of MPICH"));
 }

@@ -1,11 +1,12 @@
 //! `gasnetex.h` and its companions.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::common::{Installed, has_tool, source};
+use crate::common::{Installed, source};
 use crate::{expect_abort, expect_mention, expect_passes, forked, output_of};
 
 const HEADERS: [&str; 7] =
@@ -98,22 +99,27 @@ fn constants_and_layouts_are_gasnets() {
     }
 }
 
+fn check_syntax(installed: &Installed, language: &str, mode: &str, file: &Path) {
+    let mut compiler = installed.compiler(language == "c++");
+    compiler.args(["-fsyntax-only", "-x", language, mode]).arg(file);
+    output_of(compiler, 0);
+}
+
 #[test]
-fn each_header_stands_alone_and_the_calls_are_cpp_too() {
+fn each_header_stands_alone() {
     let installed = Installed::new();
-    let check = |language: &str, mode: &str, file| {
-        let mut compiler = installed.compiler(language == "c++");
-        compiler.args(["-fsyntax-only", "-x", language, mode]).arg(file);
-        output_of(compiler, 0);
-    };
     let only_includes = installed.path("includes");
     for header in HEADERS {
         fs::write(&only_includes, format!("#include <{header}>\ngex_Rank_t rank;\n")).unwrap();
-        check("c", "-DGASNET_SEQ", only_includes.clone());
+        check_syntax(&installed, "c", "-DGASNET_SEQ", &only_includes);
     }
-    if has_tool("c++") {
-        for name in ["messages", "transfers", "atomics", "teams", "segments"] {
-            check("c++", "-DGASNET_PAR", source(&format!("tests/gasnet/ex/{name}.c")));
-        }
+}
+
+#[test]
+#[ignore = "needs c++"]
+fn the_calls_are_cpp_too() {
+    let installed = Installed::new();
+    for name in ["messages", "transfers", "atomics", "teams", "segments"] {
+        check_syntax(&installed, "c++", "-DGASNET_PAR", &source(&format!("tests/gasnet/ex/{name}.c")));
     }
 }

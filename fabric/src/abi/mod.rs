@@ -72,12 +72,9 @@ mod tests {
 
     /// `CPATH` chooses other headers than the system's.
     #[test]
+    #[ignore = "needs libfabric's headers"]
     fn the_declarations_agree_with_libfabrics_headers() {
-        if !compiles("#if !__has_include(<rdma/fabric.h>)\n#error libfabric's headers are missing\n#endif") {
-            assert!(std::env::var_os("CI").is_none(), "this test must run in CI");
-            _ = writeln!(std::io::stderr(), "SKIPPED: checking the declarations needs libfabric's headers");
-            return;
-        }
+        assert!(compiles("#include <rdma/fabric.h>"), "this test needs libfabric's headers");
         let includes = String::from_iter(HEADERS.split(' ').map(|name| format!("#include <rdma/{name}.h>\n")));
         let all = [super::calls::assertions(), super::constants::assertions(), super::records::assertions()].concat();
         let check = |assertion: &String| format!("_Static_assert({assertion}, \"{assertion}\");\n");

@@ -2,15 +2,15 @@
 
 use crate::*;
 
-struct Machine(Pool, std::ffi::OsString);
+struct Machine(Pool, std::path::PathBuf);
 
 fn uuid(gpu: usize) -> String {
     [8, 4, 4, 4, 12].iter().fold("GPU".into(), |uuid, &len| format!("{uuid}-{}", (gpu + 1).to_string().repeat(len)))
 }
 
 impl Machine {
-    fn new() -> Option<Self> {
-        common::gpus::mock_driver().map(|mock| Self(Pool::new(), mock))
+    fn new() -> Self {
+        Self(Pool::new(), common::gpus::mock_driver())
     }
 
     fn run(&self, variables: &[(&str, &str)], flags: &str) -> Process {
@@ -33,8 +33,9 @@ impl Machine {
 }
 
 #[test]
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
 fn a_command_steps_around_programs_outside_the_queue_and_creates_no_context() {
-    let Some(machine) = Machine::new() else { return };
+    let machine = Machine::new();
     [0, 2].into_iter().for_each(|gpu| machine.set_free(gpu, 100));
     let mut first = machine.run(&[], "--gpus 0-2 --min-free 8G");
     first.expect_line("1");
@@ -53,8 +54,9 @@ fn a_command_steps_around_programs_outside_the_queue_and_creates_no_context() {
 }
 
 #[test]
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
 fn it_keeps_its_turn_for_memory_that_a_command_of_the_pool_has() {
-    let Some(machine) = Machine::new() else { return };
+    let machine = Machine::new();
     let mut holder = machine.run(&[], "--gpus 0 --tokens 2");
     holder.expect_line("0");
     machine.set_free(0, 100);
@@ -67,9 +69,10 @@ fn it_keeps_its_turn_for_memory_that_a_command_of_the_pool_has() {
 }
 
 #[test]
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
 fn an_allotment_may_name_the_gpus_in_another_way_than_the_pool() {
     for (flags, visible, expected) in [("", "2".into(), uuid(2)), ("--gpus 0-2", uuid(2), "2".into())] {
-        let Some(machine) = Machine::new() else { return };
+        let machine = Machine::new();
         let mut first = machine.run(&[], flags);
         first.line();
         let mut second = machine.run(&[(VISIBLE, &visible)], "--min-free 1G");
@@ -79,8 +82,9 @@ fn an_allotment_may_name_the_gpus_in_another_way_than_the_pool() {
 }
 
 #[test]
+#[ignore = "needs the mock driver in TEST_MOCK_DRIVER"]
 fn a_mig_device_is_named_as_nvidia_smi_names_it() {
-    let Some(machine) = Machine::new() else { return };
+    let machine = Machine::new();
     let mut job = machine.run(&[("MOCK_MIG", "1"), (VISIBLE, "2")], "");
     job.expect_line(&uuid(2).replace("GPU", "MIG"));
     finish(job);
