@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use pshm::bytemuck::{cast_slice, cast_slice_mut};
-use pshm::{Deadline, Dimension, Endpoint, Error, Operator, Result, Team};
+use pshm::{Dimension, Endpoint, Error, Operator, Result, Team};
 
 /// The unknowns along each side.
 const SIDE: usize = 96;
@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     let (steps, error) = loop {
         match solve(&endpoint, &team, &mut saved_step, victim == Some(endpoint.rank())) {
             Err(cause @ (Error::Died { .. } | Error::Revoked { .. })) => {
-                (team, saved_step) = team.shrink(saved_step, Deadline::NEVER)?;
+                (team, saved_step) = team.shrink(saved_step)?;
                 if team.rank() == 0 {
                     println!("ranks {:?} go on from step {saved_step}, since {cause}", team.members());
                 }

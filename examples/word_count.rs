@@ -1,6 +1,6 @@
 //! A distributed hash table that counts words with active messages.
 //!
-//! `cargo build --examples && cargo run -- run -n 4 target/debug/examples/word_count README.md docs/*.md`
+//! `cargo build --examples && cargo run -- run -n 4 target/debug/examples/word_count README.md docs/*/*.md`
 //!
 //! The ranks share out the files; without any, rank 0 reads standard input. A word is any run of bytes between ASCII
 //! white space, and its hash names the rank that counts it. Rank 0 prints the counts, largest first, and their sum.

@@ -168,9 +168,9 @@ pub enum Error {
     #[non_exhaustive]
     Conflict { what: &'static str, ours: Box<str>, theirs: Box<str> },
     /// A call will get no further answer: its server has died with it, or has let it go.
-    #[error("the call's server {} before it gave this answer; call again if that is safe", if *.has_died { "died" } else { "dropped or finished it" })]
+    #[error("the call's server {} before it gave this answer; call again if that is safe", if *.server_died { "died" } else { "dropped or finished it" })]
     #[non_exhaustive]
-    Unanswered { has_died: bool },
+    Unanswered { server_died: bool },
     /// There is no CUDA in this build, no driver, no GPU, or none of that name.
     #[error("no GPU: {0}")]
     NoGpu(Box<str>),

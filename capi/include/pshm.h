@@ -320,7 +320,7 @@
 
 #define PSHM_ERR_CANCELLED 46
 
-// A call will get no further answer. `pshm_last_error_has_died` says why.
+// A call will get no further answer. `pshm_last_error_server_died` says why.
 #define PSHM_ERR_UNANSWERED 47
 
 #define PSHM_ERR_IN_USE 48
@@ -418,9 +418,6 @@
 #define PSHM_REDUCE_OR 6
 
 #define PSHM_REDUCE_XOR 7
-
-// By how many bytes a loan can shrink, and still be of its channel's type.
-typedef struct Step Step;
 
 // One end of a channel, which any number of threads may use at once. The manual is docs/languages/c-channels.md.
 // A call that is for another kind of end gives PSHM_ERR_MISUSE.
@@ -690,9 +687,9 @@ typedef struct pshm_embedded_mutex {
 } pshm_embedded_mutex;
 
 // A mutex that its holder may lock again, and unlocks as often.
-typedef struct pshm_recursive_mutex {
+typedef struct pshm_embedded_recursive_mutex {
   uint64_t words[4];
-} pshm_recursive_mutex;
+} pshm_embedded_recursive_mutex;
 
 // A lock for one writer or any number of readers. A writer that waits keeps new readers out.
 typedef struct pshm_rwlock {
@@ -731,6 +728,8 @@ typedef struct pshm_pattern {
   // In place of `source`: any of `source_count` ranks. The others' deaths do not end the receive.
   const int *sources;
   size_t source_count;
+  // For a later release. It must be zero.
+  uint64_t reserved;
 } pshm_pattern;
 
 // What a message is, apart from its bytes.
@@ -739,6 +738,8 @@ typedef struct pshm_receipt {
   int source;
   uint64_t tag;
   size_t len;
+  // For a later release.
+  uint64_t reserved;
 } pshm_receipt;
 
 // Combines each of the `count` values of `so_far` with the one of `next`, which comes from a higher rank.
@@ -755,9 +756,9 @@ typedef struct pshm_reduction {
   // The bytes in one of `fold`'s values, from 1 to 512.
   size_t size;
   void *context;
+  // For a later release. It must be zero.
+  uint64_t reserved;
 } pshm_reduction;
-
-
 
 #ifdef __cplusplus
 extern "C" {
@@ -1060,7 +1061,7 @@ int pshm_last_error_rank(void);
 
 // Whether this thread's last failure is a PSHM_ERR_UNANSWERED whose server died with the call. If the server released
 // or finished it instead, this is false.
-bool pshm_last_error_has_died(void);
+bool pshm_last_error_server_died(void);
 
 // Finds the partition of this name, or creates it if the options give its GPUs. `options` may be NULL.
 // Settings that are left out are adopted; one that differs from the creator's is PSHM_ERR_CONFLICT.
@@ -1515,13 +1516,13 @@ int pshm_embedded_mutex_owner_died(const struct pshm_embedded_mutex *mutex, bool
 
 int pshm_embedded_mutex_mark_repaired(struct pshm_embedded_mutex *mutex);
 
-int pshm_recursive_mutex_lock(struct pshm_recursive_mutex *mutex, int64_t timeout, bool *owner_died);
+int pshm_embedded_recursive_mutex_lock(struct pshm_embedded_recursive_mutex *mutex, int64_t timeout, bool *owner_died);
 
-int pshm_recursive_mutex_unlock(struct pshm_recursive_mutex *mutex);
+int pshm_embedded_recursive_mutex_unlock(struct pshm_embedded_recursive_mutex *mutex);
 
-int pshm_recursive_mutex_owner_died(const struct pshm_recursive_mutex *mutex, bool *owner_died);
+int pshm_embedded_recursive_mutex_owner_died(const struct pshm_embedded_recursive_mutex *mutex, bool *owner_died);
 
-int pshm_recursive_mutex_mark_repaired(struct pshm_recursive_mutex *mutex);
+int pshm_embedded_recursive_mutex_mark_repaired(struct pshm_embedded_recursive_mutex *mutex);
 
 // Takes it as the writer.
 int pshm_rwlock_lock(struct pshm_rwlock *lock, int64_t timeout, bool *owner_died);
@@ -1614,12 +1615,12 @@ int pshm_memory_data(const struct pshm_memory *memory, void **data, size_t *len)
 // Frees the handle. What it names stays in the store.
 void pshm_memory_free(struct pshm_memory *memory);
 
-// Opens a named queue with room for `capacity` messages of up to `max_size` bytes.
+// Opens a named queue with room for `capacity` messages of up to `max_len` bytes.
 int pshm_message_queue_open(const struct pshm_store *store,
                             int how,
                             const char *name,
                             size_t capacity,
-                            size_t max_size,
+                            size_t max_len,
                             int64_t timeout,
                             struct pshm_message_queue **queue);
 
@@ -1631,23 +1632,23 @@ size_t pshm_message_queue_len(const struct pshm_message_queue *queue);
 // How many messages it has room for; or 0 for NULL.
 size_t pshm_message_queue_capacity(const struct pshm_message_queue *queue);
 
-// The size of the longest message that it takes; or 0 for NULL.
-size_t pshm_message_queue_max_size(const struct pshm_message_queue *queue);
+// The length of the longest message that it takes; or 0 for NULL.
+size_t pshm_message_queue_max_len(const struct pshm_message_queue *queue);
 
 // Adds a message, waiting for room.
 int pshm_message_queue_send(const struct pshm_message_queue *queue,
                             const void *message,
-                            size_t size,
+                            size_t len,
                             uint32_t priority,
                             int64_t timeout);
 
-// Takes the first message, waiting for one. If it is longer than `room`, it stays and the call fails with
-// PSHM_ERR_TOO_LARGE. `size` and `priority` may be NULL.
+// Takes the first message, waiting for one. If it is longer than `capacity`, it stays and the call fails with
+// PSHM_ERR_TOO_LARGE. `len` and `priority` may be NULL.
 int pshm_message_queue_recv(const struct pshm_message_queue *queue,
                             void *buffer,
-                            size_t room,
+                            size_t capacity,
                             int64_t timeout,
-                            size_t *size,
+                            size_t *len,
                             uint32_t *priority);
 
 // Opens a named mutex. With NULL for its type, it has no value.
@@ -1732,10 +1733,10 @@ int pshm_store_free_bytes(const struct pshm_store *store, int64_t timeout, size_
 
 // Allocates `size` bytes in the open store that `near` lies in, as malloc would. They are aligned to 16, or to a larger
 // power of two of up to 4,096. They stay until any process deallocates them. A forked child may call it too.
-int pshm_allocate(const void *near, size_t size, size_t alignment, int64_t timeout, void **bytes);
+int pshm_allocate_near(const void *near, size_t size, size_t alignment, int64_t timeout, void **bytes);
 
 // Frees them, unless `bytes` is NULL. A pointer that is no live allocation of that store is PSHM_ERR_MISUSE.
-int pshm_deallocate(const void *near, void *bytes, int64_t timeout);
+int pshm_deallocate_near(const void *near, void *bytes, int64_t timeout);
 
 // Opens the object or the array of this name, whichever it is. If there is none, it succeeds and stores NULL.
 int pshm_memory_find(const struct pshm_store *store,

@@ -4,6 +4,15 @@ use std::fs;
 use std::path::Path;
 
 #[test]
+fn every_name_in_the_header_has_the_prefix() {
+    for line in include_str!("../include/pshm.h").lines() {
+        if let Some(name) = ["#define ", "typedef struct "].iter().find_map(|start| line.strip_prefix(start)) {
+            assert!(name.to_lowercase().starts_with("pshm_"), "{line}");
+        }
+    }
+}
+
+#[test]
 fn the_header_matches_the_code() {
     let capi = Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(capi.join("cbindgen.toml")).unwrap();

@@ -3,7 +3,7 @@
 The manual is docs/languages/python.md. `pshm.torch` has a data loader and a backend for `torch.distributed`.
 """
 
-from ._channels import Publisher, Receiver, Sample, Topic, WorkQueue
+from ._channels import Receiver, Sample, Sender, Topic, WorkQueue
 from ._errors import PeerError
 from ._job import Message, Operation, Team, join, join_async
 from ._queue import Queue
@@ -19,7 +19,7 @@ __all__ = [
     "Message",
     "Operation",
     "PeerError",
-    "Publisher",
+    "Sender",
     "Queue",
     "Receiver",
     "Request",

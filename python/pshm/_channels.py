@@ -12,7 +12,7 @@ from ._waiting import by_trying, when_ready
 
 @dataclass(frozen=True)
 class Channel:
-    """A channel's name and settings, which docs/channels/using.md explains. One that is left out is the channel's own."""
+    """A channel's name and settings, as in docs/channels/using.md. A setting that is left out is the channel's own."""
 
     name: str | os.PathLike[str]
     _: KW_ONLY
@@ -23,10 +23,13 @@ class Channel:
     group: int | None = None
     gpu: int | str | None = None
     """Keeps the samples on a GPU: an ordinal, a UUID, or `"any"` for whichever the channel is on."""
+    open_timeout: float | None = 60
+    """How many seconds joining may wait for a member to answer."""
 
     def _open(self, role: str) -> _native.End:
         settings = asdict(self)
-        return _native.End(role, os.fspath(settings.pop("name")), None, settings)
+        name, timeout = os.fspath(settings.pop("name")), settings.pop("open_timeout")
+        return _native.End(role, name, None, settings, timeout)
 
 
 class End:
@@ -52,7 +55,7 @@ class End:
         self.close()
 
 
-class Sender(End):
+class SendingEnd(End):
     """An end that sends."""
 
     def receivers(self) -> int:
@@ -74,7 +77,7 @@ class Sender(End):
         )
 
 
-class Publisher(Sender):
+class Sender(SendingEnd):
     """A topic's publisher, or a work queue's producer."""
 
     def send(self, value: Any, timeout: float | None = None) -> None:
@@ -93,6 +96,7 @@ class Publisher(Sender):
 class Sample:
     """What a receiver has taken. As a context manager it is done at the end, or failed if an exception ends the block.
 
+    One that is collected before it is done has failed too.
     A work queue gives a sample that has failed, or whose worker has died, to another worker.
     """
 
@@ -181,9 +185,9 @@ class Topic(Channel):
     history: int | None = None
     drop_oldest: bool | None = None
 
-    def publisher(self) -> Publisher:
+    def publisher(self) -> Sender:
         """Joins it, to send."""
-        return Publisher(self, "publisher")
+        return Sender(self, "publisher")
 
     def subscriber(self, *, unsafe_writable: bool = False) -> Receiver:
         """Joins it, to get its history and every sample from now on."""
@@ -196,9 +200,9 @@ class WorkQueue(Channel):
 
     retries: int | None = None
 
-    def producer(self) -> Publisher:
+    def producer(self) -> Sender:
         """Joins it, to send."""
-        return Publisher(self, "producer")
+        return Sender(self, "producer")
 
     def worker(self, *, unsafe_writable: bool = False) -> Receiver:
         """Joins it, to take samples."""

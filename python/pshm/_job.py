@@ -118,10 +118,10 @@ class Team:
 
     def start_send(self, value: Any, to: int, tag: int = 0) -> Operation[None]:
         """Starts `send`."""
-        return self.start_send_buffer(to_bytes(value), to, tag)
+        return self.start_send_bytes(to_bytes(value), to, tag)
 
-    def start_send_buffer(self, data: Any, to: int, tag: int = 0) -> Operation[None]:
-        """Starts `send_buffer`."""
+    def start_send_bytes(self, data: Any, to: int, tag: int = 0) -> Operation[None]:
+        """Starts `send_bytes`."""
         return Operation(self._team.send(bytes_of(data), to, tag), _nothing)
 
     def start_recv(self, source: int | None = None, tag: int | None = None) -> Operation[Message]:
@@ -176,9 +176,9 @@ class Team:
         """Sends a copy of an object. After a timeout it is not sent."""
         self.start_send(value, to, tag)._wait_or_cancel(timeout)
 
-    def send_buffer(self, data: Any, to: int, tag: int = 0, timeout: float | None = None) -> None:
+    def send_bytes(self, data: Any, to: int, tag: int = 0, timeout: float | None = None) -> None:
         """Sends a buffer's bytes, for `recv_into`."""
-        self.start_send_buffer(data, to, tag)._wait_or_cancel(timeout)
+        self.start_send_bytes(data, to, tag)._wait_or_cancel(timeout)
 
     def recv(self, source: int | None = None, tag: int | None = None, timeout: float | None = None) -> Message:
         """Receives an object. `None` accepts any source, or any tag."""
@@ -199,7 +199,7 @@ class Team:
         self.start_broadcast(data, root).wait(timeout)
 
     def all_reduce(self, data: Any, op: str = "sum", timeout: float | None = None) -> None:
-        """Reduces in place, by sum, prod, min, max, and, or or xor. All members get the same bits."""
+        """Reduces in place, by sum, product, min, max, and, or or xor. All members get the same bits."""
         self.start_all_reduce(data, op).wait(timeout)
 
     def reduce(self, data: Any, op: str = "sum", root: int = 0, timeout: float | None = None) -> None:

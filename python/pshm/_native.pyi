@@ -76,7 +76,9 @@ class Call:
 
 @final
 class End:
-    def __new__(cls, role: str, name: str, file: int | None, settings: dict[str, Any]) -> Self: ...
+    def __new__(
+        cls, role: str, name: str, file: int | None, settings: dict[str, Any], timeout: float | None
+    ) -> Self: ...
     def close(self) -> None: ...
     def gpu_ordinal(self) -> int: ...
     def adopt_stream(self, address: int) -> Stream: ...
@@ -143,7 +145,14 @@ class Store:
 @final
 class Task:
     def __new__(
-        cls, store: Store, name: str, gpus: Sequence[str] | None, tokens: int | None, label: str, priority: int
+        cls,
+        store: Store,
+        name: str,
+        gpus: Sequence[str] | None,
+        tokens: int | None,
+        label: str,
+        priority: int,
+        timeout: float | None,
     ) -> Self: ...
     def acquire(self, count: int, only_tries: bool) -> list[tuple[str, bool]]: ...
     def release(self) -> None: ...

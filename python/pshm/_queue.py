@@ -10,6 +10,7 @@ from multiprocessing import context, reduction
 from typing import Any
 
 from . import _native, _sending
+from ._channels import Channel
 from ._encoding import encode
 from ._errors import TimedOut
 from ._format import Format
@@ -68,7 +69,8 @@ class Queue:
 
     def _open(self, role: str) -> _native.End:
         self._check_is_open()
-        end = _native.End(role, "Queue" if self._name is None else os.fspath(self._name), self._file, self._settings)
+        name = "Queue" if self._name is None else os.fspath(self._name)
+        end = _native.End(role, name, self._file, self._settings, Channel.open_timeout)
         # Meanwhile another thread may have closed the queue, or opened this end too.
         self._check_is_open()
         return getattr(self, f"_{role}") or end

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from . import _native, _sending
-from ._channels import Channel, End, Sender
+from ._channels import Channel, End, SendingEnd
 from ._errors import PeerError, TimedOut
 from ._format import Format
 from ._waiting import Clock, by_trying, when_ready
@@ -50,15 +50,15 @@ class Call:
         """As `recv`, for asyncio."""
         return _unless_ended(await self._next_async(timeout))
 
-    def cancel(self) -> None:
-        """Abandons it, as collecting it or leaving its `with` block does."""
+    def abandon(self) -> None:
+        """Gives it up, as collecting it or leaving its `with` block does."""
         self._call.cancel()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.cancel()
+        self.abandon()
 
     def __iter__(self) -> Iterator[Any]:
         while (part := self._next(None)) is not _ENDED:
@@ -75,7 +75,7 @@ def _unless_ended(part: Any) -> Any:
     return part
 
 
-class Client(Sender):
+class Client(SendingEnd):
     """Calls a service. Any number of its calls may be in flight."""
 
     def call(self, value: Any, timeout: float | None = None) -> Any:
@@ -144,7 +144,7 @@ class Request:
         self._end(_FINISHED)
 
     def is_abandoned(self) -> bool:
-        """Whether its client has cancelled the call, or died."""
+        """Whether its client has abandoned the call, or died."""
         return self._sample.is_abandoned()
 
     def _end(self, ending: bytes) -> None:

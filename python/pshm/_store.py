@@ -61,9 +61,9 @@ class Store:
         view = self._store.array(name, (kind, size, size & -size or 1), part.size // (size or 1), timeout)
         return part.rebuild(memoryview(view), *part.arguments)
 
-    def lock(self, name: str) -> "Lock":
+    def lock(self, name: str, timeout: float | None = None) -> "Lock":
         """Finds a lock, or makes one."""
-        return Lock(self, name)
+        return Lock(self, name, timeout)
 
     def gpus(
         self,
@@ -81,7 +81,7 @@ class Store:
         """
         names = None if among is None else [str(gpu) for gpu in among]
         label = " ".join(sys.argv).encode(errors="replace").decode()
-        return Tokens(_native.Task(self._store, name, names, tokens, label, priority), count, timeout)
+        return Tokens(_native.Task(self._store, name, names, tokens, label, priority, timeout), count, timeout)
 
     def destroy(self, name: str, timeout: float | None = None) -> bool:
         """Removes a name from the store, and says whether it existed. Those who have the thing can go on using it."""
@@ -98,9 +98,9 @@ class Lock:
     owner_died: bool
     """Whether the last holder died with it, and may have left half-changed what it guards."""
 
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store, name: str, timeout: float | None = None) -> None:
         self._store, self._name, self.owner_died = store, name, False
-        self._by_process = {os.getpid(): store._store.mutex(name, None)}
+        self._by_process = {os.getpid(): store._store.mutex(name, timeout)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lock, (self._store, self._name)
@@ -111,15 +111,15 @@ class Lock:
         pid, opened = os.getpid(), self._by_process
         return opened.get(pid) or opened.setdefault(pid, self._store._store.mutex(self._name, None))
 
-    def acquire(self, timeout: float | None = None) -> Self:
+    def acquire(self, *, timeout: float | None = None) -> Self:
         """Waits for it, or raises `TimeoutError`."""
         self.owner_died = self._mutex.acquire(timeout)
         _held.add(self)
         return self
 
-    async def acquire_async(self, timeout: float | None = None) -> Self:
+    async def acquire_async(self, *, timeout: float | None = None) -> Self:
         """As `acquire`, for asyncio."""
-        return await by_trying(lambda: self.acquire(0), timeout)
+        return await by_trying(lambda: self.acquire(timeout=0), timeout)
 
     def release(self) -> None:
         """Unlocks it. The next holder is not told of an earlier death."""

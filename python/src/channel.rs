@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
 use pshm::Channel;
-use pshm::channel::{Client, Receiver, Sender, Server, Source, wait_any};
+use pshm::channel::{Client, Receiver, Sender, Server, Source, wait_any_by};
 use pshm::gpu::{Device, Devices};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
@@ -117,14 +117,15 @@ impl End {
         name: OsString,
         file: Option<RawFd>,
         settings: &Bound<'_, PyDict>,
+        timeout: Option<f64>,
     ) -> PyResult<Self> {
         let mut channel = describe(name, settings)?;
         if let Some(file) = file {
             // SAFETY: the queue that gives it keeps it open.
             channel = channel.in_file(unsafe { BorrowedFd::borrow_raw(file) }).or_raise()?;
         }
-        let role = wait(py, Some(60.0), |deadline| {
-            let channel = channel.clone().open_by(deadline).ok_or(pshm::Error::WouldBlock)?;
+        let role = wait(py, timeout, |deadline| {
+            let channel = channel.clone().open_deadline(deadline).ok_or(pshm::Error::WouldBlock)?;
             match role {
                 "publisher" => channel.publisher().map(Role::Sender),
                 "subscriber" => channel.subscriber().map(Role::Receiver),
@@ -201,7 +202,7 @@ impl End {
     fn receivers(&self) -> PyResult<usize> {
         match &*self.role()? {
             Role::Sender(sender) => sender.receivers().or_raise(),
-            Role::Client(client) => client.servers().or_raise(),
+            Role::Client(client) => client.receivers().or_raise(),
             _ => Err(wrong_role()),
         }
     }
@@ -209,7 +210,7 @@ impl End {
     fn wait_for_receivers(&self, py: Python<'_>, count: usize, timeout: Option<f64>) -> PyResult<()> {
         self.wait(py, timeout, |role, deadline| match role {
             Role::Sender(sender) => Some(sender.wait_for_receivers(count).wait_by(deadline)),
-            Role::Client(client) => Some(client.wait_for_servers(count).wait_by(deadline)),
+            Role::Client(client) => Some(client.wait_for_receivers(count).wait_by(deadline)),
             _ => None,
         })
     }
@@ -237,7 +238,7 @@ impl End {
             Role::Server(server) => server.recv().wait_by(deadline).map(Held::Request).map(Ok),
             _ => Ok(Err(wrong_role())),
         };
-        wait_to_take(py, timeout, take, |deadline| wait_any(&[role.source()], deadline))?
+        wait_to_take(py, timeout, take, |deadline| wait_any_by(&[role.source()], deadline))?
     }
 }
 
@@ -259,7 +260,7 @@ impl Call {
     /// The next part, as `End::recv_short` gives it, or `None` after the last.
     fn next_part(&self, py: Python<'_>, timeout: Option<f64>, shortens: bool) -> PyResult<Py<PyAny>> {
         let next = |deadline| self.with(|call| call.as_mut().ok_or(CANCELLED)?.next_part().wait_by(deadline));
-        let until_ready = |deadline| self.with(|call| wait_any(&[call.as_ref().ok_or(CANCELLED)?], deadline));
+        let until_ready = |deadline| self.with(|call| wait_any_by(&[call.as_ref().ok_or(CANCELLED)?], deadline));
         match wait_to_take(py, timeout, next, until_ready)?.map(Held::Sample) {
             Some(part) if shortens => part.shortened(py),
             part => part.map(Sample::new).into_py_any(py),

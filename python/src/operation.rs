@@ -97,7 +97,7 @@ impl Operation {
 impl Operation {
     /// Gives `None`, or once for a receive its source, its tag, and its length or its bytes.
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Py<PyAny>> {
-        wait(py, timeout, |deadline| self.state()?.started.any().wait_by(deadline))?;
+        wait(py, timeout, |deadline| self.state()?.started.any().complete_by(deadline))?;
         self.poll(Waker::noop()).or_raise()?;
         let output = self.state().or_raise()?.output.take();
         match output {

@@ -36,14 +36,16 @@ impl Team {
 fn operator(name: &str) -> PyResult<Operator> {
     Ok(match name {
         "sum" => Operator::Sum,
-        "prod" => Operator::Product,
+        "product" => Operator::Product,
         "min" => Operator::Min,
         "max" => Operator::Max,
         "and" => Operator::And,
         "or" => Operator::Or,
         "xor" => Operator::Xor,
         _ => {
-            return Err(PyValueError::new_err(format!("op is {name:?}; expected sum, prod, min, max, and, or or xor")));
+            return Err(PyValueError::new_err(format!(
+                "op is {name:?}; expected sum, product, min, max, and, or or xor"
+            )));
         }
     })
 }
@@ -104,11 +106,11 @@ impl Team {
     /// It cannot be interrupted.
     fn split(&self, py: Python<'_>, colour: Option<u32>, key: i64, timeout: Option<f64>) -> PyResult<Option<Self>> {
         let timeout = duration(timeout)?;
-        Ok(py.detach(|| self.team.split(colour, key, timeout)).or_raise()?.map(|team| self.derive(team)))
+        Ok(py.detach(|| self.team.split_by(colour, key, timeout)).or_raise()?.map(|team| self.derive(team)))
     }
 
     fn shrink(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Self> {
-        Ok(self.derive(wait(py, timeout, |deadline| self.team.shrink(0, deadline))?.0))
+        Ok(self.derive(wait(py, timeout, |deadline| self.team.shrink_by(u64::MAX, deadline))?.0))
     }
 
     fn revoke(&self) -> PyResult<()> {
@@ -141,7 +143,7 @@ impl Team {
 
     fn all_gather(&self, sent: Object<'_, '_>, received: Object<'_, '_>) -> PyResult<Operation> {
         let (sent, received) = Self::two(sent, received)?;
-        Ok(Operation::new(self.team.start_exchange::<u8, _, _>(sent, received), &self.endpoint))
+        Ok(Operation::new(self.team.start_exchange_into::<u8, _, _>(sent, received), &self.endpoint))
     }
 
     fn gather(

@@ -26,6 +26,7 @@ pub struct Task {
 #[pymethods]
 impl Task {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are `Store.gpus`'s")]
     fn new(
         py: Python<'_>,
         store: &Store,
@@ -34,10 +35,11 @@ impl Task {
         tokens: Option<usize>,
         label: String,
         priority: i32,
+        timeout: Option<f64>,
     ) -> PyResult<Self> {
         let options = gpus.into_iter().fold(Partition::options(), |options, gpus| options.gpus(gpus));
         let options = tokens.into_iter().fold(options, |options, tokens| options.tokens_per_gpu(tokens));
-        let partition = wait(py, None, |deadline| match Partition::options().open_by(&store.0, name, deadline) {
+        let partition = wait(py, timeout, |deadline| match Partition::options().open_by(&store.0, name, deadline) {
             Err(pshm::Error::NotFound { .. }) => create(&options, &store.0, name, tokens, deadline),
             found => found.and_then(|_| options.open_by(&store.0, name, deadline)),
         })?;

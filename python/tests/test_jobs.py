@@ -23,7 +23,7 @@ def test_messages(ranks):
         pytest.raises(TimeoutError, world.recv, tag=9, timeout=0.01)
         world.barrier()
         sending = world.start_send({"big": big}, other, tag=7)
-        world.send_buffer(b"raw", other, tag=9)
+        world.send_bytes(b"raw", other, tag=9)
         into = bytearray(8)
         assert world.recv_into(into, other, 9) == (3, other, 9) and into.startswith(b"raw")
         value, source, tag = world.recv()
@@ -39,7 +39,7 @@ def test_collectives(ranks):
     def body(world):
         me = world.rank
         for data in (np.full(5, me + 1, "f2"), array.array("i", [me + 1] * 5), torch.full([5], me + 1).bfloat16()):
-            world.all_reduce(data, "prod")
+            world.all_reduce(data, "product")
             assert list(data) == [6] * 5
         for rows in (0, 1):
             world.all_reduce(column := torch.ones(rows, 4)[:, 1])

@@ -100,12 +100,12 @@ impl<Q: Payload + ?Sized, A: Payload + ?Sized> Client<Q, A> {
     }
 
     /// How many servers there are.
-    pub fn servers(&self) -> Result<usize> {
+    pub fn receivers(&self) -> Result<usize> {
         self.member.receivers()
     }
 
     /// Waits until there are at least `count`.
-    pub fn wait_for_servers(&self, count: usize) -> Waiting<'_, impl Attempt<Output = ()>> {
+    pub fn wait_for_receivers(&self, count: usize) -> Waiting<'_, impl Attempt<Output = ()>> {
         self.member.wait_for_receivers(count)
     }
 
@@ -158,7 +158,7 @@ impl<A: Payload + ?Sized> Call<A> {
 impl Mailbox {
     #[inline(always)]
     fn try_take_one<A: ?Sized>(&mut self, member: &Arc<Member>, looks: u32) -> Tried<Sample<A>> {
-        self.try_take(member, looks)?.ok_or_else(|| Error::Unanswered { has_died: false }.into())
+        self.try_take(member, looks)?.ok_or_else(|| Error::Unanswered { server_died: false }.into())
     }
 
     #[inline(always)]
@@ -225,7 +225,7 @@ fn ending(board: &Board, call: &Record) -> Option<Result<(), Boxed>> {
         // It may have finished just before it left.
         Phase::Held | Phase::Done | Phase::Dropped => Some(match call.claim().phase() {
             Phase::Done => Ok(()),
-            phase => Err(Error::Unanswered { has_died: phase == Phase::Held }.into()),
+            phase => Err(Error::Unanswered { server_died: phase == Phase::Held }.into()),
         }),
     }
 }

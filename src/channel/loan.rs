@@ -188,6 +188,7 @@ fn misfit(len: usize, plan: &Plan, shape: &Shape) -> Boxed {
 }
 
 /// A sample that a sender is filling in place. It starts with the bytes of some earlier one. Dropping it publishes nothing.
+#[must_use = "dropping it publishes nothing"]
 pub struct Loan<T: ?Sized> {
     pub(super) member: Arc<Member>,
     pub(super) lent: Lent,

@@ -69,4 +69,4 @@ pub(crate) use {
     meeting::{LABEL, LABEL_ROOM},
 };
 
-pub use crate::progress::any::{Notifier, Source, wait_any};
+pub use crate::progress::any::{Notifier, Source, wait_any, wait_any_by};

@@ -174,7 +174,7 @@ impl Channel {
 
     /// Has opening give up at a deadline. `None` if that only tries, which opening cannot.
     #[doc(hidden)]
-    pub fn open_by(self, mut deadline: Deadline) -> Option<Self> {
+    pub fn open_deadline(self, mut deadline: Deadline) -> Option<Self> {
         (!deadline.is_now()).then(|| self.open_timeout(deadline.remaining().unwrap_or(Duration::MAX)))
     }
 

@@ -121,7 +121,8 @@ impl Member {
 
 /// A sample that has been received. It can move to any thread, and outlive its receiver. Dropping it releases its bytes.
 ///
-/// For a work queue, that says that the work is done. A worker that dies or panics before then leaves it to another.
+/// For a work queue, that says that the work is done, also when `?` leaves a function early. A worker that dies, panics or
+/// calls [`fail`](Self::fail) leaves it to another.
 pub struct Sample<T: ?Sized> {
     pub(super) hold: Hold,
     bytes: Bytes,
@@ -144,7 +145,7 @@ impl<T: ?Sized> Sample<T> {
         self.lost_before
     }
 
-    /// In a work queue, how many workers have died or panicked with it.
+    /// In a work queue, how many workers have died, panicked or failed with it.
     pub fn retries(&self) -> u32 {
         if self.hold.member.role == Role::Worker { Claim(self.hold.word).retries() } else { 0 }
     }
@@ -159,8 +160,7 @@ impl<T: ?Sized> Sample<T> {
         }
     }
 
-    /// Drops it as a panic would, for languages that have none.
-    #[doc(hidden)]
+    /// Releases it without its work being done, so that a work queue gives it to another worker, as after a death.
     pub fn fail(mut self) {
         self.hold.ending = Phase::Dropped;
     }

@@ -38,7 +38,7 @@ use crate::{Deadline, Error, Result};
 /// let endpoint = pshm::Endpoint::join()?;
 /// let world = endpoint.world();
 /// let receive = world.start_recv(0, 7);
-/// assert_eq!(receive.wait_by(Duration::from_millis(1)), Err(pshm::Error::TimedOut));
+/// assert_eq!(receive.complete_by(Duration::from_millis(1)), Err(pshm::Error::TimedOut));
 /// let send = world.start_send(0, 7, vec![1_u8; 1 << 20]);
 /// assert_eq!(*receive.wait()?, *send.wait()?);
 /// # Ok::<(), pshm::Error>(())
@@ -178,10 +178,11 @@ impl AnyOperation<'_> {
         self.see().transpose().map(|ended| ended.is_some())
     }
 
-    /// Waits for its end, running handlers. After a time-out it goes on, and can be waited for again.
+    /// Waits for its end, running handlers, and leaves the output for [`Operation::wait`]. After a time-out it goes on,
+    /// and can be waited for again.
     ///
     /// A handler's error is kept for the next [`poll`](Endpoint::poll).
-    pub fn wait_by(&self, deadline: impl Into<Deadline>) -> Result<()> {
+    pub fn complete_by(&self, deadline: impl Into<Deadline>) -> Result<()> {
         self.await_end(&DeferErrors(self.endpoint), deadline.into())?;
         self.see().unwrap_or(Ok(())).inspect_err(Error::trace)
     }
@@ -243,7 +244,12 @@ impl Endpoint {
     /// Waits until one of this endpoint's operations has ended, well or not, and returns the index of the first that has.
     ///
     /// Operations of different kinds go in one list as `&[&*send, &*receive]`.
-    pub fn wait_any<'a>(
+    pub fn wait_any<'a>(&self, operations: &[impl AsRef<AnyOperation<'a>>]) -> Result<usize> {
+        self.wait_any_by(operations, Deadline::NEVER)
+    }
+
+    /// As [`wait_any`](Self::wait_any), with a deadline.
+    pub fn wait_any_by<'a>(
         &self,
         operations: &[impl AsRef<AnyOperation<'a>>],
         deadline: impl Into<Deadline>,
@@ -255,7 +261,12 @@ impl Endpoint {
     }
 
     /// Waits until all of these have ended well, or one has failed. The others then go on.
-    pub fn wait_all<'a>(
+    pub fn wait_all<'a>(&self, operations: &[impl AsRef<AnyOperation<'a>>]) -> Result<()> {
+        self.wait_all_by(operations, Deadline::NEVER)
+    }
+
+    /// As [`wait_all`](Self::wait_all), with a deadline.
+    pub fn wait_all_by<'a>(
         &self,
         operations: &[impl AsRef<AnyOperation<'a>>],
         deadline: impl Into<Deadline>,

@@ -62,12 +62,12 @@ impl Endpoint {
     /// other thread can receive from its sender. A shared buffer that arrives here is freed.
     ///
     /// ```
-    /// use pshm::{Deadline, Peers};
+    /// use pshm::Peers;
     ///
     /// let endpoint = pshm::Endpoint::join()?;
     /// (1..=3).try_for_each(|number| endpoint.send(0, &[number]))?;
     /// let mut sum = 0;
-    /// let count = endpoint.recv_each(Peers::All, 100, Deadline::NEVER, |message| {
+    /// let count = endpoint.recv_each(Peers::All, 100, |message| {
     ///     sum += message[0];
     ///     Ok(())
     /// })?;
@@ -76,6 +76,17 @@ impl Endpoint {
     /// ```
     #[inline]
     pub fn recv_each<'a>(
+        &self,
+        from: impl Into<Peers<'a>>,
+        most: usize,
+        each: impl FnMut(&Message<'_>) -> Result<()>,
+    ) -> Result<usize> {
+        self.recv_each_by(from, most, Deadline::NEVER, each)
+    }
+
+    /// As [`recv_each`](Self::recv_each), with a deadline for the first message.
+    #[inline]
+    pub fn recv_each_by<'a>(
         &self,
         from: impl Into<Peers<'a>>,
         most: usize,

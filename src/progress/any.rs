@@ -63,11 +63,16 @@ fn find_ready(sources: &[&dyn Source]) -> Result<Option<usize>> {
 /// let (orders, endpoint) = (Channel::named(name), Endpoint::join()?);
 /// let worker = orders.worker::<u64>()?;
 /// orders.producer::<u64>()?.send(&7).wait()?;
-/// assert_eq!(channel::wait_any(&[&endpoint, &worker], Deadline::NEVER)?, 1);
+/// assert_eq!(channel::wait_any(&[&endpoint, &worker])?, 1);
 /// assert_eq!(*worker.recv().wait_by(Deadline::NOW)?, 7);
 /// # Ok::<(), pshm::Error>(())
 /// ```
-pub fn wait_any(sources: &[&dyn Source], deadline: impl Into<Deadline>) -> Result<usize> {
+pub fn wait_any(sources: &[&dyn Source]) -> Result<usize> {
+    wait_any_by(sources, Deadline::NEVER)
+}
+
+/// As [`wait_any`], with a deadline.
+pub fn wait_any_by(sources: &[&dyn Source], deadline: impl Into<Deadline>) -> Result<usize> {
     let (mut deadline, mut backoff, mut watchers) = (deadline.into(), Backoff::default(), None);
     if sources.is_empty() {
         return Err(Error::Misuse("wait_any was given no sources; give at least one"));

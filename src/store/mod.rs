@@ -52,6 +52,7 @@ pub use addresses::{allocate_near, deallocate_near};
 pub use barrier::Barrier;
 pub use block::{Block, BlockId};
 pub use condvar::Condvar;
+pub use embedded::guard::{GuardError, GuardResult};
 pub use message_queue::{MessageQueue, Received};
 pub use mutex::{LockError, LockResult, Mutex, MutexGuard, Mutexes};
 pub use naming::Named;

@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::embedded::{self, Guard, LockError, LockResult, SharedGuard};
+use super::embedded::guard::{GuardError, GuardResult};
+use super::embedded::{self, Guard};
 use super::hold::Hold;
 use super::naming::Handle;
 use super::types::{Kind, Stored};
@@ -26,7 +27,7 @@ opaque_debug!(RwLock<T>);
 /// A reader's share of a [`RwLock`], and access to its value. Dropping it unlocks.
 #[must_use = "dropping it unlocks at once"]
 pub struct ReadGuard<'a, T> {
-    _share: SharedGuard<'a>,
+    _share: embedded::ReadGuard<'a>,
     of: &'a RwLock<T>,
 }
 
@@ -52,26 +53,26 @@ pub(super) fn value_offset(value: Layout) -> usize {
 impl<T> RwLock<T> {
     /// Waits until no writer has the lock or waits for it, and takes a share.
     #[inline]
-    pub fn read(&self) -> LockResult<ReadGuard<'_, T>> {
+    pub fn read(&self) -> GuardResult<ReadGuard<'_, T>> {
         self.read_by(Deadline::NEVER)
     }
 
     /// As [`read`](Self::read), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
-    pub fn read_by(&self, deadline: impl Into<Deadline>) -> LockResult<ReadGuard<'_, T>> {
-        LockError::wrap(self.lock().read_by(deadline), |_share| ReadGuard { _share, of: self })
+    pub fn read_by(&self, deadline: impl Into<Deadline>) -> GuardResult<ReadGuard<'_, T>> {
+        GuardError::wrap(self.lock().read_by(deadline), |_share| ReadGuard { _share, of: self })
     }
 
     /// Waits until nobody else has the lock, and takes it.
     #[inline]
-    pub fn write(&self) -> LockResult<WriteGuard<'_, T>> {
+    pub fn write(&self) -> GuardResult<WriteGuard<'_, T>> {
         self.write_by(Deadline::NEVER)
     }
 
     /// As [`write`](Self::write), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
-    pub fn write_by(&self, deadline: impl Into<Deadline>) -> LockResult<WriteGuard<'_, T>> {
-        LockError::wrap(self.lock().write_by(deadline), |lock| WriteGuard { lock, of: self })
+    pub fn write_by(&self, deadline: impl Into<Deadline>) -> GuardResult<WriteGuard<'_, T>> {
+        GuardError::wrap(self.lock().write_by(deadline), |lock| WriteGuard { lock, of: self })
     }
 
     /// The addresses of the lock and of the value, valid while the handle lives.

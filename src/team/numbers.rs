@@ -37,12 +37,12 @@ impl Operator {
 }
 
 /// A type that [`Operator`]s apply to: an integer of 8 to 64 bits, `f32`, `f64`, [`f16`](struct@f16) or [`bf16`].
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Number: Pod + Kernels {}
 
 impl<T: Pod + Kernels> Number for T {}
 
-/// No path outside the crate leads here, so no other type can be a `Number`.
-pub trait Kernels: Sized {
+pub(crate) trait Kernels: Sized {
     const CODE: u32;
     fn fold(operator: Operator, so_far: &mut [Self], next: &[Self]);
 }

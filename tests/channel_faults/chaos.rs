@@ -86,11 +86,11 @@ fn run(kind: Kind) {
         };
         if kind == Kind::Service {
             let client = round.channel().client::<[u8], [u8]>().unwrap();
-            round.disturb(spawn, || _ = client.servers().unwrap());
+            round.disturb(spawn, || _ = client.receivers().unwrap());
             let server = round.channel().server::<[u8], [u8]>().unwrap();
             // The calls of the dead are still queued, and some of them may not be known to be dead.
             crate::await_that("the dead have gone", || {
-                client.servers() == Ok(1) && tried(server.recv().wait_by(NOW)).is_none()
+                client.receivers() == Ok(1) && tried(server.recv().wait_by(NOW)).is_none()
             });
             check_all_is_free(client.largest(), |len| client.loan_slice(len).wait_by(PATIENCE));
             let _call = client.send(&[]).wait_by(PATIENCE).unwrap();
@@ -108,7 +108,7 @@ fn run(kind: Kind) {
 }
 
 fn check_all_is_free(largest: usize, loan: impl Fn(usize) -> Result<Loan<[u8]>>) {
-    loan(largest).unwrap();
+    _ = loan(largest).unwrap();
     let mut loans = Vec::from_iter((0..RECORDS).map(|_| loan(UNIT).unwrap()));
     loans.iter_mut().enumerate().for_each(|(number, loan)| stamp(number, loan));
     assert!(loans.iter().map(|loan| number_of(loan)).eq(0..RECORDS));
@@ -361,7 +361,9 @@ impl Round {
                 }
                 Ok(None) => assert!(parts == self.parts(number) && note() & DONE != 0),
                 Err(Error::TimedOut) => calls.extend((!stays() || !dice.one_in(50)).then_some((number, parts, call))),
-                Err(Error::Unanswered { has_died: true, .. }) => assert!(note() == 0 || self.is_doomed(note() & 0xff)),
+                Err(Error::Unanswered { server_died: true, .. }) => {
+                    assert!(note() == 0 || self.is_doomed(note() & 0xff))
+                }
                 Err(Error::Unanswered { .. }) => assert!(note() & DROPPED != 0 && parts == note() >> 20),
                 Err(error) => panic!("{error}"),
             }

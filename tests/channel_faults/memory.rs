@@ -112,7 +112,7 @@ fn a_small_sample_does_not_keep_a_large_place() {
         let mut small = Vec::from_iter((1..RECORDS).map(|_| loan(1)));
         drop(loan(MIB / 2));
         small.push(loan(1));
-        small.swap_remove(0);
+        _ = small.swap_remove(0);
         assert_eq!(loan(MIB / 2).len(), MIB / 2);
     });
 }

@@ -80,7 +80,7 @@ fn a_sample_is_given_up_once_after_a_death_at_any_step() {
             panic_with(worker.recv().wait_by(NOW).unwrap());
             steps.iter().for_each(|(at, word)| channel_file().write_all_at(&word.to_ne_bytes(), *at).unwrap());
             assert_eq!(worker.lost(), Ok(1));
-            producer.loan_slice(4096).wait_by(NOW).unwrap();
+            _ = producer.loan_slice(4096).wait_by(NOW).unwrap();
         }
     });
 }

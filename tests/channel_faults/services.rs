@@ -79,7 +79,7 @@ fn compare_with_model(mut dice: Dice) {
                     }
                     (Err(Error::WouldBlock), None, None) => {}
                     (Ok(None), None, Some(true))
-                    | (Err(Error::Unanswered { has_died: false, .. }), None, Some(false)) => continue,
+                    | (Err(Error::Unanswered { server_died: false, .. }), None, Some(false)) => continue,
                     other => panic!("call {number}: {other:?}"),
                 }
                 calls.push((number, call));
@@ -112,7 +112,7 @@ fn a_dead_server_leaves_its_parts_and_then_an_error() {
     server.expect_line("answered");
     server.kill();
     assert_eq!([(); 2].map(|()| *taken.recv().wait_by(NOW).unwrap()), [1, 2]);
-    assert_fails!(taken.next_part().wait_by(PATIENCE), Error::Unanswered { has_died: true, .. });
+    assert_fails!(taken.next_part().wait_by(PATIENCE), Error::Unanswered { server_died: true, .. });
 
     let server = service.server::<u64, u64>().unwrap();
     let request = server.recv().wait_by(NOW).unwrap();

@@ -202,6 +202,6 @@ fn publishing_wakes_a_sender_that_waits_for_the_loan() {
         assert_eq!(notifier.watch(&[&second]), Ok(None));
         first.publish(loan).unwrap();
         assert_eq!(crate::word_at(&crate::channel_file(), ROOM) & 1, 0, "it is still asleep");
-        second.loan_slice(1).wait_by(NOW).unwrap();
+        _ = second.loan_slice(1).wait_by(NOW).unwrap();
     });
 }

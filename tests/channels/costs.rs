@@ -61,7 +61,7 @@ fn every_way_of_waiting_sleeps() {
         match way / 2 {
             0 => drop(subscriber.recv().wait().unwrap()),
             1 => drop(futures::block_on(subscriber.recv()).unwrap()),
-            2 => assert_eq!(wait_any(&[&subscriber], Deadline::NEVER), Ok(0)),
+            2 => assert_eq!(wait_any(&[&subscriber]), Ok(0)),
             _ => assert_eq!(sources::poll_for(&Notifier::new().unwrap(), &[&subscriber]), 0),
         }
     });

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use pshm::channel::wait_any;
+use pshm::channel::wait_any_by;
 
 use crate::*;
 
@@ -25,7 +25,7 @@ fn a_topics_waits_give_up() {
         let topic = channel().capacity(1).memory(4096);
         let (publisher, subscriber) = (topic.publisher::<[u8]>().unwrap(), topic.subscriber::<[u8]>().unwrap());
         assert_gives_up(&format!("the topic {:?} waited for a sample", name()), |by| subscriber.recv().wait_by(by));
-        assert_gives_up("any of 1 sources", |by| wait_any(&[&subscriber], by));
+        assert_gives_up("any of 1 sources", |by| wait_any_by(&[&subscriber], by));
         assert_gives_up("more than its 1 receiver", |by| publisher.wait_for_receivers(2).wait_by(by));
         publisher.send(&[7; 4096]).now();
         let slowest = format!("process {}, its slowest subscriber", std::process::id());
@@ -33,7 +33,7 @@ fn a_topics_waits_give_up() {
         assert_gives_up(&slowest, |by| publisher.loan_slice(1).wait_by(by));
         let held = subscriber.recv().wait_by(Duration::ZERO).unwrap();
         assert_gives_up("waited for memory", |by| publisher.loan_slice(1).wait_by(by));
-        once_asleep(|| drop(held), || publisher.loan_slice(4096).wait_by(Duration::MAX).unwrap());
+        _ = once_asleep(|| drop(held), || publisher.loan_slice(4096).wait_by(Duration::MAX).unwrap());
         assert!(subscriber.recv().would_block());
     });
 }
@@ -55,7 +55,7 @@ fn a_work_queues_waits_give_up() {
 fn a_services_waits_give_up() {
     alone(|| {
         let client = channel().memory(64 << 10).client::<u64, [u8]>().unwrap();
-        assert_gives_up("more than its 0 receivers", |by| client.wait_for_servers(1).wait_by(by));
+        assert_gives_up("more than its 0 receivers", |by| client.wait_for_receivers(1).wait_by(by));
         assert_gives_up("an answer; it has 0 servers", |by| client.call(&1).wait_by(by));
         // Those calls were abandoned.
         let server = channel().server::<u64, [u8]>().unwrap();

@@ -42,14 +42,14 @@ fn a_childs_calls_fail_and_its_drops_release_nothing() {
             ];
             assert!(results.iter().all(|result| *result == Err(Error::Forked)), "{results:?}");
             for source in [&producer as &dyn pshm::channel::Source, &worker, &subscriber, &client, &server, &call] {
-                assert_eq!(wait_any(&[source], Deadline::NEVER), Err(Error::Forked));
+                assert_eq!(wait_any(&[source]), Err(Error::Forked));
             }
             request.finish();
             drop((job, frame, call, notifier, producer, worker, publisher, subscriber, client, server));
             exit(0);
         }
         assert!(publisher.loan_slice(1).would_block() && call.recv().would_block() && !request.is_abandoned());
-        assert_eq!([producer.receivers(), publisher.receivers(), client.servers()], [Ok(1), Ok(1), Ok(1)]);
+        assert_eq!([producer.receivers(), publisher.receivers(), client.receivers()], [Ok(1), Ok(1), Ok(1)]);
         assert_eq!(*queue.worker::<u64>().unwrap().recv().now(), 2);
         drop((frame, loan));
         once_asleep(|| publisher.send(&[8]).now(), || assert_eq!(sources::poll_for(&notifier, &[&subscriber]), 0));

@@ -51,7 +51,7 @@ fn tasks_share_a_client_and_a_server() {
             let call = |task: u64| {
                 let client = client.clone();
                 tokio::spawn(async move {
-                    client.wait_for_servers(1).await.unwrap();
+                    client.wait_for_receivers(1).await.unwrap();
                     for value in task * 100..task * 100 + 20 {
                         assert_eq!(*client.call(&value).await.unwrap(), value + 1);
                         let mut call = client.publish(client.loan().await.unwrap()).unwrap();
@@ -117,7 +117,7 @@ fn a_task_learns_that_its_server_has_died() {
         on_tokio(async move {
             let mut call = client.send(&6).await.unwrap();
             say(*call.recv().await.unwrap());
-            assert_fails!(call.recv().await, Error::Unanswered { has_died: true, .. });
+            assert_fails!(call.recv().await, Error::Unanswered { server_died: true, .. });
         });
     });
     let (server, site) = (puppet(channel), Site::plain());
@@ -166,7 +166,7 @@ fn a_filter_may_come_while_tasks_wait() {
         let (mut futures, waker) = (workers.each_ref().map(|worker| worker.recv()), unpark());
         assert!(futures.iter_mut().all(|future| poll(future, waker.clone()).is_pending()));
         deny(libc::SYS_futex_waitv, libc::EPERM);
-        assert_eq!(pshm::channel::wait_any(&[&workers[0]], BRIEF), Err(Error::TimedOut));
+        assert_eq!(pshm::channel::wait_any_by(&[&workers[0]], BRIEF), Err(Error::TimedOut));
         for (number, future) in futures.into_iter().enumerate().rev() {
             let send = || numbered(number).producer::<u64>().unwrap().send(&7).now();
             assert_eq!(*once_asleep(send, || block_on(future)).unwrap(), 7);

@@ -152,7 +152,7 @@ fn a_sample_is_retried_ahead_of_the_rest_and_then_given_up() {
 }
 
 #[test]
-fn a_worker_that_panics_leaves_its_sample_to_another() {
+fn a_worker_that_panics_or_fails_leaves_its_sample_to_another() {
     alone(|| {
         let worker = channel().worker::<u64>().unwrap();
         channel().producer::<u64>().unwrap().send(&7).now();
@@ -161,7 +161,10 @@ fn a_worker_that_panics_leaves_its_sample_to_another() {
             resume_unwind(Box::new(()))
         };
         assert!(catch_unwind::<_, ()>(AssertUnwindSafe(fail)).is_err());
-        assert_eq!(worker.recv().now().retries(), 1);
+        let second = worker.recv().now();
+        assert_eq!(second.retries(), 1);
+        second.fail();
+        assert_eq!(worker.recv().now().retries(), 2);
         assert!(worker.recv().would_block());
     });
 }
@@ -172,15 +175,15 @@ fn calls_wait_for_a_server_and_are_answered_in_parts_in_any_order() {
         let client = channel().client::<u64, u64>().unwrap();
         let [mut first, abandoned, mut second, mut third] = [1, 2, 3, 4].map(|value| client.send(&value).now());
         drop(abandoned);
-        assert_eq!(client.servers(), Ok(0));
+        assert_eq!(client.receivers(), Ok(0));
         let server = channel().server::<u64, u64>().unwrap();
-        client.wait_for_servers(1).now();
+        client.wait_for_receivers(1).now();
         assert_fails!(server.recv_batch(0).wait(), Error::Setting { .. });
         let [one, three] = server.recv_batch(2).now().try_into().unwrap();
         std::thread::scope(|scope| _ = scope.spawn(move || three.send(&(*three * 10)).now()));
         assert!(first.recv().would_block());
         assert_eq!(*second.recv().now(), 30);
-        assert_fails!(second.next_part().wait(), Error::Unanswered { has_died: false, .. });
+        assert_fails!(second.next_part().wait(), Error::Unanswered { server_died: false, .. });
 
         let mut loan = one.loan().now();
         *loan = 11;
@@ -188,7 +191,7 @@ fn calls_wait_for_a_server_and_are_answered_in_parts_in_any_order() {
         one.publish(loan).unwrap();
         one.finish();
         assert_eq!([(); 4].map(|()| first.next_part().now().map(|part| *part)), [Some(10), Some(11), None, None]);
-        assert_fails!(first.recv().wait(), Error::Unanswered { has_died: false, .. });
+        assert_fails!(first.recv().wait(), Error::Unanswered { server_died: false, .. });
 
         let [four] = server.recv_batch(9).now().try_into().unwrap();
         assert!(third.recv().would_block() && !four.is_abandoned());
@@ -205,7 +208,7 @@ fn each_side_of_a_call_learns_of_the_others_death() {
     let mut second = site.start(&member, "server");
     server.kill();
     assert_eq!(client.ask("answer"), "7");
-    client.refuses("answer", "has_died: true");
+    client.refuses("answer", "server_died: true");
     client.must("call 8");
     second.must("serve");
     assert_eq!([client.ask("answer"), second.ask("abandoned")], ["9", "false"]);

@@ -90,10 +90,10 @@ fn a_member_that_has_closed_descriptors_waits_for_no_dead_one() {
         calls.iter_mut().for_each(|call| drop(call.recv().wait().unwrap()));
         let _files = close_and_reuse("");
         say(READY);
-        assert_fails!(calls[0].recv().wait(), Error::Unanswered { has_died: true, .. });
+        assert_fails!(calls[0].recv().wait(), Error::Unanswered { server_died: true, .. });
         say("told by another");
         std::thread::scope(|scope| {
-            scope.spawn(|| assert_fails!(client.wait_for_servers(2).wait(), Error::Os { errno: libc::EBADF, .. }));
+            scope.spawn(|| assert_fails!(client.wait_for_receivers(2).wait(), Error::Os { errno: libc::EBADF, .. }));
             assert_fails!(calls[1].recv().wait(), Error::Os { errno: libc::EBADF, .. });
         });
         assert_fails!(block_on(calls[1].recv()), Error::Os { errno: libc::EBADF, .. });

@@ -6,7 +6,7 @@ use std::time::Instant;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use pshm::Endpoint;
-use pshm::channel::{Notifier, Receiver, Sender, Source, wait_any};
+use pshm::channel::{Notifier, Receiver, Sender, Source, wait_any, wait_any_by};
 
 use crate::common::seccomp::deny;
 use crate::*;
@@ -41,7 +41,7 @@ type Wait<'a> = &'a dyn Fn(&[&dyn Source]) -> usize;
 
 /// With `epoll`, each wait after the first starts by waiting for the descriptor, as an event loop does.
 fn in_each_way(mut body: impl FnMut(Wait<'_>)) {
-    body(&|sources| wait_any(sources, Deadline::NEVER).unwrap());
+    body(&|sources| wait_any(sources).unwrap());
     let notifier = Notifier::new().unwrap();
     body(&|sources| poll_for(&notifier, sources));
     for trigger in [EpollFlags::empty(), EpollFlags::EPOLLET] {
@@ -72,7 +72,7 @@ fn a_sample_in_any_of_few_or_many_channels_ends_the_wait() {
         let (producers, workers) = queues(260);
         for count in [1, 3, 128, 129, 260] {
             let sources = as_sources(&workers[..count]);
-            assert_eq!(wait_any(&sources, Duration::from_millis(1)), Err(Error::TimedOut));
+            assert_eq!(wait_any_by(&sources, Duration::from_millis(1)), Err(Error::TimedOut));
             in_each_way(|wait| {
                 for index in [0, count / 2, count - 1] {
                     assert_eq!(once_asleep(|| producers[index].send(&index).now(), || wait(&sources)), index);
@@ -114,7 +114,7 @@ fn servers_calls_senders_and_clients_are_ready_as_stated() {
         let (topic, service) = (numbered(0).capacity(1), numbered(1).capacity(1));
         let (publisher, subscriber) = (topic.publisher::<u64>().unwrap(), topic.subscriber::<u64>().unwrap());
         let (client, server) = (service.client::<u64, u64>().unwrap(), service.server::<u64, u64>().unwrap());
-        let is_ready = |source: &dyn Source| wait_any(&[source], Deadline::NOW).is_ok();
+        let is_ready = |source: &dyn Source| wait_any_by(&[source], Deadline::NOW).is_ok();
         in_each_way(|wait| {
             let mut call = None;
             assert_eq!(once_asleep(|| call = Some(client.send(&1).now()), || wait(&[&subscriber, &server])), 1);
@@ -144,7 +144,7 @@ fn a_death_ends_a_wait_for_many() {
             let mut call = client.send(&6).now();
             say(*call.recv().wait().unwrap());
             assert_eq!(wait(&[&idle, &call]), 1);
-            assert_fails!(call.recv().try_now(), Error::Unanswered { has_died: true, .. });
+            assert_fails!(call.recv().try_now(), Error::Unanswered { server_died: true, .. });
         });
     });
     let (server, site) = (puppet(channel), Site::plain());
@@ -164,16 +164,16 @@ fn sources_that_stay_ready_take_turns_even_beside_another_list() {
         producers.iter().for_each(|producer| producer.send(&0).now());
         let (sources, notifier) = (as_sources(&workers), Notifier::new().unwrap());
         let (list, other) = sources.split_at(3);
-        let mut found = [(); 6].map(|()| wait_any(list, Deadline::NOW).unwrap());
+        let mut found = [(); 6].map(|()| wait_any_by(list, Deadline::NOW).unwrap());
         found.sort();
         assert_eq!(found, [0, 0, 1, 1, 2, 2]);
         let mut counts = [0; 3];
         for _ in 0..300 {
             counts[notifier.watch(list).unwrap().unwrap()] += 1;
-            assert_eq!(wait_any(other, Deadline::NOW), Ok(0));
+            assert_eq!(wait_any_by(other, Deadline::NOW), Ok(0));
         }
         assert!(counts.iter().all(|&count| count > 50), "{counts:?}");
-        assert_fails!(wait_any(&[], Deadline::NEVER), Error::Misuse(_));
+        assert_fails!(wait_any(&[]), Error::Misuse(_));
     });
 }
 
@@ -210,10 +210,10 @@ fn waits_for_many_keep_their_threads_and_take_no_descriptor() {
     alone(|| {
         let (_producers, workers) = queues(1);
         let (sources, before) = (as_sources(&workers).repeat(200), count_threads());
-        assert_eq!(wait_any(&sources[..128], BRIEF), Err(Error::TimedOut));
+        assert_eq!(wait_any_by(&sources[..128], BRIEF), Err(Error::TimedOut));
         assert_eq!(count_threads(), before);
         let wait = || {
-            await_that("it has slept", || wait_any(&sources, BRIEF).is_err() && count_threads() == before + 2);
+            await_that("it has slept", || wait_any_by(&sources, BRIEF).is_err() && count_threads() == before + 2);
             threads("self")
         };
         assert_eq!(wait(), wait());
@@ -238,14 +238,14 @@ fn an_endpoint_is_ready_for_a_message_a_wake_and_a_departure() {
             while endpoint.recv_by(Deadline::NOW).is_err() {
                 assert_eq!(wait(&sources), 1);
             }
-            await_that("it is quiet", || wait_any(&sources, Deadline::NOW).is_err());
+            await_that("it is quiet", || wait_any_by(&sources, Deadline::NOW).is_err());
             assert_eq!(once_asleep(|| endpoint.wake(), || wait(&sources)), 1);
         });
         endpoint.send(1, &[]).unwrap();
         while endpoint.status(1) == Ok(pshm::Status::Alive) {
-            assert_eq!(wait_any(&sources, Deadline::NEVER), Ok(1));
+            assert_eq!(wait_any(&sources), Ok(1));
         }
-        await_that("it is quiet", || wait_any(&sources, Deadline::NOW).is_err());
+        await_that("it is quiet", || wait_any_by(&sources, Deadline::NOW).is_err());
     });
     Process::expect_success(program.spawn_all());
 }
@@ -254,17 +254,17 @@ fn an_endpoint_is_ready_for_a_message_a_wake_and_a_departure() {
 fn an_endpoint_misses_nothing_from_before_the_first_wait() {
     Job::cramped(1).run_unjoined(|| {
         let endpoint = Endpoint::join().unwrap();
-        assert_eq!(wait_any(&[&endpoint], Deadline::NOW), Err(Error::WouldBlock));
+        assert_eq!(wait_any_by(&[&endpoint], Deadline::NOW), Err(Error::WouldBlock));
         drop(endpoint);
 
         let endpoint = Endpoint::join().unwrap();
         endpoint.wake();
-        assert_eq!(wait_any(&[&endpoint], Deadline::NOW), Ok(0));
+        assert_eq!(wait_any_by(&[&endpoint], Deadline::NOW), Ok(0));
         drop(endpoint);
 
         let endpoint = Endpoint::join().unwrap();
         while endpoint.send_by(0, b"fills it", Deadline::NOW).is_ok() {}
         while endpoint.recv_by(Deadline::NOW).is_ok() {}
-        assert_eq!(wait_any(&[&endpoint], Deadline::NOW), Ok(0));
+        assert_eq!(wait_any_by(&[&endpoint], Deadline::NOW), Ok(0));
     });
 }

@@ -215,7 +215,7 @@ fn a_child_that_returns_from_a_batch_leaves_the_rest_to_its_parent() {
     Job::new(1).run(|endpoint| {
         (0..3).for_each(|number| endpoint.send(0, &[number]).unwrap());
         let (mut is_the_child, mut seen) = (false, Vec::new());
-        let count = endpoint.recv_each(0, 3, Deadline::NOW, |message| {
+        let count = endpoint.recv_each_by(0, 3, Deadline::NOW, |message| {
             is_the_child |= seen.is_empty() && is_child();
             seen.push(message[0]);
             Ok(())

@@ -27,7 +27,7 @@ fn inherit_all(devices: &Devices) {
     let _others = [(); 2].map(|()| queue(devices).producer::<u64>().unwrap());
     assert_fails!(producer.loan_gpu(1).wait_by(Duration::from_millis(300)), Error::TimedOut);
     say("refused");
-    producer.loan_gpu(FRAME).wait_by(PATIENCE / 2).unwrap();
+    _ = producer.loan_gpu(FRAME).wait_by(PATIENCE / 2).unwrap();
 }
 
 fn outlive(mut borrower: Process, heir: impl FnOnce() -> Process) -> [Process; 2] {

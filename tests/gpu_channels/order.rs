@@ -159,7 +159,7 @@ on_each_kind! {
             stream.start_kernel(10 * PATIENCE).unwrap();
             drop(kept);
             assert_fails!(subscriber.recv().wait_by(NOW), Error::WouldBlock);
-            assert_fails!(pshm::channel::wait_any(&[&subscriber], KERNEL), Error::TimedOut);
+            assert_fails!(pshm::channel::wait_any_by(&[&subscriber], KERNEL), Error::TimedOut);
             std::process::exit(0);
         });
     };
@@ -255,11 +255,11 @@ fn what_a_failed_kernel_leaves_is_never_received_cuda_mock() {
 
         let [frame, call, answer] = loans;
         producer.publish(frame).unwrap();
-        assert_fails!(client.publish(call).unwrap().recv().wait(), Error::Unanswered { has_died: false, .. });
+        assert_fails!(client.publish(call).unwrap().recv().wait(), Error::Unanswered { server_died: false, .. });
         request.publish(answer).unwrap();
         request.send(&2).wait().unwrap();
         request.finish();
-        assert_fails!(served.next_part().wait(), Error::Unanswered { has_died: false, .. });
+        assert_fails!(served.next_part().wait(), Error::Unanswered { server_died: false, .. });
         drop((job, producer));
         let again = worker.recv().wait().unwrap();
         assert_eq!((*again, again.retries()), (1, 1));

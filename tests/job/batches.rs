@@ -15,7 +15,7 @@ fn send_to_self(endpoint: &Endpoint, count: u8) {
 /// The first byte of each message of one batch.
 fn batch(endpoint: &Endpoint, most: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let count = endpoint.recv_each(Peers::All, most, Deadline::NOW, |message| {
+    let count = endpoint.recv_each_by(Peers::All, most, Deadline::NOW, |message| {
         bytes.push(message[0]);
         Ok(())
     });
@@ -42,7 +42,7 @@ fn messages_of_every_length_arrive_once_and_in_order() {
                     next[from] += 1;
                     Ok(())
                 };
-                total += endpoint.recv_each(Peers::All, usize::MAX, Deadline::NEVER, each).unwrap();
+                total += endpoint.recv_each(Peers::All, usize::MAX, each).unwrap();
             }
             assert_eq!(next, [0, COUNT, COUNT]);
         });
@@ -53,11 +53,11 @@ fn messages_of_every_length_arrive_once_and_in_order() {
 fn a_batch_keeps_to_its_limit_and_its_deadline() {
     Job::new(1).run(|endpoint| {
         send_to_self(endpoint, 6);
-        assert_fails!(endpoint.recv_each(0, 0, Deadline::NOW, |_| unreachable!()), Error::Misuse(_));
-        assert_fails!(endpoint.recv_each(1, 1, Deadline::NOW, |_| unreachable!()), Error::NoSuchRank { .. });
+        assert_fails!(endpoint.recv_each_by(0, 0, Deadline::NOW, |_| unreachable!()), Error::Misuse(_));
+        assert_fails!(endpoint.recv_each_by(1, 1, Deadline::NOW, |_| unreachable!()), Error::NoSuchRank { .. });
         assert_eq!([1, 3, 9].map(|most| batch(endpoint, most)), [&[0][..], &[1, 2, 3], &[4, 5]]);
-        assert_eq!(endpoint.recv_each(0, 1, Deadline::NOW, |_| unreachable!()), Err(Error::WouldBlock));
-        assert_eq!(endpoint.recv_each(0, 1, BRIEFLY, |_| unreachable!()), Err(Error::TimedOut));
+        assert_eq!(endpoint.recv_each_by(0, 1, Deadline::NOW, |_| unreachable!()), Err(Error::WouldBlock));
+        assert_eq!(endpoint.recv_each_by(0, 1, BRIEFLY, |_| unreachable!()), Err(Error::TimedOut));
     });
 }
 
@@ -70,8 +70,8 @@ fn a_failure_or_a_panic_leaves_the_rest_of_the_batch_queued() {
             3 => resume_unwind(Box::new(())),
             _ => Ok(()),
         };
-        assert_eq!(endpoint.recv_each(0, 9, Deadline::NOW, each), Err(Error::TimedOut));
-        assert!(catch_unwind(AssertUnwindSafe(|| endpoint.recv_each(0, 9, Deadline::NOW, each))).is_err());
+        assert_eq!(endpoint.recv_each_by(0, 9, Deadline::NOW, each), Err(Error::TimedOut));
+        assert!(catch_unwind(AssertUnwindSafe(|| endpoint.recv_each_by(0, 9, Deadline::NOW, each))).is_err());
         assert_eq!(batch(endpoint, 9), [4, 5]);
     });
 }
@@ -84,7 +84,7 @@ fn a_message_that_is_held_stays_whole_while_batches_pass_it() {
         assert_eq!(batch(endpoint, 9)[0], 1);
         assert_eq!(held.as_deref(), Some(&[0][..]));
         let let_go = |_: &Message<'_>| held.take().map(drop).ok_or(Error::TimedOut);
-        assert_eq!(endpoint.recv_each(0, 1, Deadline::NOW, let_go), Ok(1));
+        assert_eq!(endpoint.recv_each_by(0, 1, Deadline::NOW, let_go), Ok(1));
         assert_eq!(batch(endpoint, 9), [3]);
         assert_eq!(endpoint.flush_by(0, Deadline::NOW), Ok(()));
     });
@@ -95,7 +95,7 @@ fn the_function_may_answer() {
     Job::cramped(2).run(|endpoint| {
         let mut served = 0;
         while endpoint.rank() == 0 && served < 100 {
-            served += endpoint.recv_each(1, 9, Deadline::NEVER, |message| endpoint.send(1, message)).unwrap();
+            served += endpoint.recv_each(1, 9, |message| endpoint.send(1, message)).unwrap();
         }
         for number in (0..100).filter(|_| endpoint.rank() == 1) {
             endpoint.send(0, &[number]).unwrap();
@@ -115,7 +115,7 @@ fn receiving_inside_a_batch_is_refused_and_loses_nothing() {
             assert_fails!(endpoint.discard(0), Error::Misuse(_));
             Ok(())
         };
-        assert_eq!([(); 2].map(|()| endpoint.recv_each(0, 2, Deadline::NOW, each)), [Ok(1), Ok(2)]);
+        assert_eq!([(); 2].map(|()| endpoint.recv_each_by(0, 2, Deadline::NOW, each)), [Ok(1), Ok(2)]);
         assert_eq!(batch(endpoint, 9), [2]);
     });
 }
@@ -126,7 +126,7 @@ fn another_thread_is_told_to_discard_later() {
         send_to_self(endpoint, 2);
         let each =
             |_: &Message<'_>| thread::scope(|scope| scope.spawn(|| endpoint.discard(0)).join().unwrap().map(drop));
-        assert_eq!(endpoint.recv_each(0, 1, Deadline::NOW, each), Err(Error::WouldBlock));
+        assert_eq!(endpoint.recv_each_by(0, 1, Deadline::NOW, each), Err(Error::WouldBlock));
         assert_eq!(batch(endpoint, 9), [1]);
     });
 }
@@ -145,7 +145,7 @@ fn threads_share_a_stream_in_batches_and_singly() {
             Ok(())
         };
         let receive = |in_batches: bool| match in_batches {
-            true => endpoint.recv_each(0, 9, Deadline::NEVER, note).err(),
+            true => endpoint.recv_each(0, 9, note).err(),
             false => endpoint.recv_from(0).and_then(|message| note(&message)).err(),
         };
         thread::scope(|scope| {

@@ -86,12 +86,12 @@ fn a_forked_childs_calls_fail_and_its_drops_are_harmless() {
                 start_send(&world, 0, 0, LONG).wait().map(drop),
                 world.recv(0, 0).map(drop),
                 world.recv_into(0, 0, &mut [0_u8]).map(drop),
-                team.probe(0, 0, Deadline::NOW).map(drop),
+                team.probe_by(0, 0, Deadline::NOW).map(drop),
                 team.send_recv((0, 0, b"x"), (0, 0, &mut [0_u8])).map(drop),
                 receive.test().map(drop),
-                receive.wait_by(Deadline::NEVER),
-                endpoint.wait_any(&[&*long, &*ended], Deadline::NEVER).map(drop),
-                endpoint.wait_all(&[&*long, &*ended], Deadline::NEVER),
+                receive.complete_by(Deadline::NEVER),
+                endpoint.wait_any(&[&*long, &*ended]).map(drop),
+                endpoint.wait_all(&[&*long, &*ended]),
                 endpoint.recv_by(Deadline::NOW).map(drop),
                 endpoint.discard(0).map(drop),
             ];
@@ -138,7 +138,7 @@ fn a_forked_child_takes_no_lock_that_another_thread_has_left_held() {
             await_that("the lock is held", || IS_HELD.load(Relaxed));
             if is_child() {
                 assert_fails!(endpoint.recv(), Error::Forked);
-                assert_fails!(endpoint.recv_each(Peers::All, 1, Deadline::NOW, |_| Ok(())), Error::Forked);
+                assert_fails!(endpoint.recv_each_by(Peers::All, 1, Deadline::NOW, |_| Ok(())), Error::Forked);
                 assert_fails!(endpoint.recv_into(0, &mut []), Error::Forked);
                 assert_fails!(idle.wait(), Error::Forked);
                 std::process::exit(0);

@@ -44,7 +44,7 @@ fn rounds_that_find_nothing_leave_it_quiet() {
             endpoint.poll().unwrap();
             assert_fails!(endpoint.recv_by(Deadline::NOW), Error::WouldBlock);
             assert_fails!(endpoint.recv_into_by(0, &mut [], Deadline::NOW), Error::WouldBlock);
-            assert_fails!(world.probe(Peers::All, 2, Deadline::NOW), Error::WouldBlock);
+            assert_fails!(world.probe_by(Peers::All, 2, Deadline::NOW), Error::WouldBlock);
             assert_eq!(endpoint.discard(0), Ok(false));
         };
         let _waiting = world.start_recv(0, 1);
@@ -99,7 +99,7 @@ fn a_loop_carries_operations_to_their_ends() {
             let send = team.start_send(peer, tag, payload(tag, len));
             // Every other message has left its ring before its receive starts.
             if tag % 4 < 2 {
-                team.probe(peer, tag, Deadline::NEVER).unwrap();
+                team.probe(peer, tag).unwrap();
             }
             events.clear().unwrap();
             let receive = team.start_recv(peer, tag);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use nix::sys::signal::{SIGCONT, SIGKILL};
-use pshm::{Deadline, Endpoint, Error, Peers, Tags};
+use pshm::{Endpoint, Error, Peers, Tags};
 
 use crate::common::kills::{die_after, draw, variable};
 use crate::common::{Job, Process, check, hear, payload, say};
@@ -93,7 +93,7 @@ fn with_a_stopped_sender(job: Job, second_len: usize, receive: impl FnOnce(&Endp
                 let sends = [LONG, second_len].map(|len| world.start_send(0, 1, payload(1, len)));
                 say("started");
                 hear();
-                endpoint.wait_all(&sends, Deadline::NEVER).unwrap();
+                endpoint.wait_all(&sends).unwrap();
             }
             _ => {
                 while let Ok((lens, _)) = world.start_recv_into(0, 0, [0_usize; 2]).wait() {
@@ -146,7 +146,7 @@ fn passing_a_stopped_sender_keeps_its_messages_in_order() {
             let [first, second] = [(); 2].map(|()| world.start_recv(Peers::All, 1));
             assert_eq!(first.test(), Ok(false));
             world.send(2, 0, &[0_usize, 8]).unwrap();
-            _ = first.wait_by(Duration::from_millis(200));
+            _ = first.complete_by(Duration::from_millis(200));
             say("passed");
             let all = [first.wait(), second.wait(), world.recv(Peers::All, 1)].map(Result::unwrap);
             let lens = all.iter().filter(|message| message.source() == 1).map(|message| message.len());

@@ -16,7 +16,7 @@ mod threads;
 
 use std::time::Duration;
 
-use pshm::{Deadline, Endpoint, Error, MAX_PAYLOAD, Operation, Team};
+use pshm::{Endpoint, Error, MAX_PAYLOAD, Operation, Team};
 
 use common::{Process, Program, payload, say};
 
@@ -49,7 +49,7 @@ fn retry<T>(mut call: impl FnMut() -> pshm::Result<T>) -> T {
 
 /// A team of all ranks, the last first.
 fn reversed(endpoint: &Endpoint) -> Team<'_> {
-    endpoint.team_of(&Vec::from_iter((0..endpoint.size()).rev()), 0, Deadline::NEVER).unwrap()
+    endpoint.team_of(&Vec::from_iter((0..endpoint.size()).rev()), 0).unwrap()
 }
 
 /// Joins, and tells [`start`] so.

@@ -26,7 +26,7 @@ fn receive(endpoint: &Endpoint, number: usize, len: usize) {
                 check(number, len, message);
                 Ok(())
             };
-            assert_eq!(endpoint.recv_each(Peers::All, 1, Deadline::NEVER, each), Ok(1));
+            assert_eq!(endpoint.recv_each(Peers::All, 1, each), Ok(1));
         }
         5 => retry(|| endpoint.discard(0)?.then_some(()).ok_or(Error::WouldBlock)),
         _ => check(number, len, &endpoint.world().recv(0, Tags::ANY).unwrap()),
@@ -105,7 +105,7 @@ fn a_flush_waits_for_a_queued_send_and_a_purge_ends_it() {
         let (queued, count) = start_until_full(&world, 0, 8);
         assert_fails!(endpoint.flush_by(0, BRIEFLY), Error::TimedOut);
         std::thread::scope(|scope| {
-            scope.spawn(|| assert_fails!(queued.wait_by(Deadline::NEVER), Error::Purged));
+            scope.spawn(|| assert_fails!(queued.complete_by(Deadline::NEVER), Error::Purged));
             std::thread::sleep(BRIEFLY);
             assert_eq!(endpoint.purge(0), Ok(1));
         });

@@ -38,7 +38,7 @@ fn send_all(endpoint: &Endpoint, teams: &[Team<'_>; 2], messages: &[Message]) {
             _ => sends.push(team.start_send(to, tag, bytes)),
         }
     }
-    endpoint.wait_all(&sends, Deadline::NEVER).unwrap();
+    endpoint.wait_all(&sends).unwrap();
 }
 
 enum Started<'a> {
@@ -84,7 +84,7 @@ fn receive_all(endpoint: &Endpoint, teams: &[Team<'_>; 2], seed: usize, mut left
         let poll = || (0..draw((turn, "polls"), 20)).for_each(|_| _ = endpoint.poll().unwrap());
         match draw((turn, "call"), 10) {
             0 => {
-                let receipt = team.probe(from, tags, Deadline::NEVER).unwrap();
+                let receipt = team.probe(from, tags).unwrap();
                 assert_eq!((receipt.tag, receipt.len), (due.tag, due.len));
                 continue;
             }

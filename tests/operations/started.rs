@@ -46,16 +46,16 @@ fn a_time_out_abandons_nothing() {
         let (send, receive) = (start_send(&world, 1 - endpoint.rank(), 1, LONG), world.start_recv(endpoint.rank(), 2));
         for operation in [&*send, &*receive, &*send, &*receive] {
             assert_eq!(operation.test(), Ok(false));
-            assert_fails!(operation.wait_by(Deadline::NOW), Error::WouldBlock);
-            assert_fails!(operation.wait_by(BRIEFLY), Error::TimedOut);
+            assert_fails!(operation.complete_by(Deadline::NOW), Error::WouldBlock);
+            assert_fails!(operation.complete_by(BRIEFLY), Error::TimedOut);
         }
-        assert_fails!(endpoint.wait_any(&[&*send, &*receive], BRIEFLY), Error::TimedOut);
+        assert_fails!(endpoint.wait_any_by(&[&*send, &*receive], BRIEFLY), Error::TimedOut);
         world.send(endpoint.rank(), 2, b"own").unwrap();
-        assert_eq!(endpoint.wait_any(&[&*send, &*receive], Deadline::NEVER), Ok(1));
-        assert_fails!(endpoint.wait_all(&[&*send, &*receive], BRIEFLY), Error::TimedOut);
+        assert_eq!(endpoint.wait_any(&[&*send, &*receive]), Ok(1));
+        assert_fails!(endpoint.wait_all_by(&[&*send, &*receive], BRIEFLY), Error::TimedOut);
         endpoint.barrier().unwrap();
         check(1_u64, LONG, &world.recv(1 - endpoint.rank(), 1).unwrap());
-        (0..2).for_each(|_| endpoint.wait_all(&[&*send, &*receive], Deadline::NEVER).unwrap());
+        (0..2).for_each(|_| endpoint.wait_all(&[&*send, &*receive]).unwrap());
         assert_eq!(*receive.wait().unwrap(), *b"own");
     });
 }
@@ -127,12 +127,12 @@ fn thousands_can_be_waited_for_at_once() {
         let mut receives = Vec::from_iter((0..COUNT).rev().map(|tag| world.start_recv_into(peer, tag, [0_u64])));
         let sends = Vec::from_iter((0..COUNT).map(|tag| world.start_send(peer, tag, [tag])));
         for _ in 0..100 {
-            let index = endpoint.wait_any(&receives, Deadline::NEVER).unwrap();
+            let index = endpoint.wait_any(&receives).unwrap();
             let ([value], receipt) = receives.swap_remove(index).into_output().unwrap();
             assert_eq!(value, receipt.tag);
         }
-        endpoint.wait_all(&receives, Deadline::NEVER).unwrap();
-        endpoint.wait_all(&sends, Deadline::NEVER).unwrap();
+        endpoint.wait_all(&receives).unwrap();
+        endpoint.wait_all(&sends).unwrap();
         assert!(receives.into_iter().map(|one| one.into_output().unwrap()).all(|([value], got)| value == got.tag));
     });
 }
@@ -143,15 +143,15 @@ fn wait_all_ends_at_any_failure_and_the_others_go_on() {
         let world = endpoint.world();
         let receives = [1, 2, 3].map(|tag| world.start_recv_into(0, tag, [0_u8; 4]));
         world.send(0, 3, b"too long").unwrap();
-        assert_fails!(endpoint.wait_all(&receives, Deadline::NEVER), Error::TooLong { len: 8, .. });
-        assert_eq!(endpoint.wait_any(&receives, Deadline::NOW), Ok(2));
+        assert_fails!(endpoint.wait_all(&receives), Error::TooLong { len: 8, .. });
+        assert_eq!(endpoint.wait_any_by(&receives, Deadline::NOW), Ok(2));
         [2, 1].into_iter().for_each(|tag| world.send(0, tag, b"fits").unwrap());
-        endpoint.wait_all(&receives[..2], Deadline::NEVER).unwrap();
+        endpoint.wait_all(&receives[..2]).unwrap();
 
-        assert_eq!(endpoint.wait_all(&receives[..0], Deadline::NOW), Ok(()));
-        assert_fails!(endpoint.wait_any(&receives[..0], Deadline::NEVER), Error::Misuse(_));
+        assert_eq!(endpoint.wait_all_by(&receives[..0], Deadline::NOW), Ok(()));
+        assert_fails!(endpoint.wait_any(&receives[..0]), Error::Misuse(_));
         let other = Endpoint::builder().job(std::env::var("PSHM_JOB").unwrap() + "-other").join().unwrap();
-        assert_fails!(other.wait_all(&receives, Deadline::NEVER), Error::Misuse(_));
+        assert_fails!(other.wait_all(&receives), Error::Misuse(_));
     });
 }
 
@@ -164,10 +164,10 @@ fn a_handler_may_start_and_test_but_not_wait() {
             assert_fails!(world.recv(0, 1), Error::InHandler);
             assert_fails!(world.recv_into(0, 1, &mut [0_u8; 8]), Error::InHandler);
             assert_fails!(world.send_recv((0, 1, b"x"), (0, 1, &mut [0_u8; 8])), Error::InHandler);
-            assert_fails!(world.probe(0, 1, BRIEFLY), Error::InHandler);
-            assert_eq!(world.probe(0, 1, Deadline::NOW).unwrap().len, 5);
+            assert_fails!(world.probe_by(0, 1, BRIEFLY), Error::InHandler);
+            assert_eq!(world.probe_by(0, 1, Deadline::NOW).unwrap().len, 5);
             let (idle, ready) = (world.start_recv(0, 9), world.start_recv(0, 1));
-            assert_fails!(idle.wait_by(BRIEFLY), Error::InHandler);
+            assert_fails!(idle.complete_by(BRIEFLY), Error::InHandler);
             assert_eq!((idle.test(), ready.test()), (Ok(false), Ok(true)));
             assert_eq!(*ready.into_output().unwrap(), *b"first");
             drop([start_send(&world, 0, 2, LONG), start_send(&world, 0, 3, 8)]);

@@ -40,7 +40,7 @@ fn a_receive_takes_the_first_message_of_its_sources_and_tags() {
         for source in [1, 2] {
             assert_eq!([(); 2].map(|()| take(source.into(), Tags::ANY).1), [0x10, 0x11]);
         }
-        assert_fails!(world.probe(Peers::All, Tags::ANY, BRIEFLY), Error::TimedOut);
+        assert_fails!(world.probe_by(Peers::All, Tags::ANY, BRIEFLY), Error::TimedOut);
         assert_fails!(world.recv(3, 0), Error::NoSuchRank { rank: 3, .. });
         assert_fails!(world.send(3, 0, b"x"), Error::NoSuchRank { rank: 3, .. });
     });
@@ -56,10 +56,10 @@ fn a_probe_or_a_small_buffer_gives_the_length_and_leaves_the_message() {
                 continue;
             }
             let small = world.start_recv_into(0, 5, vec![0_u8; len - 1]);
-            assert_fails!(small.wait_by(Deadline::NEVER), Error::TooLong { rank: 0, len: told, .. } if told == len);
+            assert_fails!(small.complete_by(Deadline::NEVER), Error::TooLong { rank: 0, len: told, .. } if told == len);
             assert_eq!(small.into_output().map(|(buffer, receipt)| (buffer.len(), receipt.len)), Some((len - 1, len)));
             assert_fails!(world.recv_into::<u8>(0, 5, &mut []), Error::TooLong { len: told, .. } if told == len);
-            let receipt = world.probe(Peers::All, Tags::ANY, Deadline::NOW).unwrap();
+            let receipt = world.probe_by(Peers::All, Tags::ANY, Deadline::NOW).unwrap();
             assert_eq!((receipt.source, receipt.tag, receipt.len), (0, 5, len));
             check(5, len, &world.recv(0, 5).unwrap());
         }
@@ -73,7 +73,7 @@ fn dozens_of_long_messages_can_be_received_in_reverse() {
             let (world, tags) = (endpoint.world(), 0..40);
             if endpoint.rank() == 0 {
                 let sends = Vec::from_iter(tags.clone().map(|tag| start_send(&world, 1, tag, LONG)));
-                endpoint.wait_all(&sends, Deadline::NEVER).unwrap();
+                endpoint.wait_all(&sends).unwrap();
                 tags.for_each(|tag| world.send(1, tag, &payload(tag, LONG)).unwrap());
             } else {
                 tags.clone().chain(tags).rev().for_each(|tag| check(tag, LONG, &world.recv(0, tag).unwrap()));
@@ -93,14 +93,14 @@ fn a_sender_is_pushed_back_once_its_unmatched_messages_fill_the_limit() {
             if endpoint.rank() == 1 {
                 let sends = Vec::from_iter((0..all).map(|tag| start_send(&world, 0, tag, len)));
                 world.send(0, LAST, b"last").unwrap();
-                endpoint.wait_all(&sends, Deadline::NEVER).unwrap();
+                endpoint.wait_all(&sends).unwrap();
             } else if endpoint.rank() == 2 {
                 world.recv(0, 0).unwrap();
                 [1, 2].into_iter().for_each(|tag| world.send(0, tag, &payload(tag, LONG)).unwrap());
             } else {
-                assert_eq!(world.probe(1, fitting, Deadline::NEVER).unwrap().len, len);
+                assert_eq!(world.probe(1, fitting).unwrap().len, len);
                 let last = world.start_recv(1, LAST);
-                assert_fails!(last.wait_by(5 * BRIEFLY), Error::TimedOut);
+                assert_fails!(last.complete_by(5 * BRIEFLY), Error::TimedOut);
                 // Another sender has a limit of its own.
                 world.send(2, 0, b"go").unwrap();
                 [2, 1].into_iter().for_each(|tag: u64| check(tag, LONG, &world.recv(2, tag).unwrap()));

@@ -8,7 +8,7 @@ use crate::{BRIEFLY, LENGTHS, LONG, assert_fails, reversed, start_send, start_un
 #[test]
 fn a_team_counts_its_own_ranks_and_keeps_its_messages_apart() {
     Job::new(3).run(|endpoint| {
-        let pair = (endpoint.rank() != 1).then(|| endpoint.team_of(&[2, 0], 0, Deadline::NEVER).unwrap());
+        let pair = (endpoint.rank() != 1).then(|| endpoint.team_of(&[2, 0], 0).unwrap());
         let teams = Vec::from_iter([endpoint.world(), reversed(endpoint)].into_iter().chain(pair));
         for len in LENGTHS {
             for (index, team) in teams.iter().enumerate() {
@@ -16,7 +16,7 @@ fn a_team_counts_its_own_ranks_and_keeps_its_messages_apart() {
             }
             for (index, team) in teams.iter().enumerate().rev() {
                 let source = (team.rank() + team.size() - 1) % team.size();
-                assert_eq!(team.probe(Peers::All, Tags::ANY, Deadline::NEVER).unwrap().source, source);
+                assert_eq!(team.probe(Peers::All, Tags::ANY).unwrap().source, source);
                 let message = team.recv(&[source], 0).unwrap();
                 assert_eq!(message.source(), source);
                 check((index, source), len, &message);
@@ -63,11 +63,11 @@ fn revoking_ends_started_sends_and_receives() {
         let (queued, _) = start_until_full(&team, 1, 8);
         endpoint.barrier().unwrap();
         for operation in [&*long, &*queued, &*receive] {
-            assert_eq!(operation.wait_by(Deadline::NEVER), Err(Error::Revoked { rank: 0 }));
+            assert_eq!(operation.complete_by(Deadline::NEVER), Err(Error::Revoked { rank: 0 }));
         }
         assert_fails!(team.send(0, 0, b"x"), Error::Revoked { rank: 0 });
         assert_fails!(start_send(&team, 0, 0, 8).wait(), Error::Revoked { rank: 0 });
-        assert_fails!(team.probe(0, 0, Deadline::NOW), Error::Revoked { rank: 0 });
+        assert_fails!(team.probe_by(0, 0, Deadline::NOW), Error::Revoked { rank: 0 });
     });
 }
 
@@ -95,7 +95,7 @@ fn revoking_ends_blocking_calls_and_spares_the_endpoints_own() {
             endpoint.send(5, &payload(5, LONG)).unwrap();
         }
         // The world's collectives have ended too.
-        world.shrink(0, Deadline::NEVER).unwrap();
+        world.shrink(0).unwrap();
         std::process::exit(0);
     });
 }

@@ -72,7 +72,7 @@ fn cancelling_wakes_the_thread_that_waits() {
     Job::new(1).run(|endpoint| {
         let receive = endpoint.world().start_recv(0, 1);
         scope(|scope| {
-            scope.spawn(|| assert_fails!(receive.wait_by(Deadline::NEVER), Error::Cancelled));
+            scope.spawn(|| assert_fails!(receive.complete_by(Deadline::NEVER), Error::Cancelled));
             std::thread::sleep(BRIEFLY);
             assert!(receive.cancel());
         });

@@ -2,6 +2,7 @@
 
 use pshm::store::Array;
 use pshm::store::embedded::{self, Condvar, RecursiveMutex, RwLock, Semaphore};
+use pshm::store::{GuardError, GuardResult};
 
 use crate::common::inspect::{field, threads};
 use crate::common::{is_child, seccomp};
@@ -46,9 +47,9 @@ impl Bank {
 }
 
 #[track_caller]
-pub fn heir_of<G: std::fmt::Debug>(locked: embedded::LockResult<G>) -> G {
+pub fn heir_of<G: std::fmt::Debug>(locked: GuardResult<G>) -> G {
     match locked {
-        Err(embedded::LockError::OwnerDied(guard)) => guard,
+        Err(GuardError::OwnerDied(guard)) => guard,
         other => panic!("expected OwnerDied, got {other:?}"),
     }
 }

@@ -1,7 +1,7 @@
 //! Allocations, messages and embedded locks in use, while one user after another is killed at a random instant.
 //! `KILLS` sets how many.
 
-use pshm::store::embedded::LockError;
+use pshm::store::GuardError;
 use pshm::store::{Array, MessageQueue, RwLock};
 
 use crate::common::kills::{die_after, draw, variable};
@@ -50,14 +50,14 @@ impl Shop {
         let choose = |what: &str, limit| draw((key, what), limit);
         match choose("work", 8) {
             0..3 => {
-                let (Ok(_guard) | Err(LockError::OwnerDied(_guard))) = self.bank.mutex().lock_by(PATIENCE) else {
+                let (Ok(_guard) | Err(GuardError::OwnerDied(_guard))) = self.bank.mutex().lock_by(PATIENCE) else {
                     panic!("stuck")
                 };
                 self.replace(choose("slot", SLOTS), Some(choose("len", [40, 512, LONGEST][choose("scale", 3)])));
             }
             3 => match self.pair.write_by(PATIENCE) {
                 Ok(mut pair) => (0..2).for_each(|index| *std::hint::black_box(&mut pair[index]) += 1),
-                Err(LockError::OwnerDied(mut pair)) => {
+                Err(GuardError::OwnerDied(mut pair)) => {
                     pair[1] = pair[0];
                     pair.mark_repaired();
                 }

@@ -9,7 +9,7 @@ use crate::assert_fails;
 use crate::common::kills::{draw, variable};
 use crate::common::{Job, Process, hear, is_child, say};
 use crate::model::exercise;
-use crate::support::{BRIEFLY, NEVER, assert_works, copy_of, stumble, unwind, unwinds};
+use crate::support::{BRIEFLY, assert_works, copy_of, stumble, unwind, unwinds};
 
 #[test]
 fn splits_of_splits_order_by_key_and_follow_the_model() {
@@ -23,7 +23,7 @@ fn splits_of_splits_order_by_key_and_follow_the_model() {
                 let (me, mut expected) = (endpoint.rank(), team.members().to_vec());
                 expected.retain(|&rank| colour(rank) == colour(me));
                 expected.sort_by_key(|&rank| key(rank));
-                let part = team.split(colour(me), key(me), NEVER).unwrap();
+                let part = team.split(colour(me), key(me)).unwrap();
                 assert_eq!(part.is_some(), colour(me).is_some());
                 let Some(part) = part else { break };
                 assert_eq!((part.members(), part.members()[part.rank()]), (&expected[..], me));
@@ -43,7 +43,7 @@ fn overlapping_teams_work_at_once_in_their_threads() {
             for (tag, list) in lists.into_iter().enumerate().filter(|(_, list)| list.contains(&endpoint.rank())) {
                 scope.spawn(move || {
                     for round in 0..8 {
-                        let team = endpoint.team_of(list, tag as u64, NEVER).unwrap();
+                        let team = endpoint.team_of(list, tag as u64).unwrap();
                         assert_eq!(team.members(), list);
                         exercise(&team, 10 * round + tag, 15, 60_000).unwrap();
                     }
@@ -58,12 +58,12 @@ fn bad_lists_are_refused() {
     Job::new(2).run(|endpoint| {
         let (me, other) = (endpoint.rank(), 1 - endpoint.rank());
         for list in [&[][..], &[other], &[me, me], &[other, me, other]] {
-            assert_fails!(endpoint.team_of(list, 0, NEVER), Error::Misuse(_));
+            assert_fails!(endpoint.team_of(list, 0), Error::Misuse(_));
         }
-        assert_fails!(endpoint.team_of(&[me, 2], 0, NEVER), Error::NoSuchRank { rank: 2, .. });
-        assert_fails!(endpoint.team_of(&[0, 1], 0, Deadline::NOW), Error::Misuse(_));
-        assert_fails!(endpoint.world().split(0, 0, Deadline::NOW), Error::Misuse(_));
-        assert_works(&endpoint.team_of(&[0, 1], 0, NEVER).unwrap());
+        assert_fails!(endpoint.team_of(&[me, 2], 0), Error::NoSuchRank { rank: 2, .. });
+        assert_fails!(endpoint.team_of_by(&[0, 1], 0, Deadline::NOW), Error::Misuse(_));
+        assert_fails!(endpoint.world().split_by(0, 0, Deadline::NOW), Error::Misuse(_));
+        assert_works(&endpoint.team_of(&[0, 1], 0).unwrap());
     });
 }
 
@@ -72,18 +72,18 @@ fn the_limit_is_refused_and_the_parent_goes_on() {
     Job::new(3).run(|endpoint| {
         let (world, me) = (endpoint.world(), endpoint.rank());
         let count = if me == 1 { 1024 } else { 0 };
-        let mut alone = Vec::from_iter((0..count).map(|_| endpoint.team_of(&[1], 0, NEVER).unwrap()));
-        assert_fails!(world.split(u32::from(me > 0), 0, NEVER), Error::TooLarge { limit: 1024, .. });
+        let mut alone = Vec::from_iter((0..count).map(|_| endpoint.team_of(&[1], 0).unwrap()));
+        assert_fails!(world.split(u32::from(me > 0), 0), Error::TooLarge { limit: 1024, .. });
         assert_works(&world);
         if me == 1 {
-            assert_fails!(endpoint.team_of(&[1, 2, 0], 0, NEVER), Error::TooLarge { limit: 1024, .. });
+            assert_fails!(endpoint.team_of(&[1, 2, 0], 0), Error::TooLarge { limit: 1024, .. });
             alone.pop();
         }
-        let last = endpoint.team_of(&[1, 2, 0], 0, NEVER).unwrap();
+        let last = endpoint.team_of(&[1, 2, 0], 0).unwrap();
         assert_works(&copy_of(&world));
         // Another member creates the successor.
         let (shrunk, _) = loop {
-            match last.shrink(0, NEVER) {
+            match last.shrink(0) {
                 Err(Error::TooLarge { .. }) if me == 1 => {}
                 shrunk => break shrunk.unwrap(),
             }
@@ -97,13 +97,13 @@ fn a_time_out_names_the_absent_and_all_can_try_again() {
     Job::new(3).run(|endpoint| {
         for (absent, list) in [(0, [0, 1, 2]), (2, [0, 1, 2]), (1, [2, 1, 0])] {
             if endpoint.rank() != absent {
-                match endpoint.team_of(&list, 0, BRIEFLY).unwrap_err() {
+                match endpoint.team_of_by(&list, 0, BRIEFLY).unwrap_err() {
                     error @ Error::TimedOut => assert!(error.to_string().contains("waited for rank"), "{error}"),
                     error => assert_fails!(Err::<(), _>(error), Error::Abandoned { rank } if rank != absent),
                 }
             }
             endpoint.barrier().unwrap();
-            assert_works(&endpoint.team_of(&list, 0, NEVER).unwrap());
+            assert_works(&endpoint.team_of(&list, 0).unwrap());
         }
     });
 }
@@ -112,12 +112,12 @@ fn a_time_out_names_the_absent_and_all_can_try_again() {
 fn the_first_rank_stops_waiting_once_a_member_gives_up() {
     Job::new(3).run(|endpoint| match endpoint.rank() {
         0 => {
-            assert_eq!(endpoint.team_of(&[0, 1, 2], 0, NEVER).unwrap_err(), Error::Abandoned { rank: 1 });
+            assert_eq!(endpoint.team_of(&[0, 1, 2], 0).unwrap_err(), Error::Abandoned { rank: 1 });
             endpoint.send(1, b"").unwrap();
         }
         1 => {
             while endpoint.recv_by(Deadline::NOW).is_err() {
-                assert_eq!(endpoint.team_of(&[0, 1, 2], 0, BRIEFLY).unwrap_err(), Error::TimedOut);
+                assert_eq!(endpoint.team_of_by(&[0, 1, 2], 0, BRIEFLY).unwrap_err(), Error::TimedOut);
             }
         }
         _ => {}
@@ -130,7 +130,7 @@ fn all_or_none_get_a_team_however_close_the_deadline() {
         stumble();
         for round in 0..1000 {
             let patience = Duration::from_micros(draw((round, endpoint.rank()), 1000) as u64);
-            let team = endpoint.team_of(&[0, 1, 2], 0, patience);
+            let team = endpoint.team_of_by(&[0, 1, 2], 0, patience);
             let have_it = endpoint.exchange(&u8::from(team.is_ok())).unwrap();
             assert_eq!(have_it, [have_it[0]; 3], "round {round} gave {team:?}");
             match team {
@@ -146,12 +146,12 @@ fn a_split_that_times_out_ends_its_parent() {
     Job::new(2).run(|endpoint| {
         let parent = copy_of(&endpoint.world());
         if endpoint.rank() == 0 {
-            assert_eq!(parent.split(0, 0, BRIEFLY).unwrap_err(), Error::TimedOut);
+            assert_eq!(parent.split_by(0, 0, BRIEFLY).unwrap_err(), Error::TimedOut);
         }
         endpoint.barrier().unwrap();
-        assert_eq!(parent.split(0, 0, NEVER).unwrap_err(), Error::Abandoned { rank: 0 });
+        assert_eq!(parent.split(0, 0).unwrap_err(), Error::Abandoned { rank: 0 });
         endpoint.barrier().unwrap();
-        assert_works(&parent.shrink(0, NEVER).unwrap().0);
+        assert_works(&parent.shrink(0).unwrap().0);
     });
 }
 
@@ -164,10 +164,10 @@ fn a_handlers_panic_in_a_split_strands_nobody() {
         hear();
         say("splitting");
         match endpoint.rank() {
-            0 => assert_eq!(parent.split(0, 0, NEVER).unwrap_err(), Error::Abandoned { rank: 1 }),
-            1 => assert!(unwinds(|| parent.split(0, 0, NEVER))),
+            0 => assert_eq!(parent.split(0, 0).unwrap_err(), Error::Abandoned { rank: 1 }),
+            1 => assert!(unwinds(|| parent.split(0, 0))),
             _ => {
-                assert!(parent.split(None, 0, NEVER).unwrap().is_none());
+                assert!(parent.split(None, 0).unwrap().is_none());
                 endpoint.request(1, 0).send().unwrap();
             }
         }
@@ -203,12 +203,12 @@ fn those_who_wait_for_a_member_that_drops_the_team_or_leaves_are_told() {
         assert_eq!(first.barrier(), Err(Error::Abandoned { rank: 2 }));
         say("dropped");
         assert_eq!(second.start_barrier().wait(), Err(Error::Left { rank: 2 }));
-        assert_eq!(endpoint.team_of(&[2, 1, 0], 0, NEVER).unwrap_err(), Error::Left { rank: 2 });
+        assert_eq!(endpoint.team_of(&[2, 1, 0], 0).unwrap_err(), Error::Left { rank: 2 });
         for team in [first, second] {
-            let (shrunk, _) = team.shrink(0, NEVER).unwrap();
+            let (shrunk, _) = team.shrink(0).unwrap();
             assert_eq!(shrunk.members(), [0, 1]);
             assert_works(&shrunk);
-            endpoint.team_of(&[0, 1], 0, NEVER).unwrap();
+            endpoint.team_of(&[0, 1], 0).unwrap();
         }
     });
     let mut ranks = program.spawn_all();
@@ -258,9 +258,9 @@ fn a_forked_child_is_refused_and_lets_go_of_nothing() {
             assert_eq!(team.all_reduce(&mut [1], Operator::Sum), Err(Error::Forked));
             assert_eq!(team.start_barrier().wait(), Err(Error::Forked));
             assert_eq!(team.revoke(), Err(Error::Forked));
-            assert_fails!(team.shrink(0, NEVER), Error::Forked);
-            assert_fails!(team.split(0, 0, NEVER), Error::Forked);
-            assert_fails!(endpoint.team_of(&[endpoint.rank()], 0, NEVER), Error::Forked);
+            assert_fails!(team.shrink(0), Error::Forked);
+            assert_fails!(team.split(0, 0), Error::Forked);
+            assert_fails!(endpoint.team_of(&[endpoint.rank()], 0), Error::Forked);
             early.into_iter().for_each(|early| assert_fails!(early.wait(), Error::Forked));
             drop(team);
             std::process::exit(0);
@@ -280,7 +280,7 @@ fn inspect_names_whom_a_team_waits_for() {
     let program = job.program(|| {
         let endpoint = pshm::Endpoint::join().unwrap();
         let me = endpoint.rank();
-        let pair = endpoint.world().split([None, Some(0), Some(1), Some(0), Some(1)][me], 0, NEVER).unwrap();
+        let pair = endpoint.world().split([None, Some(0), Some(1), Some(0), Some(1)][me], 0).unwrap();
         if me >= 3 {
             hear();
         }
@@ -290,7 +290,7 @@ fn inspect_names_whom_a_team_waits_for() {
             None => {}
         }
         if matches!(me, 0 | 4) {
-            endpoint.team_of(&[0, 4], 0, NEVER).unwrap();
+            endpoint.team_of(&[0, 4], 0).unwrap();
         }
         endpoint.barrier().unwrap();
     });

@@ -13,7 +13,7 @@ use pshm::{Endpoint, Error, Result, Team};
 use crate::common::kills::{await_that, die_after, draw, variable};
 use crate::common::{Job, Process, hear, say};
 use crate::model::exercise;
-use crate::support::{NEVER, has_pages_from, segment_len, stumble};
+use crate::support::{has_pages_from, segment_len, stumble};
 
 #[derive(Debug)]
 struct Plan {
@@ -44,12 +44,12 @@ impl Plan {
         let choose = |rank: usize| draw((seed, rank), 3);
         let part = match kind {
             0 => return exercise(team, seed, 6, 200_000),
-            1 => team.split(choose(endpoint.rank()) as u32 % 2, 0, NEVER)?,
+            1 => team.split(choose(endpoint.rank()) as u32 % 2, 0)?,
             2 if choose(endpoint.rank()) == 0 => None,
             2 => {
                 let list = Vec::from_iter(team.members().iter().copied().filter(|&rank| choose(rank) != 0));
                 // A member that has begun to shrink the team never comes.
-                Some(endpoint.team_of(&list, seed as u64, Duration::from_millis(100))?)
+                Some(endpoint.team_of_by(&list, seed as u64, Duration::from_millis(100))?)
             }
             _ => return team.revoke().and_then(|()| team.barrier()),
         };
@@ -125,7 +125,7 @@ fn take_part() {
             error => panic!("{error}"),
         }
         let value = |rank: usize| draw((plan.seed, epoch, rank), 1000) as u64;
-        let (shrunk, least) = team.shrink(value(me), NEVER).unwrap();
+        let (shrunk, least) = team.shrink(value(me)).unwrap();
         assert_eq!(Some(least), shrunk.members().iter().map(|&rank| value(rank)).min());
         history += &format!("{:?} {least}; ", shrunk.members());
         team = shrunk;

@@ -9,7 +9,7 @@ use pshm::{Endpoint, Error, Operator};
 use crate::common::inspect::{descriptors, segment_memory};
 use crate::common::kills::{await_that, variable};
 use crate::common::{Job, Process, hear, say};
-use crate::support::{NEVER, assert_works, await_death, copy_of, has_pages_from, segment_len};
+use crate::support::{assert_works, await_death, copy_of, has_pages_from, segment_len};
 
 static HEAP: AtomicUsize = AtomicUsize::new(0);
 
@@ -37,9 +37,9 @@ unsafe impl GlobalAlloc for Counting {
 fn churn(endpoint: &Endpoint, number: usize) {
     let team = match number % 4 {
         0 => copy_of(&endpoint.world()),
-        1 => endpoint.team_of(&[2, 0, 1], number as u64, NEVER).unwrap(),
-        2 => endpoint.world().split(u32::from(endpoint.rank() == 0), 0, NEVER).unwrap().unwrap(),
-        _ => copy_of(&endpoint.world()).shrink(0, NEVER).unwrap().0,
+        1 => endpoint.team_of(&[2, 0, 1], number as u64).unwrap(),
+        2 => endpoint.world().split(u32::from(endpoint.rank() == 0), 0).unwrap().unwrap(),
+        _ => copy_of(&endpoint.world()).shrink(0).unwrap().0,
     };
     assert_works(&team);
     if number.is_multiple_of(7) {
@@ -88,13 +88,13 @@ fn the_invitations_of_a_rank_that_died_are_withdrawn() {
         let fixed_len = segment_len();
         endpoint.barrier().unwrap();
         if endpoint.rank() == 0 {
-            _ = endpoint.team_of(&[0, 1], 0, NEVER);
+            _ = endpoint.team_of(&[0, 1], 0);
         }
         await_that("the team has pages", || has_pages_from(fixed_len));
         say("invited");
         await_death(&endpoint, 0);
         await_that("the team has been freed", || !has_pages_from(fixed_len));
-        assert_eq!(endpoint.team_of(&[0, 1], 0, NEVER).unwrap_err(), Error::Died { rank: 0 });
+        assert_eq!(endpoint.team_of(&[0, 1], 0).unwrap_err(), Error::Died { rank: 0 });
         hear();
     });
     let mut ranks = program.spawn_all();

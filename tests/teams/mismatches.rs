@@ -22,7 +22,7 @@ fn call(team: &Team<'_>, kind: usize, count: usize, is_started: bool) -> Result<
         0 => either!(team.barrier(), team.start_barrier()),
         1 => either!(team.broadcast(0, &mut one), team.start_broadcast(0, one)),
         2 => either!(team.broadcast(1, &mut one), team.start_broadcast(1, one)),
-        3 => either!(team.exchange(&one, &mut all), team.start_exchange(one, all)),
+        3 => either!(team.exchange_into(&one, &mut all), team.start_exchange_into(one, all)),
         4 => either!(team.gather(0, &one, &mut all, None), team.start_gather(0, one, all, None)),
         5 => either!(team.gather(1, &one, &mut all, None), team.start_gather(1, one, all, None)),
         6 => either!(team.scatter(0, &all, &mut one, None), team.start_scatter(0, all, one, None)),
@@ -31,7 +31,7 @@ fn call(team: &Team<'_>, kind: usize, count: usize, is_started: bool) -> Result<
         9 => either!(team.all_reduce(&mut one, Operator::Sum), team.start_all_reduce(one, Operator::Sum)),
         10 => either!(team.all_reduce(&mut one, u32::wrapping_add), team.start_all_reduce(one, u32::wrapping_add)),
         11 => either!(team.reduce_scatter(&mut all, Operator::Sum), team.start_reduce_scatter(all, Operator::Sum)),
-        12 => team.split(0, 0, NEVER).map(drop),
+        12 => team.split(0, 0).map(drop),
         _ => either!(team.broadcast(9, &mut one), team.start_broadcast(9, one)),
     }
 }
@@ -40,7 +40,7 @@ fn call(team: &Team<'_>, kind: usize, count: usize, is_started: bool) -> Result<
 fn any_two_kinds_of_call_mismatch_and_the_team_goes_on() {
     let seed: usize = variable("SEED").unwrap_or(0);
     Job::new(3).run(|endpoint| {
-        let (team, me) = (endpoint.team_of(&[2, 0, 1], 0, NEVER).unwrap(), endpoint.rank());
+        let (team, me) = (endpoint.team_of(&[2, 0, 1], 0).unwrap(), endpoint.rank());
         let pairs = (0..KINDS).flat_map(|a| (0..KINDS).map(move |b| (a, b))).filter(|(a, b)| a != b);
         for (round, (ours, odd)) in pairs.clone().chain(pairs).enumerate() {
             let kind = if team.rank() == draw((seed, round), 3) { odd } else { ours };
@@ -67,8 +67,8 @@ fn a_split_is_not_taken_for_an_exchange_of_any_small_length() {
         let world = endpoint.world();
         for len in 0..=64 {
             let result = match endpoint.rank() {
-                0 => world.split(0, 0, NEVER).map(drop),
-                _ => world.exchange(&vec![0_u8; len], &mut vec![0; 2 * len]),
+                0 => world.split(0, 0).map(drop),
+                _ => world.exchange_into(&vec![0_u8; len], &mut vec![0; 2 * len]),
             };
             assert_fails!(result, Error::Mismatch(_));
         }
@@ -79,7 +79,7 @@ fn a_split_is_not_taken_for_an_exchange_of_any_small_length() {
 #[test]
 fn the_error_shows_both_operators_types_or_lengths() {
     Job::new(2).run(|endpoint| {
-        let (team, is_first) = (endpoint.team_of(&[1, 0], 0, NEVER).unwrap(), endpoint.rank() == 1);
+        let (team, is_first) = (endpoint.team_of(&[1, 0], 0).unwrap(), endpoint.rank() == 1);
         let expect = |result: Result<()>, parts: [&str; 2]| {
             let message = result.unwrap_err().to_string();
             assert!(parts.iter().all(|part| message.contains(part)), "{message}");
@@ -105,7 +105,7 @@ fn bad_arguments_are_refused_and_keep_the_team_in_step() {
     Job::new(2).run(|endpoint| {
         let (team, data) = (copy_of(&endpoint.world()), &mut [1_u32; 4]);
         for _ in 0..20 {
-            assert_fails!(team.exchange(&[1], data), Error::Misuse(_));
+            assert_fails!(team.exchange_into(&[1], data), Error::Misuse(_));
             assert_fails!(team.gather(2, &[1, 1], data, None), Error::NoSuchRank { rank: 2, size: 2, .. });
             assert_fails!(team.reduce(usize::MAX, data, Operator::Sum), Error::NoSuchRank { .. });
             assert_fails!(team.all_to_all(&[1; 3], data, None), Error::Misuse(_));
@@ -116,7 +116,7 @@ fn bad_arguments_are_refused_and_keep_the_team_in_step() {
             assert_fails!(team.reduce_scatter(&mut data[..3], Operator::Sum), Error::Misuse(_));
             assert_fails!(team.reduce_scatter_into(&[1; 4], data, Operator::Sum), Error::Misuse(_));
             let refused = team.start_all_reduce(vec![1.5], Operator::Xor);
-            assert_fails!(refused.wait_by(NEVER), Error::Misuse(_));
+            assert_fails!(refused.complete_by(NEVER), Error::Misuse(_));
             assert_eq!(refused.into_output(), Some(vec![1.5]));
         }
         assert_eq!(*data, [1; 4]);

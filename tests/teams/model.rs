@@ -153,7 +153,7 @@ impl Call {
         match (self.kind, self.is_in_place(team.rank())) {
             (Barrier, _) => team.barrier(),
             (Broadcast, _) => team.broadcast(root, &mut input),
-            (Exchange, _) => team.exchange(&input, &mut result),
+            (Exchange, _) => team.exchange_into(&input, &mut result),
             (Gather, _) => team.gather(root, &input, &mut result, received),
             (Scatter, _) => team.scatter(root, &input, &mut result, sent),
             (AllToAll, _) => team.all_to_all(&input, &mut result, sent.zip(received)),
@@ -174,7 +174,7 @@ impl Call {
         match (self.kind, self.is_in_place(team.rank())) {
             (Barrier, _) => Nothing(team.start_barrier()),
             (Broadcast, _) => One(team.start_broadcast(root, input)),
-            (Exchange, _) => Two(team.start_exchange(input, result)),
+            (Exchange, _) => Two(team.start_exchange_into(input, result)),
             (Gather, _) => Two(team.start_gather(root, input, result, received)),
             (Scatter, _) => Two(team.start_scatter(root, input, result, sent)),
             (AllToAll, _) => Two(team.start_all_to_all(input, result, sent.zip(received))),

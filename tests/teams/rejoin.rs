@@ -9,7 +9,7 @@ use pshm::{Endpoint, Error, Result};
 use crate::assert_fails;
 use crate::common::kills::{die_after, draw, variable};
 use crate::common::{Job, Process, hear, is_child, say};
-use crate::support::{NEVER, assert_works, die};
+use crate::support::{assert_works, die};
 
 static GREETINGS: AtomicUsize = AtomicUsize::new(0);
 
@@ -20,7 +20,7 @@ fn join() -> Result<Endpoint> {
 /// Shows that the job is whole, and has its handlers.
 fn greet(endpoint: &Endpoint) {
     let before = GREETINGS.load(Relaxed);
-    assert_works(&endpoint.world().split(0, 0, NEVER).unwrap().unwrap());
+    assert_works(&endpoint.world().split(0, 0).unwrap().unwrap());
     endpoint.request((endpoint.rank() + 1) % endpoint.size(), 1).send().unwrap();
     endpoint.wait_until(|| GREETINGS.load(Relaxed) == before + 1).unwrap();
     endpoint.barrier().unwrap();

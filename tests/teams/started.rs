@@ -8,7 +8,7 @@ use pshm::{Endpoint, Error, Operator};
 
 use crate::assert_fails;
 use crate::common::Job;
-use crate::support::{BRIEFLY, NEVER, assert_works, copy_of, unwind, unwinds};
+use crate::support::{BRIEFLY, assert_works, copy_of, unwind, unwinds};
 
 /// More than a rank's chunks hold.
 const LONG: usize = 3_000_000;
@@ -19,7 +19,7 @@ fn one_that_timed_out_goes_on() {
         let (team, start) = (copy_of(&endpoint.world()), || vec![1_u32; LONG]);
         let early = (team.rank() != 2).then(|| team.start_all_reduce(start(), Operator::Sum));
         if let Some(early) = &early {
-            let message = early.wait_by(BRIEFLY).unwrap_err().to_string();
+            let message = early.complete_by(BRIEFLY).unwrap_err().to_string();
             assert!(message.contains("a collective waited for rank") && message.contains('2'), "{message}");
             assert!(!early.cancel());
         }
@@ -117,7 +117,7 @@ fn an_operators_panic_ends_only_its_team() {
             }
             assert_eq!(team.barrier(), Err(Error::Abandoned { rank: 1 }));
             assert_works(&endpoint.world());
-            assert_works(&team.shrink(0, NEVER).unwrap().0);
+            assert_works(&team.shrink(0).unwrap().0);
         }
     });
 }

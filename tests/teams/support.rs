@@ -17,7 +17,7 @@ pub const BRIEFLY: Duration = Duration::from_millis(20);
 
 /// A new team of the same members.
 pub fn copy_of<'a>(team: &Team<'a>) -> Team<'a> {
-    team.split(0, 0, NEVER).unwrap().unwrap()
+    team.split(0, 0).unwrap().unwrap()
 }
 
 #[track_caller]

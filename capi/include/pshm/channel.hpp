@@ -187,8 +187,8 @@ public:
         return detail::filled_in_time<channel::call<A>>(copying(pshm_channel_send, value, wait));
     }
 
-    std::size_t servers() const { return detail::result<std::size_t>(pshm_channel_receivers, this->get()); }
-    void wait_for_servers(std::size_t count, timeout wait = forever) const {
+    std::size_t receivers() const { return detail::result<std::size_t>(pshm_channel_receivers, this->get()); }
+    void wait_for_receivers(std::size_t count, timeout wait = forever) const {
         detail::check(pshm_channel_wait_for_receivers(this->get(), count, wait.count()));
     }
     // The most bytes that a call, or one answer, can have.

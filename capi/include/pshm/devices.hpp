@@ -109,7 +109,7 @@ class buffer {
         detail::check(pshm_device_buffer_copy(get(), source.get(), offset, len));
     }
     void resize(std::size_t len) { detail::check(pshm_device_buffer_resize(get(), len)); }
-    pshm_ipc_handle lend() const { return detail::result<pshm_ipc_handle>(pshm_device_buffer_export, get()); }
+    pshm_ipc_handle export_handle() const { return detail::result<pshm_ipc_handle>(pshm_device_buffer_export, get()); }
 
     pshm_device_buffer *get() const noexcept { return raw_.get(); }
 

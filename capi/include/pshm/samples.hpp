@@ -19,13 +19,13 @@ namespace channel {
 // The PSHM_ERR_UNANSWERED of a call that will get no further answer.
 class unanswered : public error {
 public:
-    unanswered() : error(PSHM_ERR_UNANSWERED), has_died_(pshm_last_error_has_died()) {}
+    unanswered() : error(PSHM_ERR_UNANSWERED), server_died_(pshm_last_error_server_died()) {}
 
     // False if the server destroyed or finished the request instead.
-    bool has_died() const noexcept { return has_died_; }
+    bool server_died() const noexcept { return server_died_; }
 
 private:
-    bool has_died_;
+    bool server_died_;
 };
 
 }  // namespace channel

@@ -150,3 +150,9 @@ pub(crate) unsafe fn text<'a>(start: *const c_char, name: &'static str) -> Resul
     // SAFETY: the caller's promise.
     unsafe { os_text(start, name) }?.to_str().ok_or(Failure::Argument { name, expected: "text in UTF-8" })
 }
+
+/// Keeps a field that a later release may give a meaning from being set by accident.
+#[inline(always)]
+pub(crate) fn check_reserved(reserved: u64) -> Result<()> {
+    (reserved == 0).then_some(()).ok_or(Failure::Argument { name: "reserved", expected: "zero" })
+}

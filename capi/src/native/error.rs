@@ -153,9 +153,10 @@ pub extern "C" fn pshm_last_error_rank() -> c_int {
 /// Whether this thread's last failure is a PSHM_ERR_UNANSWERED whose server died with the call. If the server released
 /// or finished it instead, this is false.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_last_error_has_died() -> bool {
-    let has_died = |last: &mut Last| matches!(last.failure, Failure::Pshm(Error::Unanswered { has_died: true, .. }));
-    with_last(|last| Some(has_died(last))).unwrap_or(false)
+pub extern "C" fn pshm_last_error_server_died() -> bool {
+    let server_died =
+        |last: &mut Last| matches!(last.failure, Failure::Pshm(Error::Unanswered { server_died: true, .. }));
+    with_last(|last| Some(server_died(last))).unwrap_or(false)
 }
 
 fn rank_in(error: &Error) -> Option<usize> {

@@ -56,7 +56,7 @@ pub const PSHM_ERR_FORKED: c_int = 43;
 pub const PSHM_ERR_OS: c_int = 44;
 pub const PSHM_ERR_REVOKED: c_int = 45;
 pub const PSHM_ERR_CANCELLED: c_int = 46;
-/// A call will get no further answer. `pshm_last_error_has_died` says why.
+/// A call will get no further answer. `pshm_last_error_server_died` says why.
 pub const PSHM_ERR_UNANSWERED: c_int = 47;
 pub const PSHM_ERR_IN_USE: c_int = 48;
 

@@ -106,6 +106,12 @@ static void refusals(void) {
     pshm_pin *pin;
     open_gpu(false);
     FAILS(PSHM_ERR_NO_GPU, pshm_device_open(devices, "2", &none));
+    pshm_device *peer;
+    bool is_enabled = false;
+    OK(pshm_device_open(devices, "1", &peer));
+    CHECK(pshm_device_enable_peer_access(device, peer, &is_enabled) == PSHM_OK && is_enabled);
+    OK(pshm_device_set_spinning(device, true));
+    FAILS(PSHM_ERR_NULL, pshm_device_set_spinning(NULL, true));
     FAILS(PSHM_ERR_MISUSE, pshm_stream_adopt(device, NULL, &adopted));
     FAILS(PSHM_ERR_ARGUMENT, pshm_stream_start_kernel(stream, -1));
     FAILS(PSHM_ERR_NULL, pshm_device_pin(device, NULL, 1, &pin));

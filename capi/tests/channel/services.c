@@ -68,7 +68,7 @@ static void endings(void) {
         OK(pshm_channel_recv(server, PSHM_NOW, &request));
         drops[way](&request);
         FAILS(PSHM_ERR_UNANSWERED, pshm_call_next_part(&call, PSHM_FOREVER, &answer));
-        CHECK(!pshm_last_error_has_died());
+        CHECK(!pshm_last_error_server_died());
         pshm_call_release(&call);
     }
 
@@ -127,7 +127,7 @@ static void bereaved_client(void) {
     OK(pshm_call_next_part(&call, PSHM_FOREVER, &part));
     say("ready");
     FAILS(PSHM_ERR_UNANSWERED, pshm_call_next_part(&call, PSHM_FOREVER, &none));
-    CHECK(pshm_last_error_has_died() && says(&answer, "echo") && says(&part, "part") && !none.data);
+    CHECK(pshm_last_error_server_died() && says(&answer, "echo") && says(&part, "part") && !none.data);
     MENTIONS("died");
 }
 

@@ -97,7 +97,7 @@ template <class Call> static bool died_with(Call &call) {
         call.next_part();
     } catch (const channel::unanswered &failure) {
         CHECK(failure.code() == PSHM_ERR_UNANSWERED);
-        return failure.has_died();
+        return failure.server_died();
     }
     std::abort();
 }
@@ -105,8 +105,8 @@ template <class Call> static bool died_with(Call &call) {
 static void services() {
     const channel::client<int, char[]> client(path);
     const channel::server<int, char[]> server(path);
-    client.wait_for_servers(1, pshm::now);
-    CHECK(client.servers() == 1 && client.largest() == server.largest() && !client.try_call(0, 5ms));
+    client.wait_for_receivers(1, pshm::now);
+    CHECK(client.receivers() == 1 && client.largest() == server.largest() && !client.try_call(0, 5ms));
     CHECK(!server.try_recv() && server.try_recv_batch(8).empty());
     THROWS(PSHM_ERR_TIMED_OUT, server.recv_batch(8, 5ms));
 

@@ -3,7 +3,7 @@
 
 struct bank {
     pshm_embedded_mutex mutex;
-    pshm_recursive_mutex recursive;
+    pshm_embedded_recursive_mutex recursive;
     pshm_embedded_condvar changed;
     pshm_rwlock rwlock;
     pshm_semaphore slots;
@@ -24,7 +24,8 @@ static struct bank *open_bank(pshm_store *store) {
 static void holder(void) {
     struct bank *bank = open_bank(open_store());
     OK(pshm_embedded_mutex_lock(&bank->mutex, PSHM_FOREVER, NULL));
-    for (int depth = 0; depth < 2; depth++) OK(pshm_recursive_mutex_lock(&bank->recursive, PSHM_FOREVER, NULL));
+    for (int depth = 0; depth < 2; depth++)
+        OK(pshm_embedded_recursive_mutex_lock(&bank->recursive, PSHM_FOREVER, NULL));
     OK(pshm_rwlock_lock(&bank->rwlock, PSHM_FOREVER, NULL));
     halt();
 }
@@ -33,10 +34,10 @@ static void heir(void) {
     struct bank *bank = open_bank(open_store());
     bool died = false;
     GIVES_UP(pshm_embedded_mutex_lock(&bank->mutex, limit, &died));
-    GIVES_UP(pshm_recursive_mutex_lock(&bank->recursive, limit, &died));
+    GIVES_UP(pshm_embedded_recursive_mutex_lock(&bank->recursive, limit, &died));
     GIVES_UP(pshm_rwlock_lock_shared(&bank->rwlock, limit, &died));
     FAILS(PSHM_ERR_MISUSE, pshm_embedded_mutex_unlock(&bank->mutex));
-    FAILS(PSHM_ERR_MISUSE, pshm_recursive_mutex_unlock(&bank->recursive));
+    FAILS(PSHM_ERR_MISUSE, pshm_embedded_recursive_mutex_unlock(&bank->recursive));
     FAILS(PSHM_ERR_MISUSE, pshm_rwlock_unlock(&bank->rwlock));
     FAILS(PSHM_ERR_MISUSE, pshm_rwlock_unlock_shared(&bank->rwlock));
     FAILS(PSHM_ERR_MISUSE, pshm_rwlock_mark_repaired(&bank->rwlock));
@@ -52,7 +53,7 @@ static void heir(void) {
     OK(kind##_unlock(&bank->member));                                \
     FAILS(PSHM_ERR_MISUSE, kind##_unlock(&bank->member))
     INHERITS(pshm_embedded_mutex, mutex);
-    INHERITS(pshm_recursive_mutex, recursive);
+    INHERITS(pshm_embedded_recursive_mutex, recursive);
     INHERITS(pshm_rwlock, rwlock);
 }
 
@@ -103,7 +104,7 @@ static void named(void) {
     FAILS(PSHM_ERR_TOO_LARGE, pshm_message_queue_send(mail, "too long!", 9, 0, PSHM_NOW));
     OK(pshm_message_queue_send(mail, "c", 1, 5, PSHM_NOW));
     CHECK(pshm_message_queue_len(mail) == 1 && pshm_message_queue_capacity(mail) == 2);
-    CHECK(pshm_message_queue_max_size(mail) == 8);
+    CHECK(pshm_message_queue_max_len(mail) == 8);
 }
 
 static void pointers(void) {
@@ -116,15 +117,15 @@ static void pointers(void) {
     bool existed;
     OK(pshm_store_mapping(store, &start, &len));
     OK(pshm_store_free_bytes(store, PSHM_FOREVER, &fresh));
-    FAILS(PSHM_ERR_MISUSE, pshm_allocate(&len, 8, 8, PSHM_FOREVER, &bytes));
-    FAILS(PSHM_ERR_NO_MEMORY, pshm_allocate(start, len, 8, PSHM_FOREVER, &bytes));
-    OK(pshm_allocate(start, 100, 64, PSHM_FOREVER, &bytes));
+    FAILS(PSHM_ERR_MISUSE, pshm_allocate_near(&len, 8, 8, PSHM_FOREVER, &bytes));
+    FAILS(PSHM_ERR_NO_MEMORY, pshm_allocate_near(start, len, 8, PSHM_FOREVER, &bytes));
+    OK(pshm_allocate_near(start, 100, 64, PSHM_FOREVER, &bytes));
     OK(pshm_store_around(bytes, &same));
     OK(pshm_store_free_bytes(same, PSHM_FOREVER, &left));
     CHECK(left < fresh && (uintptr_t)bytes % 64 == 0);
-    OK(pshm_deallocate(bytes, bytes, PSHM_FOREVER));
-    FAILS(PSHM_ERR_MISUSE, pshm_deallocate(start, bytes, PSHM_FOREVER));
-    OK(pshm_deallocate(start, NULL, PSHM_FOREVER));
+    OK(pshm_deallocate_near(bytes, bytes, PSHM_FOREVER));
+    FAILS(PSHM_ERR_MISUSE, pshm_deallocate_near(start, bytes, PSHM_FOREVER));
+    OK(pshm_deallocate_near(start, NULL, PSHM_FOREVER));
 
     OK(pshm_memory_find(store, "sevens", &u32, PSHM_FOREVER, &memory));
     CHECK(memory == NULL);
@@ -142,7 +143,7 @@ static void pointers(void) {
     pshm_memory_free(memory), pshm_memory_free(again), pshm_store_free(store), pshm_store_free(same);
     FAILS(PSHM_ERR_IN_USE, pshm_store_grow(path, 2 * SIZE, NULL));
     pshm_read_only_store_free(reader);
-    FAILS(PSHM_ERR_MISUSE, pshm_allocate(start, 8, 8, PSHM_FOREVER, &bytes));
+    FAILS(PSHM_ERR_MISUSE, pshm_allocate_near(start, 8, 8, PSHM_FOREVER, &bytes));
     OK(pshm_store_grow(path, 2 * SIZE, NULL));
     CHECK(pshm_store_size(open_store()) == 2 * SIZE);
 }
@@ -161,7 +162,7 @@ static void refusals(void) {
     FAILS(PSHM_ERR_NULL, pshm_semaphore_post(NULL, 1));
     FAILS(PSHM_ERR_NULL, pshm_embedded_condvar_wait_any(&bank->changed, NULL, NULL, PSHM_FOREVER));
     FAILS(PSHM_ERR_NULL, pshm_message_queue_send(NULL, "", 0, 0, PSHM_NOW));
-    FAILS(PSHM_ERR_NULL, pshm_allocate(bank, 8, 8, PSHM_FOREVER, NULL));
+    FAILS(PSHM_ERR_NULL, pshm_allocate_near(bank, 8, 8, PSHM_FOREVER, NULL));
     FAILS(PSHM_ERR_NULL, pshm_store_grow(NULL, 1, NULL));
     OK(pshm_embedded_mutex_lock(&bank->mutex, PSHM_NOW, &died));
     FAILS(PSHM_ERR_MISUSE, pshm_embedded_mutex_lock(&bank->mutex, PSHM_FOREVER, &died));

@@ -44,6 +44,7 @@ static void collectives(void) {
     COUNTS(PSHM_ERR_ARGUMENT, reduce_by((pshm_reduction){.type = 13, .op = PSHM_REDUCE_SUM}));
     COUNTS(PSHM_ERR_MISUSE, reduce_by((pshm_reduction){.type = PSHM_NUMBER_F32, .op = PSHM_REDUCE_XOR}));
     COUNTS(PSHM_ERR_ARGUMENT, reduce_by((pshm_reduction){.fold = keep_first}));
+    COUNTS(PSHM_ERR_ARGUMENT, reduce_by((pshm_reduction){.fold = keep_first, .size = 1, .reserved = 1}));
     COUNTS(PSHM_ERR_ARGUMENT, reduce_by((pshm_reduction){.fold = keep_first, .size = 1, .op = PSHM_REDUCE_SUM}));
     COUNTS(PSHM_ERR_TOO_LARGE, reduce_by((pshm_reduction){.fold = keep_first, .size = 513}));
 
@@ -65,6 +66,7 @@ static void messages(void) {
     CHECK(message.payload == NULL);
     FAILS(PSHM_ERR_NO_SUCH_RANK, ended(pshm_team_recv(world, FROM(2, 0), &message, how)));
     FAILS(PSHM_ERR_ARGUMENT, ended(pshm_team_recv(world, FROM(-1, 0), &message, how)));
+    FAILS(PSHM_ERR_ARGUMENT, ended(pshm_team_recv(world, &(pshm_pattern){.reserved = 1}, &message, how)));
     FAILS(PSHM_ERR_NULL, ended(pshm_team_recv(world, &(pshm_pattern){.source_count = 1}, &message, how)));
     FAILS(PSHM_ERR_ARGUMENT, ended(pshm_team_recv(world, &(pshm_pattern){.sources = &me}, &message, how)));
     FAILS(PSHM_ERR_NULL, ended(pshm_team_recv_into(world, ANYTHING, NULL, 1, NULL, how)));

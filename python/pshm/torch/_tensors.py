@@ -18,14 +18,14 @@ _KINDS = ReduceOp
 _OPERATORS = {
     _KINDS.SUM: "sum",
     _KINDS.AVG: "sum",
-    _KINDS.PRODUCT: "prod",
+    _KINDS.PRODUCT: "product",
     _KINDS.MIN: "min",
     _KINDS.MAX: "max",
     _KINDS.BAND: "and",
     _KINDS.BOR: "or",
     _KINDS.BXOR: "xor",
 }
-_ON_TRUTH = {"sum": "or", "prod": "and"}
+_ON_TRUTH = {"sum": "or", "product": "and"}
 
 
 def memory_of(tensor: Tensor) -> _native.Memory:

@@ -74,12 +74,12 @@ impl<'a> Team<'a> {
 
     /// Gathers `mine` from every member into everyone's `all`, which is as many times as long.
     #[inline]
-    pub fn exchange<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
+    pub fn exchange_into<T: Pod>(&self, mine: &[T], all: &mut [T]) -> Result<()> {
         self.endpoint.exchange_bytes(&self.member, bytes(mine), bytes_mut(all), Deadline::NEVER)
     }
 
-    /// Starts [`exchange`](Self::exchange).
-    pub fn start_exchange<T: Pod, I, O>(&self, mine: I, mut all: O) -> Operation<'a, (I, O)>
+    /// Starts [`exchange_into`](Self::exchange_into).
+    pub fn start_exchange_into<T: Pod, I, O>(&self, mine: I, mut all: O) -> Operation<'a, (I, O)>
     where
         I: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,

@@ -28,7 +28,12 @@ impl Endpoint {
     ///
     /// A rank can have created 1,024 teams at a time: those in which it is first, and some that it has shrunk to. Each
     /// counts until all its members have dropped it. Past that the first rank fails, and the others wait for its next try.
-    pub fn team_of(&self, ranks: &[usize], tag: u64, deadline: impl Into<Deadline>) -> Result<Team<'_>> {
+    pub fn team_of(&self, ranks: &[usize], tag: u64) -> Result<Team<'_>> {
+        self.team_of_by(ranks, tag, Deadline::NEVER)
+    }
+
+    /// As [`team_of`](Self::team_of), with a deadline.
+    pub fn team_of_by(&self, ranks: &[usize], tag: u64, deadline: impl Into<Deadline>) -> Result<Team<'_>> {
         let deadline = deadline.into();
         self.check_may_wait(ranks.into(), deadline)?;
         let mut is_listed = vec![false; self.size()];
@@ -95,9 +100,14 @@ impl<'a> Team<'a> {
     /// A collective that makes a team of the members that give each colour, ordered by `key` and then by their ranks here.
     /// A member that gives `None` gets none.
     ///
-    /// It cannot be resumed: a time-out half way makes this team's collectives fail with [`Abandoned`](Error::Abandoned).
     /// If a new team's first rank is at its [limit](Endpoint::team_of), all members fail, and this team stays usable.
-    pub fn split(
+    pub fn split(&self, colour: impl Into<Option<u32>>, key: i64) -> Result<Option<Team<'a>>> {
+        self.split_by(colour, key, Deadline::NEVER)
+    }
+
+    /// As [`split`](Self::split), with a deadline. It cannot be resumed: a time-out half way makes this team's
+    /// collectives fail with [`Abandoned`](Error::Abandoned).
+    pub fn split_by(
         &self,
         colour: impl Into<Option<u32>>,
         key: i64,
@@ -138,8 +148,14 @@ impl<'a> Team<'a> {
     /// the same team, and the least of their `value`s, such as the last checkpoint that they all have.
     ///
     /// Further deaths do not fail it. A rank that dies just as it ends may be in the new team, which then needs shrinking
-    /// too. After a time-out the rank still counts: it calls again, and its first value stands, or it drops this team.
-    pub fn shrink(&self, value: u64, deadline: impl Into<Deadline>) -> Result<(Team<'a>, u64)> {
+    /// too.
+    pub fn shrink(&self, value: u64) -> Result<(Team<'a>, u64)> {
+        self.shrink_by(value, Deadline::NEVER)
+    }
+
+    /// As [`shrink`](Self::shrink), with a deadline. After a time-out the rank still counts: it calls again, and its
+    /// first value stands, or it drops this team.
+    pub fn shrink_by(&self, value: u64, deadline: impl Into<Deadline>) -> Result<(Team<'a>, u64)> {
         let (endpoint, team, deadline) = (self.endpoint, self.shared(), deadline.into());
         endpoint.seat().segment().origin.check()?;
         endpoint.check_may_wait(Peers::All, deadline)?;

@@ -177,7 +177,12 @@ impl<'a> Team<'a> {
     }
 
     /// Waits for a message, and describes it. It stays queued, so that the next receive that accepts it gets it.
-    pub fn probe<'p>(
+    pub fn probe<'p>(&self, from: impl Into<Peers<'p>>, tags: impl Into<Tags>) -> Result<Receipt> {
+        self.probe_by(from, tags, Deadline::NEVER)
+    }
+
+    /// As [`probe`](Self::probe), with a deadline.
+    pub fn probe_by<'p>(
         &self,
         from: impl Into<Peers<'p>>,
         tags: impl Into<Tags>,
@@ -191,7 +196,7 @@ impl<'a> Team<'a> {
     /// Sends `values` and receives into `buffer` at the same time, so that ranks which all do so never wait for each other.
     ///
     /// If the send fails, nothing is received. If only the receive fails, the message has been sent, or after
-    /// [`TooLong`](Error::TooLong) may be going on from a copy.
+    /// [`TooLong`](Error::TooLong) may be going on from a copy. For a deadline, start the two halves instead.
     pub fn send_recv<'p, T: Pod, U: Pod>(
         &self,
         (to, tag, values): (usize, u64, &[T]),

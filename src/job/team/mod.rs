@@ -26,7 +26,7 @@ use crate::{Error, Result};
 /// use pshm::{Deadline, Operator};
 ///
 /// let endpoint = pshm::Endpoint::join()?;
-/// let row = endpoint.world().split(endpoint.rank() as u32 / 4, 0, Deadline::NEVER)?.expect("it gave a colour");
+/// let row = endpoint.world().split(endpoint.rank() as u32 / 4, 0)?.expect("it gave a colour");
 /// let mut sum = [1.0];
 /// row.all_reduce(&mut sum, Operator::Sum)?;
 /// assert_eq!(sum, [row.size() as f64]);

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Guard, LockError, LockResult, Mutex, Parking, store_of};
+use super::{Guard, GuardError, GuardResult, Mutex, Parking, store_of};
 use crate::sync::condvar::RawCondvar;
 use crate::sync::event::Fenced;
 use crate::{Deadline, Result};
@@ -21,7 +21,7 @@ impl Condvar {
         &self,
         guard: Guard<'a, Mutex>,
         is_done: impl FnMut() -> bool,
-    ) -> LockResult<Guard<'a, Mutex>> {
+    ) -> GuardResult<Guard<'a, Mutex>> {
         self.wait_until_by(guard, Deadline::NEVER, is_done)
     }
 
@@ -32,14 +32,14 @@ impl Condvar {
         mut guard: Guard<'a, Mutex>,
         deadline: impl Into<Deadline>,
         mut is_done: impl FnMut() -> bool,
-    ) -> LockResult<Guard<'a, Mutex>> {
+    ) -> GuardResult<Guard<'a, Mutex>> {
         let (mutex, mut deadline) = (guard.lock, deadline.into());
         while !is_done() {
             let unlock = || {
                 drop(guard);
                 Ok(())
             };
-            self.wait_once(&mut deadline, unlock).map_err(LockError::Failed)?;
+            self.wait_once(&mut deadline, unlock).map_err(GuardError::Failed)?;
             guard = mutex.lock_by(deadline)?;
         }
         Ok(guard)

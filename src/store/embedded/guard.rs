@@ -8,29 +8,29 @@ use crate::os::memory::Overlay;
 use crate::{Deadline, Error, Result};
 
 /// The result of locking. `?` turns its error into an [`Error`], and unlocks.
-pub type LockResult<G> = Result<G, LockError<G>>;
+pub type GuardResult<G> = Result<G, GuardError<G>>;
 
 /// Why locking did not simply give a guard.
-pub enum LockError<G> {
+pub enum GuardError<G> {
     /// The lock is held, but an earlier holder died or panicked and may have left its work half done.
     OwnerDied(G),
     /// The lock is not held.
     Failed(Error),
 }
 
-impl<G> LockError<G> {
+impl<G> GuardError<G> {
     /// The outcome of a call that says whether a holder has died.
     #[inline(always)]
-    pub(crate) fn tell(has_died: Result<bool>, guard: impl FnOnce() -> G) -> LockResult<G> {
+    pub(crate) fn tell(has_died: Result<bool>, guard: impl FnOnce() -> G) -> GuardResult<G> {
         if has_died.map_err(Self::Failed)? { Err(Self::OwnerDied(guard())) } else { Ok(guard()) }
     }
 
     #[inline(always)]
-    pub(crate) fn wrap<Inner>(locked: LockResult<Inner>, wrap: impl FnOnce(Inner) -> G) -> LockResult<G> {
+    pub(crate) fn wrap<Inner>(locked: GuardResult<Inner>, wrap: impl FnOnce(Inner) -> G) -> GuardResult<G> {
         match locked {
             Ok(guard) => Ok(wrap(guard)),
-            Err(LockError::OwnerDied(guard)) => Err(Self::OwnerDied(wrap(guard))),
-            Err(LockError::Failed(error)) => Err(Self::Failed(error)),
+            Err(GuardError::OwnerDied(guard)) => Err(Self::OwnerDied(wrap(guard))),
+            Err(GuardError::Failed(error)) => Err(Self::Failed(error)),
         }
     }
 
@@ -42,7 +42,7 @@ impl<G> LockError<G> {
     }
 }
 
-crate::store::mutex::convert_lock_error!(<G> LockError<G>);
+crate::store::mutex::convert_lock_error!(<G> GuardError<G>);
 
 /// A lock's calls without a guard, for other languages. It is sealed.
 pub trait Exclusive: Overlay {
@@ -69,8 +69,8 @@ pub struct Guard<'a, L: Exclusive> {
 
 impl<'a, L: Exclusive> Guard<'a, L> {
     #[inline(always)]
-    pub(super) fn acquire(lock: &'a L, deadline: Deadline) -> LockResult<Self> {
-        LockError::tell(lock.acquire(deadline), || Self {
+    pub(super) fn acquire(lock: &'a L, deadline: Deadline) -> GuardResult<Self> {
+        GuardError::tell(lock.acquire(deadline), || Self {
             lock,
             was_panicking: thread::panicking(),
             origin: Origin::here(),

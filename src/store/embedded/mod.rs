@@ -21,7 +21,7 @@
 #![allow(unsafe_code)]
 
 mod condvar;
-mod guard;
+pub(super) mod guard;
 mod mutex;
 mod rwlock;
 mod semaphore;
@@ -29,10 +29,11 @@ mod semaphore;
 pub use condvar::Condvar;
 #[doc(hidden)]
 pub use guard::Exclusive;
-pub use guard::{Guard, LockError, LockResult};
+pub use guard::Guard;
+use guard::{GuardError, GuardResult};
 pub use mutex::{Mutex, RecursiveMutex};
 pub(super) use rwlock::SharesInKernel;
-pub use rwlock::{RwLock, SharedGuard};
+pub use rwlock::{ReadGuard, RwLock};
 pub use semaphore::Semaphore;
 
 use super::Inner;

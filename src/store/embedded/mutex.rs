@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Exclusive, Guard, Inner, LockResult, Parking, known_store_of, not_held, store_of};
+use super::{Exclusive, Guard, GuardResult, Inner, Parking, known_store_of, not_held, store_of};
 use crate::os::{fork, thread};
 use crate::store::waiting::unlocking;
 use crate::sync::event::Fenced;
@@ -31,13 +31,13 @@ pub struct RecursiveMutex {
 impl Mutex {
     /// Waits for the lock.
     #[inline]
-    pub fn lock(&self) -> LockResult<Guard<'_, Self>> {
+    pub fn lock(&self) -> GuardResult<Guard<'_, Self>> {
         self.lock_by(Deadline::NEVER)
     }
 
     /// As [`lock`](Self::lock), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
-    pub fn lock_by(&self, deadline: impl Into<Deadline>) -> LockResult<Guard<'_, Self>> {
+    pub fn lock_by(&self, deadline: impl Into<Deadline>) -> GuardResult<Guard<'_, Self>> {
         Guard::acquire(self, deadline.into())
     }
 
@@ -162,13 +162,13 @@ impl Exclusive for Mutex {
 impl RecursiveMutex {
     /// Waits for the lock, unless this thread has it.
     #[inline]
-    pub fn lock(&self) -> LockResult<Guard<'_, Self>> {
+    pub fn lock(&self) -> GuardResult<Guard<'_, Self>> {
         self.lock_by(Deadline::NEVER)
     }
 
     /// As [`lock`](Self::lock), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
-    pub fn lock_by(&self, deadline: impl Into<Deadline>) -> LockResult<Guard<'_, Self>> {
+    pub fn lock_by(&self, deadline: impl Into<Deadline>) -> GuardResult<Guard<'_, Self>> {
         Guard::acquire(self, deadline.into())
     }
 }

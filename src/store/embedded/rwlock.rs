@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use super::{Exclusive, Guard, Inner, LockError, LockResult, Mutex, Parking, not_held, store_of};
+use super::{Exclusive, Guard, GuardError, GuardResult, Inner, Mutex, Parking, not_held, store_of};
 use crate::os::atomic::fence_after_update;
 use crate::os::fork::Origin;
 use crate::os::named::{Access, NamedFile};
@@ -39,7 +39,7 @@ pub struct RwLock {
 /// A reader's share of a [`RwLock`]. Dropping it unlocks.
 #[must_use = "dropping it unlocks at once"]
 #[derive(Debug)]
-pub struct SharedGuard<'a> {
+pub struct ReadGuard<'a> {
     lock: &'a RwLock,
     /// In a forked child, the share is the parent's.
     origin: Origin,
@@ -49,26 +49,26 @@ pub struct SharedGuard<'a> {
 impl RwLock {
     /// Waits until no writer has the lock or waits for it, and takes a share.
     #[inline]
-    pub fn read(&self) -> LockResult<SharedGuard<'_>> {
+    pub fn read(&self) -> GuardResult<ReadGuard<'_>> {
         self.read_by(Deadline::NEVER)
     }
 
     /// As [`read`](Self::read), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
-    pub fn read_by(&self, deadline: impl Into<Deadline>) -> LockResult<SharedGuard<'_>> {
-        let guard = || SharedGuard { lock: self, origin: Origin::here(), _stays_with_its_thread: PhantomData };
-        LockError::tell(self.acquire_shared(deadline.into()), guard)
+    pub fn read_by(&self, deadline: impl Into<Deadline>) -> GuardResult<ReadGuard<'_>> {
+        let guard = || ReadGuard { lock: self, origin: Origin::here(), _stays_with_its_thread: PhantomData };
+        GuardError::tell(self.acquire_shared(deadline.into()), guard)
     }
 
     /// Waits until nobody else has the lock, and takes it.
     #[inline]
-    pub fn write(&self) -> LockResult<Guard<'_, Self>> {
+    pub fn write(&self) -> GuardResult<Guard<'_, Self>> {
         self.write_by(Deadline::NEVER)
     }
 
     /// As [`write`](Self::write), with a deadline. [`Deadline::NOW`] only tries.
     #[inline]
-    pub fn write_by(&self, deadline: impl Into<Deadline>) -> LockResult<Guard<'_, Self>> {
+    pub fn write_by(&self, deadline: impl Into<Deadline>) -> GuardResult<Guard<'_, Self>> {
         Guard::acquire(self, deadline.into())
     }
 
@@ -262,7 +262,7 @@ impl Exclusive for RwLock {
     }
 }
 
-impl Drop for SharedGuard<'_> {
+impl Drop for ReadGuard<'_> {
     /// It fails only if the lock's bytes have been overwritten.
     #[inline]
     fn drop(&mut self) {

@@ -102,13 +102,14 @@ public:
         static_assert(!impl::is_node_with_plain_links(type_name<T>),
                       "this container keeps addresses of one process; use Boost.Container's or Boost.Unordered's");
         void *bytes;
-        impl::check_room(pshm_allocate(manager_.get(), impl::bytes_for<T>(count), alignof(T), PSHM_FOREVER, &bytes));
+        impl::check_room(
+            pshm_allocate_near(manager_.get(), impl::bytes_for<T>(count), alignof(T), PSHM_FOREVER, &bytes));
         return static_cast<T *>(bytes);
     }
 
     // Destructors call it, so it cannot throw. A pointer that it refuses is left alone; see pshm_last_error().
     void deallocate(const pointer &values, size_type) const noexcept {
-        pshm_deallocate(manager_.get(), const_cast<std::remove_cv_t<T> *>(values.get()), PSHM_FOREVER);
+        pshm_deallocate_near(manager_.get(), const_cast<std::remove_cv_t<T> *>(values.get()), PSHM_FOREVER);
     }
 
     // These hand the allocator on to a container's elements.

@@ -74,14 +74,14 @@ template <class T, class Place>
 T *construct_anonymous(void *start, std::size_t count, Place place) {
     using head = anonymous_head<T>;
     void *bytes;
-    check_room(pshm_allocate(start, bytes_for<T>(count, head::room), alignof(T), PSHM_FOREVER, &bytes));
+    check_room(pshm_allocate_near(start, bytes_for<T>(count, head::room), alignof(T), PSHM_FOREVER, &bytes));
     T *values = reinterpret_cast<T *>(static_cast<char *>(bytes) + head::room);
     std::size_t built = 0;
     try {
         for (; built < count; built++) place(const_cast<std::remove_cv_t<T> *>(values + built), built);
     } catch (...) {
         destroy_values(values, built);
-        pshm_deallocate(start, bytes, PSHM_FOREVER);
+        pshm_deallocate_near(start, bytes, PSHM_FOREVER);
         throw;
     }
     *head::of(values) = {count, head::of(values)->right_mark(start)};
@@ -98,7 +98,7 @@ bool destroy_anonymous(void *start, std::size_t len, const T *values) {
     std::uint64_t mark = own->right_mark(start);
     if (!__atomic_compare_exchange_n(&own->mark, &mark, 0, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) return false;
     destroy_values(values, own->count);
-    check(pshm_deallocate(start, static_cast<char *>(start) + offset - head::room, PSHM_FOREVER));
+    check(pshm_deallocate_near(start, static_cast<char *>(start) + offset - head::room, PSHM_FOREVER));
     return true;
 }
 

@@ -68,8 +68,9 @@ template <class Place>
 using mutex_calls = exclusive_calls<Place, pshm_embedded_mutex_lock, pshm_embedded_mutex_unlock,
                                     pshm_embedded_mutex_owner_died, pshm_embedded_mutex_mark_repaired>;
 template <class Place>
-using recursive_calls = exclusive_calls<Place, pshm_recursive_mutex_lock, pshm_recursive_mutex_unlock,
-                                        pshm_recursive_mutex_owner_died, pshm_recursive_mutex_mark_repaired>;
+using recursive_calls =
+    exclusive_calls<Place, pshm_embedded_recursive_mutex_lock, pshm_embedded_recursive_mutex_unlock,
+                    pshm_embedded_recursive_mutex_owner_died, pshm_embedded_recursive_mutex_mark_repaired>;
 template <class Place>
 using writer_calls =
     exclusive_calls<Place, pshm_rwlock_lock, pshm_rwlock_unlock, pshm_rwlock_owner_died, pshm_rwlock_mark_repaired>;
@@ -190,7 +191,7 @@ public:
 
 // Outside a store, these throw PSHM_ERR_MISUSE when they are used.
 class interprocess_mutex : public impl::mutex_calls<impl::embedded<pshm_embedded_mutex>> {};
-class interprocess_recursive_mutex : public impl::recursive_calls<impl::embedded<pshm_recursive_mutex>> {};
+class interprocess_recursive_mutex : public impl::recursive_calls<impl::embedded<pshm_embedded_recursive_mutex>> {};
 class interprocess_sharable_mutex : public impl::sharable_calls<impl::embedded<pshm_rwlock>> {};
 class interprocess_condition : public impl::condition_calls<impl::embedded<pshm_embedded_condvar>> {};
 using interprocess_condition_any = interprocess_condition;

@@ -52,7 +52,7 @@ public:
     }
 
     size_type get_max_msg() const noexcept { return pshm_message_queue_capacity(get()); }
-    size_type get_max_msg_size() const noexcept { return pshm_message_queue_max_size(get()); }
+    size_type get_max_msg_size() const noexcept { return pshm_message_queue_max_len(get()); }
     size_type get_num_msg() const noexcept { return pshm_message_queue_len(get()); }
 
     pshm_message_queue *get() const noexcept { return raw_.get(); }

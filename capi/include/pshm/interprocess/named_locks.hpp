@@ -17,7 +17,7 @@ inline constexpr const char *prefix_of = nullptr;
 template <>
 inline constexpr const char *prefix_of<pshm_embedded_mutex> = "mutex.";
 template <>
-inline constexpr const char *prefix_of<pshm_recursive_mutex> = "recursive_mutex.";
+inline constexpr const char *prefix_of<pshm_embedded_recursive_mutex> = "recursive_mutex.";
 template <>
 inline constexpr const char *prefix_of<pshm_rwlock> = "sharable_mutex.";
 template <>
@@ -110,7 +110,7 @@ private:
 }  // namespace impl
 
 using named_mutex = impl::mutex_calls<impl::named<pshm_embedded_mutex>>;
-using named_recursive_mutex = impl::recursive_calls<impl::named<pshm_recursive_mutex>>;
+using named_recursive_mutex = impl::recursive_calls<impl::named<pshm_embedded_recursive_mutex>>;
 using named_sharable_mutex = impl::sharable_calls<impl::named<pshm_rwlock>>;
 using named_condition = impl::condition_calls<impl::named<pshm_embedded_condvar>>;
 using named_condition_any = named_condition;

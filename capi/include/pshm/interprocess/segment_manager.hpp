@@ -68,15 +68,15 @@ public:
     }
     void *allocate_aligned(size_type size, size_type alignment) const {
         void *bytes;
-        check_room(pshm_allocate(manager(), size, alignment, PSHM_FOREVER, &bytes));
+        check_room(pshm_allocate_near(manager(), size, alignment, PSHM_FOREVER, &bytes));
         return bytes;
     }
     void *allocate_aligned(size_type size, size_type alignment, std::nothrow_t) const noexcept {
         void *bytes;
-        return pshm_allocate(manager(), size, alignment, PSHM_FOREVER, &bytes) == PSHM_OK ? bytes : nullptr;
+        return pshm_allocate_near(manager(), size, alignment, PSHM_FOREVER, &bytes) == PSHM_OK ? bytes : nullptr;
     }
     // Throws PSHM_ERR_MISUSE for a pointer that is no live allocation of this store.
-    void deallocate(void *bytes) const { check(pshm_deallocate(manager(), bytes, PSHM_FOREVER)); }
+    void deallocate(void *bytes) const { check(pshm_deallocate_near(manager(), bytes, PSHM_FOREVER)); }
 
     // As in `construct<T>("name")(arguments)` and `construct<T>("name")[count](arguments)`. With std::nothrow, a full
     // store or a name that is taken gives null.

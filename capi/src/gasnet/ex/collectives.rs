@@ -71,7 +71,7 @@ unsafe extern "C" fn pshm_gasnet_start_reduction(
             let (mine, result, all) = (valid(mine), valid(result), Aligned::zeros(room.saturating_mul(team.size())));
             let gathering = match root {
                 Some(root) => team.start_gather(root, mine, all, None),
-                None => team.start_exchange(mine, all),
+                None => team.start_exchange_into(mine, all),
             };
             poll_on_arrival();
             return Some(Event::Gathering(gathering, operator, result).into());

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ops::Deref;
 
-use pshm::{AnyOperation, Deadline, Operation, checker};
+use pshm::{AnyOperation, Operation, checker};
 
 use super::operators::{Aligned, OwnOperator};
 use crate::gasnet::failure::{NOT_READY, OK};
@@ -123,7 +123,7 @@ unsafe extern "C" fn pshm_gasnet_await_some(handles: *mut Handle, count: usize) 
         let listed = valid(slice_mut(handles, count, "pevent")).iter();
         let operations = Vec::from_iter(listed.filter_map(|&handle| event(handle).map(Deref::deref)));
         if !operations.is_empty() {
-            endpoint().wait_any(&operations, Deadline::NEVER).unwrap_or_else(|error| give_up(error));
+            endpoint().wait_any(&operations).unwrap_or_else(|error| give_up(error));
             pshm_gasnet_test(handles, count, 1);
         }
     }

@@ -113,7 +113,7 @@ extern "C" fn pshm_gasnet_publish(member: Option<&Member>, includes_own: c_int) 
     let (team, own) = (team_of(member), &SEGMENTS[endpoint().rank()]);
     let mine = if includes_own == 0 { [0; 2] } else { [own.base.load(Relaxed), own.size.load(Relaxed)] };
     let mut all = vec![[0; 2]; team.size()];
-    team.exchange(&[mine], &mut all).unwrap_or_else(|error| give_up(error));
+    team.exchange_into(&[mine], &mut all).unwrap_or_else(|error| give_up(error));
     let mut published = PUBLISHED.lock().expect("nothing panics under it");
     for (&node, [address, len]) in team.members().iter().zip(all).filter(|(_, [_, len])| *len != 0) {
         published[node] = Span { address, len };

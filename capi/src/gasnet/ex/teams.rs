@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use pshm::{Deadline, Endpoint, Team, checker};
+use pshm::{Endpoint, Team, checker};
 
 use crate::gasnet::fatal::{endpoint, fatal, give_up, valid};
 use crate::gasnet::state::JOB;
@@ -117,7 +117,7 @@ extern "C" fn pshm_gasnet_split(
 ) -> Option<Box<Member>> {
     let _library = checker::enter_library();
     let checked = || u32::try_from(colour).unwrap_or_else(|_| fatal("gex_TM_Split's color is negative"));
-    let team = team_of(parent).split((takes_part != 0).then(checked), key.into(), Deadline::NEVER);
+    let team = team_of(parent).split((takes_part != 0).then(checked), key.into());
     let name = parent?.name_a_child();
     Some(Member::new(team.unwrap_or_else(|error| give_up(error))?, name, flags).into())
 }
@@ -149,7 +149,7 @@ unsafe extern "C" fn pshm_gasnet_create_team(
     let Some(ranks) = locations.iter().map(job_rank).collect::<Option<Vec<_>>>() else {
         fatal("gex_TM_Create was given an endpoint that is not in the parent team")
     };
-    let team = (count != 0).then(|| endpoint().team_of(&ranks, name, Deadline::NEVER))?;
+    let team = (count != 0).then(|| endpoint().team_of(&ranks, name))?;
     Some(Member::new(team.unwrap_or_else(|error| give_up(error)), name, flags).into())
 }
 

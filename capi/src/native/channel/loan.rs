@@ -31,7 +31,7 @@ pub struct pshm_loan {
 pub(super) struct Step(Option<NonZeroUsize>);
 
 impl Step {
-    pub const OF_VALUE: Self = Self(None);
+    pub(super) const OF_VALUE: Self = Self(None);
 
     pub fn of_slice(size: usize) -> Self {
         Self(NonZeroUsize::new(size))

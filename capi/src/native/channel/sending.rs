@@ -99,7 +99,7 @@ pub extern "C" fn pshm_channel_receivers(
     boundary(|| {
         given(count, "count")?.write(match &given(channel, "channel")?.end {
             End::Sender(sender) => sender.receivers()?,
-            End::Client(client) => client.servers()?,
+            End::Client(client) => client.receivers()?,
             _ => return Err(misuse(NO_SENDER)),
         });
         Ok(())
@@ -111,7 +111,7 @@ pub extern "C" fn pshm_channel_receivers(
 pub extern "C" fn pshm_channel_wait_for_receivers(channel: Option<&pshm_channel>, count: usize, timeout: i64) -> c_int {
     boundary(|| match &given(channel, "channel")?.end {
         End::Sender(sender) => Ok(sender.wait_for_receivers(count).wait_by(deadline(timeout)?)?),
-        End::Client(client) => Ok(client.wait_for_servers(count).wait_by(deadline(timeout)?)?),
+        End::Client(client) => Ok(client.wait_for_receivers(count).wait_by(deadline(timeout)?)?),
         _ => Err(misuse(NO_SENDER)),
     })
 }

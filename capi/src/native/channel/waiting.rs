@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
 use pshm::Error;
-use pshm::channel::{Notifier, Source, wait_any};
+use pshm::channel::{Notifier, Source, wait_any_by};
 
 use super::call::pshm_call;
 use super::end::{End, pshm_channel};
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn pshm_channel_wait_any(
     boundary(|| {
         let (index, deadline) = (given(index, "index")?.write(count), deadline(timeout)?);
         // SAFETY: the header asks for valid pointers.
-        *index = unsafe { with_sources(sources, count, |sources| wait_any(sources, deadline)) }?;
+        *index = unsafe { with_sources(sources, count, |sources| wait_any_by(sources, deadline)) }?;
         Ok(())
     })
 }

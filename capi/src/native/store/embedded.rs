@@ -19,7 +19,7 @@ pub struct pshm_embedded_mutex {
 
 /// A mutex that its holder may lock again, and unlocks as often.
 #[repr(C)]
-pub struct pshm_recursive_mutex {
+pub struct pshm_embedded_recursive_mutex {
     pub words: [u64; 4],
 }
 
@@ -146,8 +146,8 @@ pub unsafe extern "C" fn pshm_embedded_mutex_mark_repaired(mutex: *mut pshm_embe
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_recursive_mutex_lock(
-    mutex: *mut pshm_recursive_mutex,
+pub unsafe extern "C" fn pshm_embedded_recursive_mutex_lock(
+    mutex: *mut pshm_embedded_recursive_mutex,
     timeout: i64,
     owner_died: Option<&mut MaybeUninit<bool>>,
 ) -> c_int {
@@ -156,14 +156,14 @@ pub unsafe extern "C" fn pshm_recursive_mutex_lock(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_recursive_mutex_unlock(mutex: *mut pshm_recursive_mutex) -> c_int {
+pub unsafe extern "C" fn pshm_embedded_recursive_mutex_unlock(mutex: *mut pshm_embedded_recursive_mutex) -> c_int {
     // SAFETY: the caller's promise.
     boundary(|| Ok(unsafe { view::<RecursiveMutex, _>(mutex) }?.release()?))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_recursive_mutex_owner_died(
-    mutex: *const pshm_recursive_mutex,
+pub unsafe extern "C" fn pshm_embedded_recursive_mutex_owner_died(
+    mutex: *const pshm_embedded_recursive_mutex,
     owner_died: Option<&mut MaybeUninit<bool>>,
 ) -> c_int {
     // SAFETY: the caller's promise.
@@ -171,7 +171,9 @@ pub unsafe extern "C" fn pshm_recursive_mutex_owner_died(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_recursive_mutex_mark_repaired(mutex: *mut pshm_recursive_mutex) -> c_int {
+pub unsafe extern "C" fn pshm_embedded_recursive_mutex_mark_repaired(
+    mutex: *mut pshm_embedded_recursive_mutex,
+) -> c_int {
     // SAFETY: the caller's promise.
     boundary(|| Ok(unsafe { view::<RecursiveMutex, _>(mutex) }?.set_needs_repair(false)?))
 }

@@ -12,14 +12,14 @@ use crate::native::boundary::{boundary, create, deadline, given, release, report
 /// Messages of varying length, the highest priority first. Each passes wholly or not at all. A forked child may use it.
 pub struct pshm_message_queue(MessageQueue);
 
-/// Opens a named queue with room for `capacity` messages of up to `max_size` bytes.
+/// Opens a named queue with room for `capacity` messages of up to `max_len` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pshm_message_queue_open(
     store: Option<&pshm_store>,
     how: c_int,
     name: *const c_char,
     capacity: usize,
-    max_size: usize,
+    max_len: usize,
     timeout: i64,
     queue: Option<&mut MaybeUninit<*mut pshm_message_queue>>,
 ) -> c_int {
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn pshm_message_queue_open(
             // SAFETY: the caller's promise.
             let opening = unsafe { Opening::new(store, how, name, timeout) }?;
             opening
-                .untyped(|store| store.message_queue_by(opening.name, capacity, max_size, opening.deadline))
+                .untyped(|store| store.message_queue_by(opening.name, capacity, max_len, opening.deadline))
                 .map(pshm_message_queue)
         })
     })
@@ -51,9 +51,9 @@ pub extern "C" fn pshm_message_queue_capacity(queue: Option<&pshm_message_queue>
     queue.map_or(0, |queue| queue.0.capacity())
 }
 
-/// The size of the longest message that it takes; or 0 for NULL.
+/// The length of the longest message that it takes; or 0 for NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn pshm_message_queue_max_size(queue: Option<&pshm_message_queue>) -> usize {
+pub extern "C" fn pshm_message_queue_max_len(queue: Option<&pshm_message_queue>) -> usize {
     queue.map_or(0, |queue| queue.0.max_len())
 }
 
@@ -62,33 +62,33 @@ pub extern "C" fn pshm_message_queue_max_size(queue: Option<&pshm_message_queue>
 pub unsafe extern "C" fn pshm_message_queue_send(
     queue: Option<&pshm_message_queue>,
     message: *const c_void,
-    size: usize,
+    len: usize,
     priority: u32,
     timeout: i64,
 ) -> c_int {
     boundary(|| {
         // SAFETY: the caller's promise.
-        let message = unsafe { slice(message.cast(), size, "message") }?;
+        let message = unsafe { slice(message.cast(), len, "message") }?;
         Ok(given(queue, "queue")?.0.send_by(message, priority, deadline(timeout)?)?)
     })
 }
 
-/// Takes the first message, waiting for one. If it is longer than `room`, it stays and the call fails with
-/// PSHM_ERR_TOO_LARGE. `size` and `priority` may be NULL.
+/// Takes the first message, waiting for one. If it is longer than `capacity`, it stays and the call fails with
+/// PSHM_ERR_TOO_LARGE. `len` and `priority` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pshm_message_queue_recv(
     queue: Option<&pshm_message_queue>,
     buffer: *mut c_void,
-    room: usize,
+    capacity: usize,
     timeout: i64,
-    size: Option<&mut MaybeUninit<usize>>,
+    len: Option<&mut MaybeUninit<usize>>,
     priority: Option<&mut MaybeUninit<u32>>,
 ) -> c_int {
     boundary(|| {
         // SAFETY: the caller's promise.
-        let buffer = unsafe { slice_mut(buffer.cast(), room, "buffer") }?;
+        let buffer = unsafe { slice_mut(buffer.cast(), capacity, "buffer") }?;
         let received = given(queue, "queue")?.0.recv_by(buffer, deadline(timeout)?)?;
-        report(size, received.len);
+        report(len, received.len);
         report(priority, received.priority);
         Ok(())
     })

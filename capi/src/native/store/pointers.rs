@@ -50,7 +50,7 @@ pub extern "C" fn pshm_store_free_bytes(
 /// Allocates `size` bytes in the open store that `near` lies in, as malloc would. They are aligned to 16, or to a larger
 /// power of two of up to 4,096. They stay until any process deallocates them. A forked child may call it too.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_allocate(
+pub unsafe extern "C" fn pshm_allocate_near(
     near: *const c_void,
     size: usize,
     alignment: usize,
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn pshm_allocate(
 
 /// Frees them, unless `bytes` is NULL. A pointer that is no live allocation of that store is PSHM_ERR_MISUSE.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pshm_deallocate(near: *const c_void, bytes: *mut c_void, timeout: i64) -> c_int {
+pub unsafe extern "C" fn pshm_deallocate_near(near: *const c_void, bytes: *mut c_void, timeout: i64) -> c_int {
     boundary(|| {
         if !bytes.is_null() {
             // SAFETY: the caller's promise.

@@ -104,8 +104,8 @@ pub unsafe extern "C" fn pshm_team_exchange(
         operation,
         // SAFETY: see `collective`.
         |team| unsafe { apart((mine, len, "mine"), (all, len.saturating_mul(team.size()), "all")) },
-        |team, (mine, mut all)| team.exchange(mine.as_ref(), all.as_mut()),
-        |team, (mine, all)| team.start_exchange(mine, all),
+        |team, (mine, mut all)| team.exchange_into(mine.as_ref(), all.as_mut()),
+        |team, (mine, all)| team.start_exchange_into(mine, all),
     )
 }
 

@@ -36,7 +36,7 @@ pub unsafe extern "C" fn pshm_team_of(
     let make = || {
         // SAFETY: the header asks for a valid pointer.
         let (ranks, deadline) = (unsafe { rank_list(ranks, count) }?, deadline(timeout)?);
-        Ok(pshm_team::new(endpoint_of(endpoint)?, |endpoint| endpoint.team_of(&ranks, tag, deadline))?)
+        Ok(pshm_team::new(endpoint_of(endpoint)?, |endpoint| endpoint.team_of_by(&ranks, tag, deadline))?)
     };
     boundary(|| create(team, "team", make))
 }
@@ -55,7 +55,7 @@ pub extern "C" fn pshm_team_split(
         let (part, handle) = (part.map(|part| part.write(std::ptr::null_mut())), given(team, "team")?);
         let check = || Ok::<_, Failure>((colour_of(colour)?, deadline(timeout)?, given(part, "part")?));
         let (colour, deadline, part) = check().inspect_err(|_| start_refusal(&handle.team))?;
-        if let Some(team) = handle.team.split(colour, key, deadline)? {
+        if let Some(team) = handle.team.split_by(colour, key, deadline)? {
             *part = Box::into_raw(Box::new(handle.derive(team)));
         }
         Ok(())
@@ -86,7 +86,7 @@ pub extern "C" fn pshm_team_shrink(
 ) -> c_int {
     let make = || {
         let handle = given(team, "team")?;
-        let (team, value) = handle.team.shrink(value, deadline(timeout)?)?;
+        let (team, value) = handle.team.shrink_by(value, deadline(timeout)?)?;
         report(least, value);
         Ok(handle.derive(team))
     };

@@ -110,8 +110,8 @@ fn describe(
 #[cold]
 fn describe_queued(team: &Team<'_>, job_rank: usize, tags: Tags, len: usize) -> pshm_receipt {
     let source = team.members().iter().position(|&member| member == job_rank).expect("a member sent it");
-    let queued = team.probe(source, tags, Deadline::NOW).ok().filter(|queued| queued.len == len);
-    pshm_receipt { source: source as c_int, tag: queued.map_or(0, |queued| queued.tag), len }
+    let queued = team.probe_by(source, tags, Deadline::NOW).ok().filter(|queued| queued.len == len);
+    pshm_receipt { source: source as c_int, tag: queued.map_or(0, |queued| queued.tag), len, reserved: 0 }
 }
 
 /// Sends `payload` and receives into `buffer` at the same time, so that ranks which all do so never wait for each
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn pshm_team_probe(
         report(receipt.as_deref_mut(), pshm_receipt::NONE);
         let (team, deadline) = (&given(team, "team")?.team, deadline(timeout)?);
         // SAFETY: the header asks for valid pointers.
-        report(receipt, unsafe { matching(from, |from, tags| team.probe(from, tags, deadline)) }??.into());
+        report(receipt, unsafe { matching(from, |from, tags| team.probe_by(from, tags, deadline)) }??.into());
         Ok(())
     })
 }

@@ -74,7 +74,7 @@ impl State {
                 // SAFETY: the place is one of the operation's buffers, and was emptied at its start.
                 let place = unsafe { &mut *place };
                 place.hold(Held { message: Received::ByTeam(message.into()), endpoint: endpoint.clone() });
-                pshm_receipt { source: place.source, tag: place.tag, len: place.len }
+                pshm_receipt { source: place.source, tag: place.tag, len: place.len, reserved: 0 }
             }),
             _ => None,
         };
@@ -90,7 +90,7 @@ impl pshm_operation {
     pub(super) fn wait(&self, deadline: Deadline, receipt: Option<&mut MaybeUninit<pshm_receipt>>) -> Result<()> {
         drop(self.state_mut()?);
         // The state is only shared meanwhile, so that a handler can cancel the operation.
-        let waited = self.state()?.untold().map_err(Clone::clone).map(|operation| operation.wait_by(deadline));
+        let waited = self.state()?.untold().map_err(Clone::clone).map(|operation| operation.complete_by(deadline));
         let mut state = self.state_mut()?;
         let result = match waited {
             Ok(Ok(())) => state.tell(Ok(()), &self.endpoint),

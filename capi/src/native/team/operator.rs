@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use pshm::half::{bf16, f16};
 use pshm::{Fold, Number, Operator};
 
-use crate::native::boundary::call_back;
+use crate::native::boundary::{call_back, check_reserved};
 use crate::native::error::{Failure, Result};
 use crate::native::job::handlers::Context;
 
@@ -52,6 +52,8 @@ pub struct pshm_reduction {
     /// The bytes in one of `fold`'s values, from 1 to 512.
     pub size: usize,
     pub context: *mut c_void,
+    /// For a later release. It must be zero.
+    pub reserved: u64,
 }
 
 /// One type for all operators, so that the library holds each reduction's code once.
@@ -69,7 +71,8 @@ enum Kernel {
 impl ByteFold {
     /// # Safety
     /// Its `fold` can be called with its `context`, for as long as this is used.
-    pub unsafe fn new(&pshm_reduction { r#type, op, fold, size, context }: &pshm_reduction) -> Result<Self> {
+    pub unsafe fn new(&pshm_reduction { r#type, op, fold, size, context, reserved }: &pshm_reduction) -> Result<Self> {
+        check_reserved(reserved)?;
         let invalid = |name, expected| Err(Failure::Argument { name, expected });
         match (fold, size) {
             (None, 0) => {}

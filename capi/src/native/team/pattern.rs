@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use pshm::{Peers, Receipt, Tags};
 
-use crate::native::boundary::given;
+use crate::native::boundary::{check_reserved, given};
 use crate::native::error::{Failure, PSHM_NO_RANK, Result};
 use crate::native::job::ranks::{one_or_any, rank_list};
 
@@ -19,6 +19,8 @@ pub struct pshm_pattern {
     /// In place of `source`: any of `source_count` ranks. The others' deaths do not end the receive.
     pub sources: *const c_int,
     pub source_count: usize,
+    /// For a later release. It must be zero.
+    pub reserved: u64,
 }
 
 /// What a message is, apart from its bytes.
@@ -29,16 +31,18 @@ pub struct pshm_receipt {
     pub source: c_int,
     pub tag: u64,
     pub len: usize,
+    /// For a later release.
+    pub reserved: u64,
 }
 
 impl pshm_receipt {
-    pub(super) const NONE: Self = Self { source: PSHM_NO_RANK, tag: 0, len: 0 };
+    pub(super) const NONE: Self = Self { source: PSHM_NO_RANK, tag: 0, len: 0, reserved: 0 };
 }
 
 impl From<Receipt> for pshm_receipt {
     #[inline(always)]
     fn from(Receipt { source, tag, len, .. }: Receipt) -> Self {
-        Self { source: source as c_int, tag, len }
+        Self { source: source as c_int, tag, len, reserved: 0 }
     }
 }
 
@@ -51,7 +55,8 @@ pub(super) unsafe fn matching<T>(
     pattern: Option<&pshm_pattern>,
     receive: impl FnOnce(Peers<'_>, Tags) -> T,
 ) -> Result<T> {
-    let &pshm_pattern { source, tag, ignored_bits, sources, source_count } = given(pattern, "from")?;
+    let &pshm_pattern { source, tag, ignored_bits, sources, source_count, reserved } = given(pattern, "from")?;
+    check_reserved(reserved)?;
     let listed;
     let from = match source_count {
         0 if sources.is_null() => one_or_any(source, "source")?,

@@ -68,7 +68,7 @@ pub unsafe extern "C" fn pshm_operation_wait_any(
         let found = {
             let states = handles.iter().map(|(_, handle)| handle.state()).collect::<Result<Vec<_>>>()?;
             let untold = Vec::from_iter(states.iter().map_while(|state| state.untold().ok()));
-            if untold.len() < states.len() { untold.len() } else { first.endpoint.wait_any(&untold, deadline)? }
+            if untold.len() < states.len() { untold.len() } else { first.endpoint.wait_any_by(&untold, deadline)? }
         };
         let (found, handle) = handles[found];
         handle.state_mut()?.test(&handle.endpoint);
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn pshm_operation_wait_all(
             states.iter().filter_map(|state| state.untold().err()).try_for_each(Clone::clone)?;
             first
                 .endpoint
-                .wait_all(&Vec::from_iter(states.iter().filter_map(|state| state.untold().ok())), deadline)?;
+                .wait_all_by(&Vec::from_iter(states.iter().filter_map(|state| state.untold().ok())), deadline)?;
         }
         // These waits are over, and hand over the messages.
         handles.iter().try_for_each(|(_, handle)| handle.wait(deadline, None))

@@ -2,7 +2,7 @@
 
 use pshm::bytemuck::cast_slice_mut;
 use pshm::command::with_widest_vectors;
-use pshm::{Deadline, Endpoint, Operator};
+use pshm::{Endpoint, Operator};
 
 use super::error::{Error, Result};
 use super::fresh;
@@ -14,8 +14,8 @@ pub fn barrier(endpoint: &Endpoint) -> Trial<'_> {
 }
 
 pub fn team_barrier(endpoint: &Endpoint) -> Result<Trial<'_>> {
-    let all = endpoint.team_of(endpoint.world().members(), 0, Deadline::NEVER)?;
-    let (team, _) = all.shrink(0, Deadline::NEVER)?;
+    let all = endpoint.team_of(endpoint.world().members(), 0)?;
+    let (team, _) = all.shrink(0)?;
     Ok(Trial::each_step(move |_| Ok(team.barrier()?)))
 }
 

@@ -210,7 +210,7 @@ impl<const IN_BATCHES: bool> Plain<'_, IN_BATCHES> {
                 self.ledger.record(message.source(), message);
                 Ok(())
             };
-            return self.endpoint.recv_each(Peers::All, usize::MAX, deadline, record).map(drop);
+            return self.endpoint.recv_each_by(Peers::All, usize::MAX, deadline, record).map(drop);
         }
         let message = self.endpoint.recv_by(deadline)?;
         self.ledger.record(message.source(), &message);

@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(long)]
     pub keep_going: bool,
 
-    /// Start a failed rank again, up to N times in all, and set PSHM_RESTART for it
+    /// Start a failed rank again, up to N times in all, and count its restarts in PSHM_RESTART
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = parse_restarts, allow_negative_numbers = true)]
     pub restart: u32,
 
