@@ -1,0 +1,95 @@
+//! What a group's members and its supervisor tell each other, in a file that pshm knows nothing of.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use memmap2::MmapRaw;
+
+use crate::MEMBERS;
+
+/// How many of a sender's latest samples the ledger keeps track of.
+pub const WINDOW: usize = 64;
+
+macro_rules! checks {
+    ($($check:ident: $name:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Check { $($check,)* }
+        pub const CHECKS: &[&str] = &[$($name,)*];
+    };
+}
+
+checks! {
+    Plain: "plain messages",
+    Long: "long messages and shared buffers",
+    Active: "requests and replies",
+    Put: "puts into windows",
+    Tagged: "tagged messages",
+    Collective: "collectives",
+    Shrink: "shrinks",
+    Rejoin: "rejoins",
+    Sample: "samples of topics",
+    GpuSample: "samples on the GPU",
+    Work: "samples of work queues",
+    Retry: "of those, retried after a death",
+    Answer: "answers to calls",
+    Unanswered: "calls whose server died",
+    LargestLoan: "loans of a channel's largest sample",
+    Lock: "locks in the store",
+    Repair: "of those, taken from the dead",
+    Queued: "values and messages in the store's queues",
+    Allocation: "objects, blocks and cells in the store",
+    Token: "GPU tokens",
+    Inheritance: "of those, taken from the dead",
+}
+
+#[repr(C)]
+pub struct Words {
+    pub members: [Account; MEMBERS],
+    /// While kills are coming, members work without a pause.
+    pub is_rushing: AtomicBool,
+    /// Tells the survivors of a job to rejoin.
+    pub is_replacing: AtomicBool,
+    pub timers: AtomicUsize,
+    pub forks: AtomicUsize,
+    pub checked: [AtomicUsize; CHECKS.len()],
+    /// What the witness has on its heap, and what it finds taken in a store or a partition.
+    pub heap: AtomicUsize,
+    pub taken: AtomicUsize,
+    /// Who is in each place that only one may be in, or 0.
+    pub occupants: [AtomicUsize; 8],
+}
+
+/// It passes from a member to its replacement.
+#[repr(C)]
+pub struct Account {
+    /// By thread.
+    pub steps: [AtomicUsize; 2],
+    /// Unless it is 0, the member has a timer kill it this many microseconds into its next step.
+    pub fuse: AtomicUsize,
+    pub is_to_fork: AtomicBool,
+    pub next_number: AtomicUsize,
+    /// By number, round the window: one more than the latest that has been sent, and that has been received.
+    pub sent: [AtomicUsize; WINDOW],
+    pub received: [AtomicUsize; WINDOW],
+}
+
+pub struct Ledger(MmapRaw);
+
+impl Ledger {
+    pub fn open(folder: &Path) -> Self {
+        let file = File::options().read(true).append(true).create(true).open(folder.join("ledger")).unwrap();
+        file.set_len(size_of::<Words>() as u64).unwrap();
+        Self(MmapRaw::map_raw(&file).unwrap())
+    }
+}
+
+impl std::ops::Deref for Ledger {
+    type Target = Words;
+
+    fn deref(&self) -> &Words {
+        // SAFETY: the mapping is aligned and long enough, starts as zeros, and is only written through these atomics.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
