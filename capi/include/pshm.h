@@ -1248,6 +1248,10 @@ int pshm_size(const struct pshm_endpoint *endpoint);
 // Says what has become of a rank: one of PSHM_RANK_*.
 int pshm_rank_status(const struct pshm_endpoint *endpoint, int rank, int *status);
 
+// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _UNMATCHED_LIMIT, _DIRECT_THRESHOLD or
+// _LONGEST_INLINE in force.
+int pshm_limit(const struct pshm_endpoint *endpoint, int setting, size_t *value);
+
 // Makes a descriptor for `poll` or `epoll`. It owns a thread, and keeps the rank in the job.
 int pshm_events_open(const struct pshm_endpoint *endpoint, struct pshm_events **events);
 
@@ -1295,10 +1299,6 @@ int pshm_job_options_set_name(struct pshm_job_options *options, const char *name
 
 // Sets one of PSHM_JOB_*.
 int pshm_job_options_set(struct pshm_job_options *options, int setting, int64_t value);
-
-// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _UNMATCHED_LIMIT, _DIRECT_THRESHOLD or
-// _LONGEST_INLINE in force.
-int pshm_limit(const struct pshm_endpoint *endpoint, int setting, size_t *value);
 
 // Sends a copy of `payload`, running handlers while it waits for room.
 // Past PSHM_MAX_PAYLOAD bytes it waits until the other rank has received the message.

@@ -33,6 +33,11 @@ impl From<Error> for Failure {
     }
 }
 
+#[cold]
+pub(crate) fn misuse(cause: &'static str) -> Failure {
+    Error::Misuse(cause).into()
+}
+
 /// The message is written when it is asked for, so that a call which would block allocates nothing.
 struct Last {
     failure: Failure,

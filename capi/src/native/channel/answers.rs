@@ -3,11 +3,10 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use super::end::misuse;
 use super::loan::{Step, pshm_loan};
 use super::sample::{Held, Request, pshm_sample};
 use crate::native::boundary::{boundary, deadline, given, slice};
-use crate::native::error::Result;
+use crate::native::error::{Result, misuse};
 
 /// # Safety
 /// As for [`pshm_sample::held`].

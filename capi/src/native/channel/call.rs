@@ -5,11 +5,11 @@ use std::mem::MaybeUninit;
 
 use pshm::channel::Call;
 
-use super::end::{End, misuse, pshm_channel};
+use super::end::{End, pshm_channel};
 use super::opaque::{place, place_mut};
 use super::sample::{Held, pshm_sample};
 use crate::native::boundary::{boundary, deadline, given, release, slice};
-use crate::native::error::Result;
+use crate::native::error::{Result, misuse};
 
 /// A client's call, for one thread at a time, until `pshm_call_release`. To move it, copy it and use only the copy.
 #[repr(C)]

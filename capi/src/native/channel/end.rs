@@ -3,13 +3,13 @@
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 
+use pshm::Channel;
 use pshm::channel::{Client, Receiver, Sender, Server};
-use pshm::{Channel, Error};
 
 use super::loan::Step;
 use super::options::pshm_channel_options;
 use crate::native::boundary::{boundary, create, given, os_text, release, text};
-use crate::native::error::{Failure, Result};
+use crate::native::error::{Failure, Result, misuse};
 use crate::native::store::pshm_store;
 
 /// Which end to open. These two are a topic's.
@@ -35,11 +35,6 @@ pub(crate) enum End {
     Receiver(Receiver<[u8]>),
     Client(Client<[u8], [u8]>),
     Server(Server<[u8], [u8]>),
-}
-
-#[cold]
-pub(super) fn misuse(cause: &'static str) -> Failure {
-    Error::Misuse(cause).into()
 }
 
 fn open(channel: Channel, end: c_int, options: Option<&pshm_channel_options>) -> Result<pshm_channel> {

@@ -6,14 +6,14 @@ use std::mem::MaybeUninit;
 use pshm::channel::{GpuBytes, GpuBytesMut};
 
 use super::answers::request_in;
-use super::end::{End, misuse, pshm_channel};
+use super::end::{End, pshm_channel};
 use super::loan::pshm_loan;
 use super::options::{Gpu, pshm_channel_options};
 use super::sample::{Held, pshm_sample};
 use super::sending::NO_SENDER;
 use crate::native::boundary::{boundary, create, deadline, given, report, slice, slice_mut};
 use crate::native::device::{pshm_device, pshm_devices, pshm_stream};
-use crate::native::error::Result;
+use crate::native::error::{Result, misuse};
 
 /// Keeps the samples in this GPU's memory. The channel's types are then those of a header on the host, of up to 256 bytes.
 #[unsafe(no_mangle)]

@@ -6,10 +6,9 @@ use std::num::NonZeroUsize;
 
 use pshm::channel::Loan;
 
-use super::end::misuse;
 use super::opaque::place_mut;
 use crate::native::boundary::{boundary, given, release};
-use crate::native::error::{Failure, Result};
+use crate::native::error::{Failure, Result, misuse};
 
 /// A sample to fill in place, and then to publish or discard. To move it, copy it and use only the copy.
 #[repr(C)]

@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use super::end::{End, misuse, pshm_channel};
+use super::end::{End, pshm_channel};
 use super::sample::{Held, pshm_sample};
 use crate::native::boundary::{boundary, deadline, given, slice_mut};
+use crate::native::error::misuse;
 
 /// Takes a subscriber's or a worker's next sample, or a server's next request. A failure leaves `sample` empty.
 #[unsafe(no_mangle)]

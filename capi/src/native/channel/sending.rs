@@ -4,9 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
 use super::call::pshm_call;
-use super::end::{End, misuse, pshm_channel};
+use super::end::{End, pshm_channel};
 use super::loan::pshm_loan;
 use crate::native::boundary::{boundary, deadline, given, slice};
+use crate::native::error::misuse;
 
 pub(super) const NO_SENDER: &str =
     "this end receives; use a publisher, a producer or a client, or answer a server's request";

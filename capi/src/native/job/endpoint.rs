@@ -7,10 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pshm::{Endpoint, Error, Status, checker};
 
-use super::options::{builder_from, pshm_job_options};
+use super::options::{
+    PSHM_JOB_DIRECT_THRESHOLD, PSHM_JOB_LONGEST_INLINE, PSHM_JOB_QUEUE_DEPTH, PSHM_JOB_QUEUE_MEMORY,
+    PSHM_JOB_RECEIVE_LIMIT, PSHM_JOB_UNMATCHED_LIMIT, builder_from, pshm_job_options,
+};
 use super::ranks::one_rank;
 use crate::native::boundary::{boundary, create, given};
-use crate::native::error::{PSHM_NO_RANK, Result};
+use crate::native::error::{Failure, PSHM_NO_RANK, Result};
 
 /// A rank's status: it is a member, though it may be stopped or slow.
 pub const PSHM_RANK_ALIVE: c_int = 0;
@@ -134,6 +137,29 @@ pub extern "C" fn pshm_rank_status(
 ) -> c_int {
     boundary(|| {
         given(status, "status")?.write(status_number(endpoint_of(endpoint)?.status(one_rank(rank, "rank")?)?));
+        Ok(())
+    })
+}
+
+/// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _UNMATCHED_LIMIT, _DIRECT_THRESHOLD or
+/// _LONGEST_INLINE in force.
+#[unsafe(no_mangle)]
+pub extern "C" fn pshm_limit(
+    endpoint: Option<&pshm_endpoint>,
+    setting: c_int,
+    value: Option<&mut MaybeUninit<usize>>,
+) -> c_int {
+    boundary(|| {
+        let limits = endpoint_of(endpoint)?.limits();
+        given(value, "value")?.write(match setting {
+            PSHM_JOB_QUEUE_DEPTH => limits.queue_depth,
+            PSHM_JOB_QUEUE_MEMORY => limits.queue_memory,
+            PSHM_JOB_RECEIVE_LIMIT => limits.receive_limit,
+            PSHM_JOB_DIRECT_THRESHOLD => limits.direct_threshold,
+            PSHM_JOB_LONGEST_INLINE => limits.longest_inline,
+            PSHM_JOB_UNMATCHED_LIMIT => limits.unmatched_limit,
+            _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_JOB_* that is a limit" }),
+        });
         Ok(())
     })
 }

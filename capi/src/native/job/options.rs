@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use pshm::Builder;
 
-use super::endpoint::{endpoint_of, pshm_endpoint};
 use crate::native::boundary::{PSHM_FOREVER, boundary, create, given, os_text, release};
 use crate::native::error::{Failure, Result};
 
@@ -101,28 +100,5 @@ fn setter(setting: c_int, value: i64) -> Result<Setter> {
         PSHM_JOB_MAX_LOCAL_SIZE => Builder::max_local_size,
         PSHM_JOB_UNMATCHED_LIMIT => Builder::unmatched_limit,
         _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_JOB_* that can be set" }),
-    })
-}
-
-/// Gives the PSHM_JOB_QUEUE_DEPTH, _QUEUE_MEMORY, _RECEIVE_LIMIT, _UNMATCHED_LIMIT, _DIRECT_THRESHOLD or
-/// _LONGEST_INLINE in force.
-#[unsafe(no_mangle)]
-pub extern "C" fn pshm_limit(
-    endpoint: Option<&pshm_endpoint>,
-    setting: c_int,
-    value: Option<&mut MaybeUninit<usize>>,
-) -> c_int {
-    boundary(|| {
-        let limits = endpoint_of(endpoint)?.limits();
-        given(value, "value")?.write(match setting {
-            PSHM_JOB_QUEUE_DEPTH => limits.queue_depth,
-            PSHM_JOB_QUEUE_MEMORY => limits.queue_memory,
-            PSHM_JOB_RECEIVE_LIMIT => limits.receive_limit,
-            PSHM_JOB_DIRECT_THRESHOLD => limits.direct_threshold,
-            PSHM_JOB_LONGEST_INLINE => limits.longest_inline,
-            PSHM_JOB_UNMATCHED_LIMIT => limits.unmatched_limit,
-            _ => return Err(Failure::Argument { name: "setting", expected: "one of PSHM_JOB_* that is a limit" }),
-        });
-        Ok(())
     })
 }

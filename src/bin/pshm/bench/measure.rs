@@ -10,6 +10,7 @@ use pshm::Endpoint;
 use super::error::Result;
 use super::payloads::{Aligned, Payloads};
 
+pub const DEFAULT_SIZES: [usize; 3] = [8, 1 << 10, 32 << 10];
 const ROUNDS: usize = 5;
 /// With calibration and sampling, a case takes about nine times this.
 const ROUND_TIME: Duration = Duration::from_millis(30);

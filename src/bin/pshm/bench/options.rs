@@ -3,10 +3,10 @@
 use clap::ValueEnum;
 
 use super::error::{self, Error};
+use super::measure::DEFAULT_SIZES;
 use super::work::{Case, Work};
 use crate::run::parse_ranks;
 
-pub const DEFAULT_SIZES: [usize; 3] = [8, 1 << 10, 32 << 10];
 const LONG_SIZES: [usize; 2] = [1 << 20, 64 << 20];
 /// A default size is left out if one operation would move more, so that large jobs end soon too.
 const MOST_DEFAULT_TRAFFIC: usize = 256 << 20;

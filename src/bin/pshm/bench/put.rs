@@ -3,8 +3,7 @@
 use pshm::Endpoint;
 
 use super::error::{Error, Result};
-use super::measure::Trial;
-use super::options::DEFAULT_SIZES;
+use super::measure::{DEFAULT_SIZES, Trial};
 use super::payloads::Payloads;
 
 /// Rank 0 puts into the window of rank 1, which checks the last payload of each round.

@@ -7,9 +7,7 @@ use pshm::gpu::{Partition, RequestState};
 
 use super::error::Error;
 use super::guard;
-use super::machine::{Machine, digits, ordinal};
-
-pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+use super::machine::{Machine, VARIABLE, digits, ordinal};
 
 /// A bit for each. Without the variable, all are set.
 pub fn among(partition: &Partition, machine: &Machine, deadline: Deadline) -> Result<u64, Error> {

@@ -6,8 +6,9 @@ use std::process::{Command, ExitCode};
 
 use pshm::gpu::Devices;
 
-use super::allotment::VARIABLE;
 use crate::{fail, output};
+
+pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Asks the driver only when it has to, and then once.
 #[derive(Default)]

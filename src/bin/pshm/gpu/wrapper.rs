@@ -14,7 +14,7 @@ use pshm::gpu::{Partition, Priority, Task, Token, Wish};
 
 use super::allotment;
 use super::error::Error;
-use super::machine::Machine;
+use super::machine::{Machine, VARIABLE};
 use super::memory::Gauge;
 use super::options::Run;
 use super::pool;
@@ -62,7 +62,7 @@ pub fn run(options: &Run) -> Result<u8, Error> {
     guard.args(tokens.iter().map(|token| format!("--token={}", token.index())));
     guard.arg(time_left().max(SET_UP).as_secs_f64().to_string()).arg("--").args(&options.command);
     let gpus = Vec::from_iter(tokens.iter().map(|token| partition.gpus()[token.gpu()].as_str()));
-    guard.env(allotment::VARIABLE, gpus.join(","));
+    guard.env(VARIABLE, gpus.join(","));
     Supervisor::start(guard, &mut signals)?.finish(|| false)
 }
 

@@ -1,14 +1,15 @@
 //! A task's GPUs: joining their partition, and getting one for a job.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pshm::Store;
 use pshm::gpu::{self, Devices, Partition, Priority};
 
 use super::error::{Result, blame};
 use super::log::{Activity, Log, Resource};
+use super::options::Options;
 use super::partition;
-use super::task::Task;
+use super::stop::Stop;
 use super::work::Work;
 
 pub struct Gpus {
@@ -20,21 +21,27 @@ pub struct Gpus {
 }
 
 impl Gpus {
-    pub fn set_up(store: &Store, number: usize, task: &Task) -> Result<Self> {
-        let options = task.options;
+    pub fn set_up(
+        store: &Store,
+        number: usize,
+        options: &Options,
+        kernel_time: Duration,
+        name: &str,
+        stop: &Stop,
+    ) -> Result<Self> {
         let devices = match options.simulate {
             Some(count) => Devices::simulated(count).map_err(blame("--simulate"))?,
             None => Devices::cuda().map_err(blame("-g"))?,
         };
         let (partition, has_one_copy_engine) = partition::open(store, &devices, number, options)?;
-        task.stop.watch(&partition);
-        let work = Work::set_up(store, &devices, &partition, has_one_copy_engine, task)?;
-        Ok(Self { requester: partition.task(&format!("gpuspin {}", task.name)), partition, preferred: 0, work })
+        stop.watch(&partition);
+        let work = Work::set_up(store, &devices, &partition, has_one_copy_engine, options, kernel_time)?;
+        Ok(Self { requester: partition.task(&format!("gpuspin {name}")), partition, preferred: 0, work })
     }
 
     /// Returns false if it was asked to stop.
-    pub fn run_job(&mut self, task: &Task, log: Log, deadline: Instant) -> Result<bool> {
-        if task.options.is_pool_only() {
+    pub fn run_job(&mut self, options: &Options, stop: &Stop, log: Log, deadline: Instant) -> Result<bool> {
+        if options.is_pool_only() {
             let lease = self.partition.lease(self.preferred)?;
             let granted = Instant::now();
             self.preferred = lease.gpu();
@@ -42,10 +49,10 @@ impl Gpus {
             log.since(self.work.hold(lease.gpu(), Resource::Lease), granted);
             return Ok(true);
         }
-        let level = task.options.priority.map(|rank| Priority::Level(-(rank as i32)));
+        let level = options.priority.map(|rank| Priority::Level(-(rank as i32)));
         self.requester.set_priority(level.unwrap_or(Priority::Deadline(deadline)));
         let asked = Instant::now();
-        let Some(mut token) = task.stop.acquire(&mut self.requester)? else { return Ok(false) };
+        let Some(mut token) = stop.acquire(&mut self.requester)? else { return Ok(false) };
         let granted = log.since(Activity::TokenWait { last_holder_died: token.last_holder_died() }, asked);
         self.work.run(token.gpu(), Some(&mut token), log)?;
         log.since(self.work.hold(token.gpu(), Resource::Token(token.index())), granted);

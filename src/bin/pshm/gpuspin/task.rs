@@ -31,7 +31,7 @@ impl Task<'_> {
         let options = self.options;
         cpu::place(options)?;
         let store = (options.partition.is_some() || options.start_together).then(|| self.open_store()).transpose()?;
-        let set_up = |(store, number)| Gpus::set_up(store, number, self);
+        let set_up = |(store, number)| Gpus::set_up(store, number, options, self.times.gpu, self.name, self.stop);
         let mut gpus = store.as_ref().zip(options.partition).map(set_up).transpose()?;
         if options.is_pool_only() {
             cpu::try_to_lock_memory();
@@ -76,7 +76,7 @@ impl Task<'_> {
             gpus.work.data.prepare(log.job);
             cpu::spin_until(cpu_before + share, self.stop);
             log.since(Activity::Cpu, began);
-            if self.stop.is_asked() || !gpus.run_job(self, log, deadline)? {
+            if self.stop.is_asked() || !gpus.run_job(self.options, self.stop, log, deadline)? {
                 return Ok(false);
             }
             (spin, spin_began, spin_cpu_before) = (spin.saturating_sub(share), Instant::now(), cpu_time());

@@ -10,7 +10,7 @@ use super::data::Data;
 use super::device::Gpu;
 use super::error::{Result, blame};
 use super::log::{Activity, Log, Resource};
-use super::task::Task;
+use super::options::Options;
 
 pub struct Work {
     /// In the partition's order.
@@ -33,9 +33,9 @@ impl Work {
         devices: &Devices,
         partition: &Partition,
         has_one_copy_engine: bool,
-        task: &Task,
+        options: &Options,
+        kernel_time: Duration,
     ) -> Result<Self> {
-        let options = task.options;
         let gpus = partition.gpus().iter().map(|name| Gpu::open(store, devices, name, options));
         let mut gpus = gpus.collect::<Result<Vec<_>>>()?;
         let data = Data::new(options, &gpus[0].device)?;
@@ -48,7 +48,7 @@ impl Work {
             data,
             state: TaskState::new(options.state_bytes, migration),
             state_on: None,
-            kernel_time: task.times.gpu,
+            kernel_time,
             copier,
             chunks,
             copy_engines: if has_one_copy_engine { ["copy"; 2] } else { ["copy in", "copy out"] },
