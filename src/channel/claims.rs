@@ -10,7 +10,7 @@ use super::log::Found;
 use super::member::Member;
 use super::record::Claim;
 use super::sample::{Hold, Sample};
-use super::waiting::Tried;
+use super::stall::Tried;
 use crate::os::mutex::Mutex;
 use crate::sync::event::Fenced;
 

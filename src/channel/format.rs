@@ -10,6 +10,8 @@ pub const VERSION: u64 = 1;
 
 /// How many members a channel can have at once.
 pub const MAX_MEMBERS: usize = 512;
+/// A GPU would go on using a page that had been given back. So those who pin share a lock on this byte, which trimming needs.
+pub const PIN_BYTE: usize = MAX_MEMBERS;
 /// A record's index has at most this many bits.
 pub const INDEX_BITS: u32 = 22;
 pub const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;

@@ -14,7 +14,7 @@ use super::needs::{Marks, Need, Taken};
 use super::next_lines;
 use super::record::Token;
 use super::settings::{HEADER_ROOM, Kind, PART_ALIGN};
-use super::waiting::Tried;
+use super::stall::Tried;
 use crate::Result;
 use crate::sync::event::Fenced;
 

@@ -18,7 +18,8 @@ use super::payload::Payload;
 use super::record::Phase;
 use super::sample::Bytes;
 use super::settings::{Plan, Shape};
-use super::waiting::{Stall, Tried};
+use super::stall::{Stall, Tried};
+use super::waiting::{Attempt, Waiting};
 use crate::error::{Boxed, HEADER_LENGTH, SAMPLE_LENGTH};
 use crate::os::copy::copy_bytes_inline;
 use crate::store::Stored;
@@ -33,6 +34,14 @@ pub(super) struct Lent {
 }
 
 impl Member {
+    #[inline(always)]
+    pub(super) fn loan<T: ?Sized>(self: &Arc<Self>, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<T>>> {
+        self.waiting(
+            #[inline(always)]
+            move |_| self.try_loan(len, 0),
+        )
+    }
+
     /// Refuses what could never be lent.
     #[inline(always)]
     pub(super) fn check_length(&self, len: usize) -> Result<(), Boxed> {
@@ -230,7 +239,7 @@ impl<T: ?Sized> Drop for Loan<T> {
             let taken = self.lent.taken;
             match &self.member.order {
                 None => self.member.give_back(taken),
-                Some(order) => self.member.after(order, &self.streams, move |member, _| member.give_back(taken)),
+                Some(order) => order.after(&self.member, &self.streams, move |member, _| member.give_back(taken)),
             }
         }
     }

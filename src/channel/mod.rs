@@ -48,6 +48,7 @@ mod sender;
 mod server;
 #[allow(missing_docs, reason = "only the command sees its names")]
 pub(crate) mod settings;
+mod stall;
 mod subscription;
 mod trim;
 mod waiting;

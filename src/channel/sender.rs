@@ -84,16 +84,6 @@ impl<T: Payload + ?Sized> Sender<T> {
     }
 }
 
-impl Member {
-    #[inline(always)]
-    pub(super) fn loan<T: ?Sized>(self: &Arc<Self>, len: usize) -> Waiting<'_, impl Attempt<Output = Loan<T>>> {
-        self.waiting(
-            #[inline(always)]
-            move |_| self.try_loan(len, 0),
-        )
-    }
-}
-
 impl<T: ?Sized> Source for Sender<T> {}
 
 impl<T: ?Sized> Watched for Sender<T> {

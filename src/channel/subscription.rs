@@ -9,7 +9,7 @@ use super::log::Found;
 use super::member::Member;
 use super::sample::{Hold, Sample};
 use super::settings::ZONES;
-use super::waiting::Tried;
+use super::stall::Tried;
 use crate::sync::biased::Lock;
 use crate::{Error, Result};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::arena::Extent;
 use super::board::Board;
-use super::gpu::PIN_BYTE;
+use super::format::PIN_BYTE;
 use super::lender::add_record;
 use super::members::take_turn;
 use super::needs::Need;

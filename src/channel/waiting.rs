@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use super::format::{Listening, Want};
 use super::member::Member;
 use super::settings::Kind;
-use crate::error::Boxed;
+use super::stall::Tried;
 use crate::os::cpu;
 use crate::progress::watchers::Watch;
 use crate::sync::backoff::{Backoff, SPIN_NANOS};
@@ -19,45 +19,6 @@ const LOOKS: u32 = 256;
 const TRY_NANOS: u32 = 100;
 /// A look for memory takes time for each record. With more than this many, it is not worth repeating before a wake-up.
 const FEW_RECORDS: usize = 256;
-
-/// What one try at a call has come to.
-pub(super) type Tried<T> = Result<T, Stall>;
-
-pub(super) enum Stall {
-    For(Want),
-    Failed(Boxed),
-}
-
-impl Stall {
-    #[inline(always)]
-    pub fn want(self) -> Result<Want> {
-        match self {
-            Self::For(want) => Ok(want),
-            Self::Failed(error) => Err(error.unbox()),
-        }
-    }
-}
-
-impl From<Want> for Stall {
-    #[inline(always)]
-    fn from(want: Want) -> Self {
-        Self::For(want)
-    }
-}
-
-impl From<Boxed> for Stall {
-    #[inline(always)]
-    fn from(error: Boxed) -> Self {
-        Self::Failed(error)
-    }
-}
-
-impl From<Error> for Stall {
-    #[cold]
-    fn from(error: Error) -> Self {
-        Self::Failed(error.into())
-    }
-}
 
 /// A call on a channel that gives a `T`. Only [`Waiting`] has use for it.
 #[allow(private_bounds, reason = "it is sealed")]

@@ -198,3 +198,12 @@ pub fn read_text(place: &Text) -> String {
     let words = place.each_ref().map(|word| word.load(Relaxed));
     String::from_utf8_lossy(bytemuck::bytes_of(&words)).trim_end_matches('\0').to_owned()
 }
+
+pub fn urgency_of(level: i32) -> u64 {
+    level.abs_diff(i32::MIN).into()
+}
+
+/// `None` for a deadline.
+pub fn level_of(urgency: u64) -> Option<i32> {
+    u32::try_from(urgency).ok().map(|above_least| i32::MIN.wrapping_add_unsigned(above_least))
+}

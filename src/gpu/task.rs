@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::engines::{Claim, LOCKS_PER_GPU, Phase};
 use super::partition::{Inner, Locked, Partition};
 use super::settings::CopyEngines;
-use super::table::{RequestPlace, RequestSlot, pack_text};
+use super::table::{RequestPlace, RequestSlot, pack_text, urgency_of};
 use crate::{Deadline, Error, Result};
 
 /// How urgent a task's requests are. Any deadline is more urgent than any level.
@@ -52,24 +52,15 @@ struct History {
 impl Partition {
     /// A new task of level 0. The first 64 bytes of its label show in [`requests`](Self::requests).
     pub fn task(&self, label: &str) -> Task {
-        Task { partition: self.clone(), label: pack_text(label), urgency: level(0), history: History::default() }
+        Task { partition: self.clone(), label: pack_text(label), urgency: urgency_of(0), history: History::default() }
     }
-}
-
-fn level(level: i32) -> u64 {
-    level.abs_diff(i32::MIN).into()
-}
-
-/// `None` for a deadline.
-pub(super) fn level_of(urgency: u64) -> Option<i32> {
-    u32::try_from(urgency).ok().map(|above_least| i32::MIN.wrapping_add_unsigned(above_least))
 }
 
 impl Task {
     /// Sets how urgent its later requests are, and their engine locks.
     pub fn set_priority(&mut self, priority: Priority) {
         self.urgency = match priority {
-            Priority::Level(value) => level(value),
+            Priority::Level(value) => urgency_of(value),
             Priority::Deadline(instant) => u64::MAX - crate::os::monotonic_nanos(instant).min(u64::MAX / 2),
         };
     }

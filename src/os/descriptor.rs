@@ -12,7 +12,6 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{Mode, fstat};
 
 use super::fork::{Key, Resource, resources};
-use super::mapping::Range;
 use crate::{Error, Result};
 
 /// An owned descriptor.
@@ -32,7 +31,7 @@ pub(super) struct Number {
     fingerprint: Option<Fingerprint>,
     in_child: InChild,
     /// While this mapping is on loan, a child gets a new open file in place of what `in_child` says.
-    mapping: OnceLock<Arc<Range>>,
+    mapping: OnceLock<Arc<dyn Resource>>,
     is_lost: AtomicBool,
 }
 
@@ -100,7 +99,7 @@ impl Descriptor {
         Ok(format!("/proc/thread-self/fd/{}", self.get()?.as_raw_fd()))
     }
 
-    pub(super) fn reopen_in_child_of(&self, mapping: Arc<Range>) {
+    pub(super) fn reopen_in_child_of(&self, mapping: Arc<dyn Resource>) {
         let _no_fork = resources();
         self.0.mapping.get_or_init(|| mapping);
     }

@@ -33,6 +33,10 @@ pub(super) trait Resource: Send + Sync {
     fn pass_to_child(&self);
     /// Its key has come round again, so the program must have closed it.
     fn displace(&self) {}
+    /// For a mapping: whether the program has any of its bytes on loan.
+    fn is_on_loan(&self) -> bool {
+        false
+    }
     /// For a mapping: its owner, if it has one and contains the address.
     fn owner_of(&self, _address: usize) -> Option<Weak<dyn Any + Send + Sync>> {
         None

@@ -20,7 +20,7 @@ use crate::Result;
 
 pub struct Mapping(Arc<Range>);
 
-pub(super) struct Range {
+struct Range {
     address: usize,
     len: usize,
     origin: Origin,
@@ -128,16 +128,6 @@ impl Mapping {
 }
 
 impl Range {
-    pub(super) fn is_on_loan(&self) -> bool {
-        // SAFETY: they are words of this mapping.
-        let read = |address: usize| unsafe { &*ptr::with_exposed_provenance::<AtomicU64>(address) }.load(Relaxed);
-        let has_any = |Queue { head, words }: &Queue| {
-            let first = words.start.saturating_add(read(*head) as usize & !7);
-            words.contains(&first) && read(first) != 0
-        };
-        self.loans.load(Relaxed) != 0 || self.queues.lock().iter().any(has_any)
-    }
-
     /// Puts a private mapping of the file, or else of zeros, over the bytes from `start` to `end`.
     fn replace(&self, start: usize, end: usize, file: Option<BorrowedFd<'_>>) -> bool {
         let (flags, file, offset) = file.map_or((libc::MAP_ANONYMOUS, -1, 0), |file| (0, file.as_raw_fd(), start));
@@ -165,6 +155,16 @@ impl Resource for Range {
             Some(_) => self.len,
         };
         self.replace(0, zeros_end, None);
+    }
+
+    fn is_on_loan(&self) -> bool {
+        // SAFETY: they are words of this mapping.
+        let read = |address: usize| unsafe { &*ptr::with_exposed_provenance::<AtomicU64>(address) }.load(Relaxed);
+        let has_any = |Queue { head, words }: &Queue| {
+            let first = words.start.saturating_add(read(*head) as usize & !7);
+            words.contains(&first) && read(first) != 0
+        };
+        self.loans.load(Relaxed) != 0 || self.queues.lock().iter().any(has_any)
     }
 
     fn owner_of(&self, address: usize) -> Option<Weak<dyn Any + Send + Sync>> {

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
+
 use super::incoming::{Ending, Incoming};
-use super::mailbox::Mailbox;
 use super::record::Stamp;
 use crate::Result;
 use crate::pages::body::{Body, Heap};
+use crate::pages::lender::Lender;
 use crate::progress::Step;
 
 /// What the indexes and the heap take for one message, roughly.
@@ -76,16 +78,20 @@ impl Arrival {
 
     /// A step of a long message: into `buffer` if that is given and the heap has none of it, and else into the heap,
     /// where it then is whole. `buffer` is the same until `start_over`.
-    pub fn fetch(&mut self, mailbox: &Mailbox, buffer: Option<&mut [u8]>) -> Result<Step<Ending>> {
-        let (len, source) = (self.len(), self.source);
+    pub fn fetch(
+        &mut self,
+        lender: &Lender,
+        direct_source: impl FnOnce() -> Option<Pid>,
+        buffer: Option<&mut [u8]>,
+    ) -> Result<Step<Ending>> {
+        let len = self.len();
         let Content::Long(long) = &mut self.content else { return Ok(Step::Done(Ending::Arrived)) };
         let into = match (&mut long.heap, buffer) {
             (Some(heap), _) => heap.bytes_mut(),
             (None, Some(buffer)) => &mut buffer[..len],
             (heap @ None, None) => heap.insert(Heap::zeroed(len)?).bytes_mut(),
         };
-        let inbox = mailbox.inboxes().opened(source).expect("the offer came through it");
-        let step = long.incoming.step(inbox.lender(), || mailbox.direct_source(source, len), into)?;
+        let step = long.incoming.step(lender, direct_source, into)?;
         long.stalled_at = matches!(step, Step::Stalled).then(|| long.stalled_at.unwrap_or_else(Instant::now));
         if let Some(heap) = long.heap.take_if(|_| matches!(step, Step::Done(Ending::Arrived))) {
             self.content = Content::Whole(Body::Heap(heap));

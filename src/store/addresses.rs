@@ -6,13 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, fence};
 
-use super::buckets::Found;
-use super::journal::Directory;
-use super::naming::check_name;
-use super::{Array, Inner, Kind, Object, OfType, Opaque, Store};
+use super::Inner;
 use crate::os::fork::{Origin, PerProcess};
 use crate::os::mapping::owner_of;
-use crate::{Deadline, Error, Result};
+use crate::{Error, Result};
 
 const FOREIGN: Error = Error::Misuse(
     "the address is not in a store that this process has open for writing; put the lock or the container in one",
@@ -96,83 +93,11 @@ fn learn(address: usize) -> Result<NonNull<Inner>> {
     Ok(NonNull::from(&*store))
 }
 
-fn look_up(address: usize) -> Result<Arc<Inner>> {
+pub fn look_up(address: usize) -> Result<Arc<Inner>> {
     owner_of(address).and_then(|owner| owner.downcast::<Inner>().ok()).ok_or(FOREIGN)?.in_this_process()
 }
 
 /// An opening is ending, and its addresses may come again.
 pub fn forget_all() {
     CLOSED.fetch_add(1, Relaxed);
-}
-
-/// Allocates bytes that have no entry and are not zeroed, in the store that `near` lies in.
-///
-/// # Safety
-/// That store stays open during the call.
-#[inline]
-pub unsafe fn allocate_near(near: *const u8, len: usize, align: usize, deadline: Deadline) -> Result<*mut u8> {
-    // SAFETY: the caller's promise.
-    let store = unsafe { store_at(near.addr()) }?;
-    store.lend_all();
-    let offset = store.directory(deadline)?.allocate_bytes(len, align)?;
-    Ok(store.whole.pointer(offset, 0).as_ptr())
-}
-
-/// Frees what [`allocate_near`] gave to any process, and refuses any other pointer that it can tell from those.
-///
-/// # Safety
-/// As there, and nobody uses the bytes any more.
-#[inline]
-pub unsafe fn deallocate_near(near: *const u8, bytes: *const u8, deadline: Deadline) -> Result<()> {
-    // SAFETY: the caller's promise.
-    let store = unsafe { store_at(near.addr()) }?;
-    store.directory(deadline)?.free_bytes_at(store.whole.offset_of(bytes))
-}
-
-#[doc(hidden)]
-impl Store {
-    /// The store that an address lies in. A forked child gets an opening of its own.
-    pub fn around(address: *const u8) -> Result<Self> {
-        look_up(address.addr()).map(Self::new)
-    }
-
-    /// All of its mapping, which forked children keep from now on.
-    pub fn mapping(&self) -> Result<(*mut u8, usize)> {
-        self.inner.member.origin.check()?;
-        self.inner.lend_all();
-        Ok((self.inner.whole.pointer(0, 0).as_ptr(), self.inner.whole.len()))
-    }
-}
-
-/// For programs that keep pointers in place of handles. To them an object is an array of one.
-impl OfType<'_> {
-    /// The object or the array of this name.
-    pub fn values_by(self, name: &str, deadline: Deadline) -> Result<Option<Array<Opaque>>> {
-        let (name, directory) = (check_name(name)?, self.store.inner.directory(deadline)?);
-        self.hold_values(&directory, directory.look_up(name)?)
-    }
-
-    /// The object or the array that starts at this address.
-    pub fn values_at_by(self, data: *const u8, deadline: Deadline) -> Result<Option<Array<Opaque>>> {
-        let (store, directory) = (&self.store.inner, self.store.inner.directory(deadline)?);
-        self.hold_values(&directory, directory.entry_with_data(store.whole.offset_of(data))?)
-    }
-
-    fn hold_values(self, directory: &Directory<'_>, found: Option<Found<'_>>) -> Result<Option<Array<Opaque>>> {
-        let hold = |found: Found<'_>| match found.kind() {
-            Kind::Array => self.store.hold_as(directory, &found, self.of, None),
-            _ => self.store.hold_as(directory, &found, self.of, None).map(|Object(array)| array),
-        };
-        found.filter(Found::is_ready).map(hold).transpose()
-    }
-}
-
-#[doc(hidden)]
-impl<T> Array<T> {
-    /// Removes its name, unless that has been done. Of many that try, one gets true.
-    pub fn destroy_by(&self, deadline: Deadline) -> Result<bool> {
-        let directory = self.hold.store.directory(deadline)?;
-        let found = directory.entry_with_data(self.hold.file().1)?;
-        found.map_or(Ok(false), |found| directory.destroy(&found).map(|()| true))
-    }
 }

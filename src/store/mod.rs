@@ -33,6 +33,7 @@ mod naming;
 mod object;
 mod opaque;
 mod open;
+mod pointers;
 mod queue;
 mod read_only;
 mod rwlock;
@@ -47,8 +48,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-#[doc(hidden)]
-pub use addresses::{allocate_near, deallocate_near};
 pub use barrier::Barrier;
 pub use block::{Block, BlockId};
 pub use condvar::Condvar;
@@ -58,12 +57,16 @@ pub use mutex::{LockError, LockResult, Mutex, MutexGuard, Mutexes};
 pub use naming::Named;
 pub use object::{Array, Object};
 #[doc(hidden)]
-pub use opaque::{OfType, Opaque};
+pub use opaque::OfType;
 pub use open::Options;
+#[doc(hidden)]
+pub use pointers::{allocate_near, deallocate_near};
 pub use queue::Queue;
 pub use read_only::{ReadOnlyArray, ReadOnlyStore};
 pub use rwlock::{ReadGuard, RwLock, WriteGuard};
 pub use semaphore::Semaphore;
+#[doc(hidden)]
+pub use types::Opaque;
 pub use types::{Kind, Listing, Stored};
 pub(crate) use {hold::Hold, naming::Handle, types::Type};
 #[cfg(feature = "cli")]

@@ -4,13 +4,9 @@
 use super::hold::Hold;
 use super::mutex::value_offset;
 use super::naming::Handle;
-use super::types::Type;
+use super::types::{Opaque, Type};
 use super::{Array, Mutex, Mutexes, Object, Queue, RwLock, Store, rwlock};
 use crate::{Deadline, Error, Result};
-
-/// Stands in a handle for a type that is known only at run time. Its values are reached as bytes or by pointer.
-#[derive(Debug)]
-pub struct Opaque(());
 
 /// A store's constructors for values of one type. They make and find the same objects as the typed ones.
 ///

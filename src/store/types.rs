@@ -61,6 +61,10 @@ where
     const NAME: &str = T::NAME;
 }
 
+/// Stands in a handle for a type that is known only at run time. Its values are reached as bytes or by pointer.
+#[derive(Debug)]
+pub struct Opaque(());
+
 /// The identity of a [`Stored`] type.
 #[derive(Debug, Clone, Copy)]
 pub struct Type<'a> {

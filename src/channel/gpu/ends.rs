@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::bytes::ON_HOST;
 use crate::channel::member::Member;
 use crate::channel::settings::HEADER_ROOM;
-use crate::channel::waiting::Tried;
+use crate::channel::stall::Tried;
 use crate::channel::{Attempt, Client, Loan, Payload, Receiver, Request, Sender, Server, Waiting};
 use crate::error::SAMPLE_LENGTH;
 use crate::gpu::Device;

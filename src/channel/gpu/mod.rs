@@ -8,8 +8,8 @@ mod ends;
 mod order;
 mod pinning;
 mod pool;
+mod steps;
 
 pub use bytes::{GpuBytes, GpuBytesMut};
 pub(super) use order::{Order, Streams};
-pub(super) use pinning::PIN_BYTE;
 pub(super) use pool::{GpuChoice, GpuPool};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::channel::board::{Board, SAMPLES};
-use crate::channel::format::MAX_MEMBERS;
+use crate::channel::format::PIN_BYTE;
 use crate::channel::{Client, Receiver, Sender, Server};
 use crate::gpu::Pinnable;
 use crate::gpu::device::pinned::sealed::Mapped;
@@ -13,8 +13,6 @@ use crate::os::named::Access;
 use crate::os::pause::Pause;
 use crate::{Error, Result};
 
-/// A GPU would go on using a page that had been given back. So those who pin share a lock on this byte, which trimming needs.
-pub const PIN_BYTE: usize = MAX_MEMBERS;
 /// For a member that has been stopped while it trims.
 const PATIENCE: Duration = Duration::from_secs(10);
 

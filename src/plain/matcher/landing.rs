@@ -1,6 +1,7 @@
 //! Fetching long messages: for the receives that have them, and out of the way of those that want others.
 
 use super::{EndReceive, Matching, State};
+use crate::Result;
 use crate::plain::arrival::Arrival;
 use crate::plain::incoming::Ending;
 use crate::plain::posted::{Destination, Posted};
@@ -49,7 +50,7 @@ impl<End: EndReceive> Matching<'_, End> {
             let may_fetch = arrival.long().is_some_and(|long| long.is_in_heap())
                 || (fits && arrival.len() <= self.matcher.mailbox.receive_limit());
             // Short of memory, it stays with its sender.
-            let step = may_fetch.then(|| arrival.fetch(&self.matcher.mailbox, None).ok()).flatten();
+            let step = may_fetch.then(|| self.fetch(&mut arrival, None).ok()).flatten();
             self.has_moved |= matches!(step, Some(Step::Moved));
             if !arrival.is_withdrawn() {
                 self.state.unmatched.insert(arrival);
@@ -57,12 +58,18 @@ impl<End: EndReceive> Matching<'_, End> {
         }
     }
 
+    fn fetch(&self, arrival: &mut Arrival, buffer: Option<&mut [u8]>) -> Result<Step<Ending>> {
+        let (mailbox, source, len) = (&self.matcher.mailbox, arrival.source, arrival.len());
+        let inbox = mailbox.inboxes().opened(source).expect("the offer came through it");
+        arrival.fetch(inbox.lender(), || mailbox.direct_source(source, len), buffer)
+    }
+
     fn land(&mut self, mut landing: Landing) {
         let buffer = match &mut landing.posted.destination {
             Destination::Buffer { buffers, bytes_of, is_brief: false } => Some(bytes_of(&mut **buffers)),
             _ => None,
         };
-        match landing.arrival.fetch(&self.matcher.mailbox, buffer) {
+        match self.fetch(&mut landing.arrival, buffer) {
             Ok(Step::Done(Ending::Arrived)) => return self.deliver(landing.posted, landing.arrival),
             Ok(Step::Done(Ending::Withdrawn)) => self.post(landing.posted),
             Ok(Step::Moved) => self.state.landings.push_back(landing),
