@@ -4,7 +4,6 @@
 //! the socket, and never shut it down.
 
 use std::ffi::OsStr;
-use std::io::IoSlice;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -12,7 +11,6 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::socket::{self, ControlMessage};
 
 use super::Context;
 use super::descriptor::{Descriptor, InChild};
@@ -20,8 +18,8 @@ use super::eventfd::Flag;
 use super::file::check_is_sealed;
 use super::fork::Origin;
 use super::named::NamedFile;
-use super::rendezvous::{Venue, Visit, is_readable_within, peek, receive_descriptors, refusal};
-use super::usher::{SEND_FLAGS, accept};
+use super::rendezvous::{Venue, Visit};
+use super::visitors::{accept, greet, is_readable_within, peek, receive_descriptors, refusal};
 use crate::{Error, Result};
 
 const GREETING: &[u8] = b"pshm channel";
@@ -135,11 +133,8 @@ impl Door {
             };
             // An open file of its own, since this process's carries its members' locks.
             let memory = memory.open_without_locks()?;
-            let descriptors = [&memory, &self.listener].into_iter().chain(pool).map(|each| Ok(each.get()?.as_raw_fd()));
-            let descriptors = descriptors.collect::<Result<Vec<_>>>()?;
-            let (greeting, control) = ([IoSlice::new(GREETING)], [ControlMessage::ScmRights(&descriptors)]);
             // One that gets nothing calls again.
-            _ = socket::sendmsg::<()>(visitor.get()?.as_raw_fd(), &greeting, &control, SEND_FLAGS, None);
+            _ = greet(&visitor, GREETING, [&memory, &self.listener].into_iter().chain(pool))?;
         }
         Ok(())
     }

@@ -1,17 +1,16 @@
 //! Whether another process has wholly gone.
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use nix::errno::Errno;
 
 use super::descriptor::{Descriptor, InChild};
-use super::rendezvous::is_readable_within;
+use super::visitors::is_readable_within;
 
 /// Names the PID namespace of this process. It is 0 if that is unknown.
 pub fn pid_namespace() -> u64 {
-    std::fs::metadata("/proc/thread-self/ns/pid").map_or(0, |namespace| namespace.ino())
+    super::host::namespace("pid").unwrap_or(0)
 }
 
 /// Whether all of its threads have ended, and so closed their files. `None` if that cannot be seen from here.

@@ -32,6 +32,7 @@ pub mod thread;
 pub mod transparent;
 pub mod users;
 pub mod usher;
+mod visitors;
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -5,15 +5,14 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::ErrorKind;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
+use nix::sys::socket::{self, UnixAddr};
 use nix::sys::stat::{Mode, UtimensatFlags, fstat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::geteuid;
@@ -22,6 +21,7 @@ use super::descriptor::{Descriptor, InChild};
 use super::file::{Identity, MemoryFile};
 use super::fork::Origin;
 use super::pause::Pause;
+use super::visitors::{is_readable_within, knock, new_socket, peek, receive_descriptors, refusal};
 use super::{Context, users};
 use crate::{Deadline, Error, Result};
 
@@ -29,7 +29,6 @@ use crate::{Deadline, Error, Result};
 pub(super) const GREETING: &[u8] = b"pshm job";
 /// The socket's name, where a path is a folder.
 pub const SOCKET_NAME: &str = "pshm.socket";
-pub(super) const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
 /// Where the members of a job or a channel meet, and whom they let in besides their own user.
 pub struct Venue {
@@ -187,48 +186,10 @@ fn receive(socket: BorrowedFd<'_>, deadline: &mut Deadline) -> Result<Visit> {
     MemoryFile::adopt(segment, huge).map(Visit::Guest)
 }
 
-/// The greeting, without its descriptors: one of a job's, once received, cannot be closed while the file is in use.
-pub(super) fn peek(socket: BorrowedFd<'_>) -> Vec<u8> {
-    let mut greeting = [0; 32];
-    let len = socket::recv(socket.as_raw_fd(), &mut greeting, MsgFlags::MSG_PEEK).unwrap_or(0);
-    greeting[..len].to_vec()
-}
-
-/// At the limit of descriptors, the kernel opens as many as it can. `nix` would hide those, and so leave them open.
-pub(super) fn receive_descriptors(socket: BorrowedFd<'_>) -> nix::Result<Vec<Descriptor>> {
-    /// With room for the most that Linux passes.
-    #[repr(C)]
-    struct Control(libc::cmsghdr, [RawFd; 253]);
-    Descriptor::several(InChild::Closed, || {
-        // SAFETY: zeros are valid in these structures.
-        let (mut message, mut control, mut greeting): (libc::msghdr, Control, [u8; 32]) = unsafe { std::mem::zeroed() };
-        let mut buffer = libc::iovec { iov_base: greeting.as_mut_ptr().cast(), iov_len: greeting.len() };
-        (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
-        (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
-        // SAFETY: every pointer is to a local of the length given.
-        Errno::result(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC) })?;
-        let Control(head, numbers) = control;
-        let has_any = (head.cmsg_level, head.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-        let len: usize = if has_any { head.cmsg_len as _ } else { size_of_val(&head) };
-        let opened = numbers.into_iter().take((len - size_of_val(&head)) / size_of::<RawFd>());
-        // SAFETY: the kernel has just opened these for us.
-        let received = Vec::from_iter(opened.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }));
-        if message.msg_flags & libc::MSG_CTRUNC == 0 { Ok(received) } else { Err(Errno::EMFILE) }
-    })
-}
-
 /// `None` if the host hung up.
-pub fn read_greeting(greeting: &[u8]) -> Result<Option<Identity>> {
+fn read_greeting(greeting: &[u8]) -> Result<Option<Identity>> {
     let identity = greeting.strip_prefix(GREETING).and_then(|rest| bytemuck::try_pod_read_unaligned(rest).ok());
     if greeting.is_empty() { Ok(None) } else { identity.map(Some).ok_or_else(|| refusal(greeting)) }
-}
-
-/// What a greeting other than the expected one means. A host refuses with its user id.
-pub(super) fn refusal(greeting: &[u8]) -> Error {
-    match *greeting {
-        [a, b, c, d] => Error::Denied { owner: u32::from_ne_bytes([a, b, c, d]) },
-        _ => Error::Misuse("another program answers at that name; choose another"),
-    }
 }
 
 impl SocketFile {
@@ -325,20 +286,4 @@ impl Drop for FolderLock<'_> {
         // SAFETY: flock takes no pointers.
         unsafe { libc::flock(self.0.as_raw_fd(), libc::LOCK_UN) };
     }
-}
-
-fn new_socket() -> Result<Descriptor> {
-    let open = || socket::socket(AddressFamily::Unix, SockType::Stream, FLAGS, None);
-    Descriptor::new(InChild::Closed, open).to("open a socket")
-}
-
-/// Connects, or says why it could not.
-pub(super) fn knock(address: &UnixAddr) -> Result<nix::Result<Descriptor>> {
-    let socket = new_socket()?;
-    Ok(socket::connect(socket.get()?.as_raw_fd(), address).map(|()| socket))
-}
-
-pub(super) fn is_readable_within(socket: BorrowedFd<'_>, timeout: Option<Duration>) -> bool {
-    let timeout = timeout.map_or(PollTimeout::NONE, |time| time.try_into().unwrap_or(PollTimeout::MAX));
-    poll(&mut [PollFd::new(socket, PollFlags::POLLIN)], timeout) == Ok(1)
 }

@@ -3,27 +3,24 @@
 //! It sends each one greeting with the descriptors, and never reads, so no visitor can hold it up. It stays for the
 //! whole job, so that a latecomer who claims a taken rank is told so.
 
-use std::io::IoSlice;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nix::sys::socket::{self, ControlMessage, MsgFlags, UnixAddr};
-use nix::unistd::geteuid;
+use nix::sys::socket::{self, UnixAddr};
 
+use super::Context;
 use super::background::Background;
-use super::descriptor::{Descriptor, InChild};
+use super::descriptor::Descriptor;
 use super::file::MemoryFile;
 use super::pause::Pause;
-use super::rendezvous::{FLAGS, GREETING, Venue, is_readable_within, knock};
-use super::{Context, users};
+use super::rendezvous::{GREETING, Venue};
+use super::visitors::{accept, greet, is_readable_within, knock};
 use crate::Result;
 
 /// Nothing wakes the thread if the program has closed its socket, and reused the number. So it looks this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-
-pub(super) const SEND_FLAGS: MsgFlags = MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_DONTWAIT);
 
 pub struct Usher {
     door: Arc<Door>,
@@ -85,23 +82,7 @@ impl Door {
         let (visitor, file) = (accept(&self.listener, self.group, self.has_file)?, self.file.upgrade());
         let (Some(visitor), Some(file)) = (visitor, file) else { return Ok(()) };
         let files = [&*file].into_iter().chain(file.huge.as_deref());
-        let descriptors = files.map(|file| Ok(file.descriptor().get()?.as_raw_fd())).collect::<Result<Vec<_>>>()?;
-        let greeting = [GREETING, bytemuck::bytes_of(&file.identity)].map(IoSlice::new);
-        let control = [ControlMessage::ScmRights(&descriptors)];
-        socket::sendmsg::<()>(visitor.get()?.as_raw_fd(), &greeting, &control, SEND_FLAGS, None)
-            .map(drop)
-            .to("greet a rank")
+        let greeting = [GREETING, bytemuck::bytes_of(&file.identity)].concat();
+        greet(&visitor, &greeting, files.map(MemoryFile::descriptor))?.to("greet a rank")
     }
-}
-
-/// The next visitor, unless it has been refused. With a file, the kernel has let in only those who may write to it.
-pub(super) fn accept(listener: &Descriptor, group: Option<u32>, has_file: bool) -> Result<Option<Descriptor>> {
-    let listener = listener.get()?.as_raw_fd();
-    // SAFETY: accept4 has just opened the descriptor for us.
-    let accept = || socket::accept4(listener, FLAGS).map(|raw| unsafe { OwnedFd::from_raw_fd(raw) });
-    let visitor = Descriptor::new(InChild::Closed, accept).to("accept a visitor")?;
-    if users::check_peer(visitor.get()?, group, || has_file).is_ok() {
-        return Ok(Some(visitor));
-    }
-    socket::send(visitor.get()?.as_raw_fd(), &geteuid().as_raw().to_ne_bytes(), SEND_FLAGS).map(|_| None).to("refuse")
 }
