@@ -198,6 +198,15 @@ impl Error {
         Self::Setting { name, value: format!("{value:?}").into(), expected }
     }
 
+    pub(crate) fn unset(name: &'static str, expected: &'static str) -> Self {
+        Self::Setting { name, value: "not set".into(), expected }
+    }
+
+    /// For one more of something than there is room for.
+    pub(crate) const fn too_many(what: &'static str, limit: usize) -> Self {
+        Self::TooLarge { what, value: limit + 1, limit }
+    }
+
     pub(crate) fn conflict(what: &'static str, ours: impl std::fmt::Debug, theirs: impl std::fmt::Debug) -> Self {
         Self::Conflict { what, ours: format!("{ours:?}").into(), theirs: format!("{theirs:?}").into() }
     }
@@ -227,6 +236,18 @@ impl Error {
     #[inline]
     pub(crate) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<()> {
         if value > limit { Err(Self::TooLarge { what, value, limit }) } else { Ok(()) }
+    }
+
+    /// Checks that `len` bytes at `offset` lie within `size`.
+    #[inline]
+    pub(crate) fn within(offset: usize, len: usize, size: usize) -> Result<()> {
+        let fits = offset.checked_add(len).is_some_and(|end| end <= size);
+        if fits { Ok(()) } else { Err(Self::OutOfRange { offset, len, size }) }
+    }
+
+    /// Checks a setting, if the caller has chosen it, against the creator's.
+    pub(crate) fn same<T: PartialEq + std::fmt::Debug>(what: &'static str, ours: &Option<T>, theirs: &T) -> Result<()> {
+        ours.as_ref().filter(|&ours| ours != theirs).map_or(Ok(()), |ours| Err(Self::conflict(what, ours, theirs)))
     }
 }
 

@@ -29,7 +29,7 @@ impl<Handler: ?Sized> Table<Handler> {
                 Err(refused) => handler = refused,
             }
         }
-        Err(Error::TooLarge { what: "the number of handlers", value: MAX_HANDLERS + 1, limit: MAX_HANDLERS })
+        Err(Error::too_many("the number of handlers", MAX_HANDLERS))
     }
 
     #[inline(always)]

@@ -37,8 +37,7 @@ impl Board {
         // Members that each stay only for a moment would never look otherwise.
         take_turn(&self.header.swept_at, Duration::ZERO);
         self.sweep(&own);
-        let full =
-            Error::TooLarge { what: "the number of the channel's members", value: MAX_MEMBERS + 1, limit: MAX_MEMBERS };
+        let full = Error::too_many("the number of the channel's members", MAX_MEMBERS);
         let index = self.lock_free_place()?.ok_or(full)?;
         let place = &self.places[index];
         self.mourn(place);

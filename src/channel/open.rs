@@ -278,15 +278,12 @@ impl Channel {
                 format!("{:?} is {}, not {}", self.name, describe(theirs), describe(ours)).into(),
             ));
         }
-        fn same<T: PartialEq + std::fmt::Debug>(what: &'static str, ours: Option<T>, theirs: T) -> Result<()> {
-            ours.filter(|ours| *ours != theirs).map_or(Ok(()), |ours| Err(Error::conflict(what, ours, theirs)))
-        }
-        same("capacity", self.capacity, theirs.capacity)?;
-        same("memory", self.memory, theirs.memory)?;
-        same("align", self.align.and(Some(ours.align)), theirs.align)?;
-        same("history", self.history, theirs.history)?;
-        same("drop_oldest", self.drop_oldest, theirs.drops)?;
-        same("retries", self.retries, theirs.retries)?;
-        same("group", Some(ours.group), theirs.group)
+        Error::same("capacity", &self.capacity, &theirs.capacity)?;
+        Error::same("memory", &self.memory, &theirs.memory)?;
+        Error::same("align", &self.align.and(Some(ours.align)), &theirs.align)?;
+        Error::same("history", &self.history, &theirs.history)?;
+        Error::same("drop_oldest", &self.drop_oldest, &theirs.drops)?;
+        Error::same("retries", &self.retries, &theirs.retries)?;
+        Error::same("group", &Some(ours.group), &theirs.group)
     }
 }

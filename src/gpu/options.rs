@@ -1,7 +1,5 @@
 //! Opening a partition: choosing its settings, and comparing them with its creator's.
 
-use std::fmt::Debug;
-
 use super::partition::{Partition, TableHandle};
 use super::settings::{CopyEngines, EngineOrder, Mode, Settings};
 use crate::{Deadline, Error, Result, Store};
@@ -110,18 +108,14 @@ impl PartitionOptions {
     }
 
     fn compare(&self, theirs: &Settings) -> Result<()> {
-        fn same<T: PartialEq + Debug>(what: &'static str, ours: &Option<T>, theirs: &T) -> Result<()> {
-            let conflict = |ours: &T| Error::conflict(what, ours, theirs);
-            ours.as_ref().filter(|&ours| ours != theirs).map_or(Ok(()), |ours| Err(conflict(ours)))
-        }
-        same("gpus", &self.gpus, &theirs.gpus)?;
-        same("tokens_per_gpu", &self.tokens_per_gpu, &theirs.tokens_per_gpu)?;
-        same("mode", &self.mode, &theirs.mode)?;
-        same("cpus", &self.cpus, &theirs.cpus)?;
-        same("affinity", &self.affinity, &theirs.affinity)?;
-        same("relaxed", &self.relaxed, &theirs.relaxed)?;
-        same("copy_engines", &self.copy_engines, &theirs.copy_engines)?;
-        same("engine_order", &self.engine_order, &theirs.engine_order)?;
-        same("group_locks", &self.group_locks, &theirs.group_locks)
+        Error::same("gpus", &self.gpus, &theirs.gpus)?;
+        Error::same("tokens_per_gpu", &self.tokens_per_gpu, &theirs.tokens_per_gpu)?;
+        Error::same("mode", &self.mode, &theirs.mode)?;
+        Error::same("cpus", &self.cpus, &theirs.cpus)?;
+        Error::same("affinity", &self.affinity, &theirs.affinity)?;
+        Error::same("relaxed", &self.relaxed, &theirs.relaxed)?;
+        Error::same("copy_engines", &self.copy_engines, &theirs.copy_engines)?;
+        Error::same("engine_order", &self.engine_order, &theirs.engine_order)?;
+        Error::same("group_locks", &self.group_locks, &theirs.group_locks)
     }
 }

@@ -275,11 +275,7 @@ impl<'a> Locked<'a> {
     /// A request of this process's, not yet placed.
     #[inline(always)]
     pub fn new_request(&self, label: &[u64; 8]) -> Result<&'a RequestSlot> {
-        let full = || Error::TooLarge {
-            what: "the number of requests in a partition",
-            value: MAX_REQUESTS + 1,
-            limit: MAX_REQUESTS,
-        };
+        let full = || Error::too_many("the number of requests in a partition", MAX_REQUESTS);
         let Some(request) = self.table.vacancy() else { return Err(full()) };
         request.owner.store(self.inner.handle.hold.member().token, Relaxed);
         request.pid.store(self.inner.pid, Relaxed);

@@ -121,11 +121,7 @@ impl Launcher {
 
 impl<F: Fn(&str) -> Option<OsString>> Environment<F> {
     fn require<T>(&self, name: &'static str, expected: &'static str, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
-        self.read(None, name, expected, parse)?.ok_or_else(|| Error::Setting {
-            name,
-            value: "not set".into(),
-            expected,
-        })
+        self.read(None, name, expected, parse)?.ok_or_else(|| Error::unset(name, expected))
     }
 }
 

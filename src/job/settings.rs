@@ -119,8 +119,6 @@ impl Choices {
             return Ok((None, 0, 1));
         }
         let rank = environment.index(self.rank, "PSHM_RANK")?;
-        let unset =
-            |name: &'static str, expected: &'static str| Error::Setting { name, value: "not set".into(), expected };
         let (rank, size) = match (rank, size) {
             (Some(rank), Some(size)) => (rank, size),
             (None, None) => match Launcher::detect(environment) {
@@ -134,8 +132,10 @@ impl Choices {
                 None => (0, 1),
             },
             (None, Some(1)) => (0, 1),
-            (None, Some(_)) => return Err(unset("PSHM_RANK", "this process's rank, since the job has a size")),
-            (Some(_), None) => return Err(unset("PSHM_SIZE", "the number of ranks, since this process has a rank")),
+            (None, Some(_)) => return Err(Error::unset("PSHM_RANK", "this process's rank, since the job has a size")),
+            (Some(_), None) => {
+                return Err(Error::unset("PSHM_SIZE", "the number of ranks, since this process has a rank"));
+            }
         };
         if !(1..=MAX_RANKS).contains(&size) {
             return Err(Error::setting("the job's size (PSHM_SIZE)", size, "1 to 1024 ranks"));
@@ -149,7 +149,9 @@ impl Choices {
         }
         match &job {
             Some(name) => check_name(name)?,
-            None if size > 1 => return Err(unset("PSHM_JOB", "a name that all ranks share; `pshm run` sets one")),
+            None if size > 1 => {
+                return Err(Error::unset("PSHM_JOB", "a name that all ranks share; `pshm run` sets one"));
+            }
             None => {}
         }
         Ok((job, rank, size))

@@ -9,8 +9,7 @@ use crate::os::atomic::{AtomicU32, fence};
 use crate::os::memory::{Region, Shared};
 use crate::{Error, Result};
 
-pub const TOO_MANY_TEAMS: Error =
-    Error::TooLarge { what: "the number of teams that one rank has created", value: MAX_TEAMS + 1, limit: MAX_TEAMS };
+pub const TOO_MANY_TEAMS: Error = Error::too_many("the number of teams that one rank has created", MAX_TEAMS);
 
 impl Segment {
     /// `None` if the id names an entry that has never been used.

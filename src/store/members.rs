@@ -135,11 +135,7 @@ impl MemberTable {
                 return Ok(place);
             }
         }
-        Err(Error::TooLarge {
-            what: "the number of times that the store is open",
-            value: MAX_MEMBERS + 1,
-            limit: MAX_MEMBERS,
-        })
+        Err(Error::too_many("the number of times that the store is open", MAX_MEMBERS))
     }
 
     /// For a store that is a copy, or from before a reboot. Each look at a lock takes time for all the others, but one that

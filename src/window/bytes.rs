@@ -95,10 +95,7 @@ impl SharedBytes {
     #[inline]
     pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
         self.origin.check()?;
-        if self.region.contains(offset, len) {
-            return Ok(());
-        }
-        Err(Error::OutOfRange { offset, len, size: self.len() })
+        Error::within(offset, len, self.len())
     }
 }
 

@@ -107,9 +107,7 @@ impl<'a> GpuBytes<'a> {
 
     /// `None` if it is empty.
     fn part(&self, offset: usize, len: usize) -> Result<Option<Span<'a>>> {
-        if offset.checked_add(len).is_none_or(|end| end > self.span.len) {
-            return Err(Error::OutOfRange { offset, len, size: self.span.len });
-        }
+        Error::within(offset, len, self.span.len)?;
         Ok((len != 0).then_some(Span { offset: self.span.offset + offset, len, ..self.span }))
     }
 }

@@ -114,10 +114,7 @@ impl DeviceBuffer {
     }
 
     pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
-        match offset.checked_add(len) {
-            Some(end) if end <= self.len => Ok(()),
-            _ => Err(Error::OutOfRange { offset, len, size: self.len }),
-        }
+        Error::within(offset, len, self.len)
     }
 
     /// The memory that holds a range; `None` if the range is empty.

@@ -69,9 +69,7 @@ macro_rules! embedded {
 embedded!(Mutex, RecursiveMutex, RwLock, Condvar, Semaphore);
 
 fn at<T: Overlay>(bytes: &SharedBytes, offset: usize) -> Result<&T> {
-    if !bytes.region.contains(offset, size_of::<T>()) {
-        return Err(Error::OutOfRange { offset, len: size_of::<T>(), size: bytes.len() });
-    }
+    Error::within(offset, size_of::<T>(), bytes.len())?;
     if !offset.is_multiple_of(align_of::<T>()) {
         return Err(Error::Misaligned { offset, size: align_of::<T>() });
     }
