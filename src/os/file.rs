@@ -158,9 +158,8 @@ impl MemoryFile {
 
     /// The process that has the lock, if this one's PID namespace can name it.
     pub fn lock_holder(&self, byte: usize) -> Option<nix::unistd::Pid> {
-        let mut lock = byte_lock(byte, libc::F_WRLCK);
-        fcntl(self.descriptor().get().ok()?, FcntlArg::F_OFD_GETLK(&mut lock)).ok()?;
-        (lock.l_type != libc::F_UNLCK as i16 && lock.l_pid > 0).then(|| nix::unistd::Pid::from_raw(lock.l_pid))
+        let holder = lock_at(self.descriptor().get().ok()?, byte).ok()??;
+        (holder > 0).then(|| nix::unistd::Pid::from_raw(holder))
     }
 
     /// Whether any process, this one included, has the lock. In doubt, it has.
@@ -261,7 +260,12 @@ pub(super) fn map(file: BorrowedFd<'_>, offset: usize, len: usize) -> Result<Reg
 }
 
 pub(super) fn is_locked(descriptor: &Descriptor, byte: usize) -> bool {
+    !descriptor.get().is_ok_and(|file| lock_at(file, byte) == Ok(None))
+}
+
+/// `None` if the byte is not locked. Else its holder's id, or 0 or less if that cannot be told.
+pub(super) fn lock_at(file: BorrowedFd<'_>, byte: usize) -> nix::Result<Option<libc::pid_t>> {
     let mut lock = byte_lock(byte, libc::F_WRLCK);
-    !descriptor.get().is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
-        || lock.l_type != libc::F_UNLCK as i16
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
+    Ok((lock.l_type != libc::F_UNLCK as i16).then_some(lock.l_pid))
 }

@@ -5,14 +5,14 @@
 
 use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::unistd::{Whence, lseek};
 
 use super::Context;
-use super::file::byte_lock;
+use super::file::lock_at;
 use super::memory::Overlay;
 use crate::{Error, Result};
 
@@ -76,8 +76,6 @@ impl ReadOnly {
 
     /// `None` if the byte is not locked. Else its holder, if the lock is classic and this PID namespace can name it.
     pub fn lock_at(&self, byte: usize) -> Option<Option<u32>> {
-        let mut lock = byte_lock(byte, libc::F_WRLCK);
-        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut lock)).ok()?;
-        (lock.l_type != libc::F_UNLCK as i16).then(|| (lock.l_pid > 0).then_some(lock.l_pid as u32))
+        lock_at(self.file.as_fd(), byte).ok()?.map(|holder| (holder > 0).then_some(holder as u32))
     }
 }
