@@ -6,6 +6,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+/// A process, by its id in the PID namespace of `/proc`.
 #[derive(Debug, Clone, Copy)]
 pub struct Pid(pub u32);
 
@@ -18,11 +19,13 @@ pub struct OpenFile {
     details: PathBuf,
 }
 
+/// Every process that `/proc` lists.
 pub fn all() -> io::Result<Vec<Pid>> {
     Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Pid)).collect())
 }
 
 impl Pid {
+    /// A file in its folder.
     pub fn path(self, part: &str) -> PathBuf {
         format!("/proc/{}/{part}", self.0).into()
     }
@@ -53,15 +56,22 @@ impl Pid {
         self.status("Uid:")?.split_whitespace().nth(1)?.parse().ok()
     }
 
+    /// `None` if it has none in this PID namespace.
+    pub fn parent(self) -> Option<Self> {
+        self.status("PPid:")?.trim().parse().ok().filter(|&parent| parent != 0).map(Self)
+    }
+
     /// By a signal, or by a debugger.
     pub fn is_stopped(self) -> bool {
         self.status("State:").is_some_and(|state| state.trim_start().starts_with(['T', 't']))
     }
 
+    /// Its main thread's name.
     pub fn command(self) -> Option<Vec<u8>> {
         read_name(&self.path("comm"))
     }
 
+    /// Whether any of its threads has this name.
     pub fn has_thread(self, name: &CStr) -> bool {
         let mut threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
         threads.any(|thread| read_name(&thread.path().join("comm")).is_some_and(|found| found == name.to_bytes()))

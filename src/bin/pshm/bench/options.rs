@@ -114,11 +114,7 @@ impl Options {
 }
 
 fn parse_bytes(text: &str) -> Result<usize, &'static str> {
-    // The parser stops negative numbers at 0.
-    let is_negative = text.trim_start().starts_with('-');
-    pshm::command::parse_bytes(text, 1)
-        .filter(|_| !is_negative)
-        .ok_or("give a size of 0 or more, such as 8, 64k or \"2 MiB\"")
+    crate::values::parse_size(text).ok_or("give a size of 0 or more, such as 8, 64k or \"2 MiB\"")
 }
 
 fn parse_count(text: &str) -> Result<u64, &'static str> {

@@ -3,6 +3,7 @@
 use std::fs;
 
 use pshm::Deadline;
+use pshm::command::processes::Pid;
 use pshm::gpu::{Partition, RequestState};
 
 use super::error::Error;
@@ -15,11 +16,12 @@ pub fn among(partition: &Partition, machine: &Machine, deadline: Deadline) -> Re
     let mut allotted = Some(allotted.to_string_lossy().into_owned());
     // A command of this pool has its variable from the pool, and would wait for ever for the GPUs that it holds.
     let requests = partition.requests_by(deadline)?;
-    let ancestors = std::iter::successors(Some(std::os::unix::process::parent_id()), |&pid| parent_of(pid));
+    let ancestors = std::iter::successors(Some(Pid(std::os::unix::process::parent_id())), |pid| pid.parent());
+    let is_guard = |pid: &Pid| pid.command().is_some_and(|name| name == guard::NAME.to_bytes());
     // An id alone may be that of a holder in another container.
-    for ancestor in ancestors.filter(|&pid| is_guard(pid)).filter_map(parent_of) {
+    for ancestor in ancestors.filter(is_guard).filter_map(Pid::parent) {
         let held =
-            requests.iter().filter(|request| request.pid == ancestor).filter_map(|request| match request.state {
+            requests.iter().filter(|request| request.pid == ancestor.0).filter_map(|request| match request.state {
                 RequestState::Holding { gpu, .. } => Some(1 << gpu),
                 _ => None,
             });
@@ -27,7 +29,7 @@ pub fn among(partition: &Partition, machine: &Machine, deadline: Deadline) -> Re
         if held != 0
             && allotted.as_ref().is_some_and(|text| find(text, partition, machine).is_ok_and(|own| own & !held == 0))
         {
-            allotted = fs::read(format!("/proc/{ancestor}/environ")).map_or(allotted, |all| variable_in(&all));
+            allotted = fs::read(ancestor.path("environ")).map_or(allotted, |all| variable_in(&all));
         }
     }
     allotted.map_or(Ok(u64::MAX), |text| find(&text, partition, machine))
@@ -47,17 +49,6 @@ fn find(text: &str, partition: &Partition, machine: &Machine) -> Result<u64, Err
         }
     }
     if found == 0 { Err(Error::NotAllotted { ours, theirs }) } else { Ok(found) }
-}
-
-fn is_guard(pid: u32) -> bool {
-    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.trim_ascii_end() == guard::NAME.to_bytes())
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let parent =
-        String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
-    parent.filter(|&parent| parent != 0)
 }
 
 fn variable_in(environment: &[u8]) -> Option<String> {

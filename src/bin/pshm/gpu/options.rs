@@ -105,7 +105,7 @@ fn expand(part: &str) -> Result<Gpus, String> {
 }
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let bytes = pshm::command::parse_bytes(text, 1).filter(|_| !text.trim_start().starts_with('-'));
+    let bytes = crate::values::parse_size(text);
     // 0.5 lacks its unit, and must not pass for 0.
     let least = text.contains(|c| matches!(c, '1'..='9')).into();
     bytes.map(|bytes| bytes.max(least) as u64).ok_or("give a size such as 20G or \"512 MiB\"")

@@ -14,6 +14,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpgid, getpgrp};
+use pshm::command::processes;
 
 use super::error::{Error, cannot};
 use super::signals::{Received, TYPED};
@@ -140,10 +141,8 @@ impl Drop for Children {
 fn all_children() -> impl Iterator<Item = Pid> {
     let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     let has_children = waitid(Id::All, peek) != Err(Errno::ECHILD);
-    let entries = has_children.then(|| fs::read_dir("/proc").ok()).flatten().into_iter().flatten();
-    entries
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-        .filter(move |&pid| waitid(Id::Pid(pid), peek) != Err(Errno::ECHILD))
+    let all = has_children.then(processes::all).into_iter().flatten().flatten();
+    all.map(|pid| Pid::from_raw(pid.0 as i32)).filter(move |&pid| waitid(Id::Pid(pid), peek) != Err(Errno::ECHILD))
 }
 
 fn is_dying(pid: Pid) -> Option<bool> {

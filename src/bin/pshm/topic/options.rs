@@ -114,8 +114,7 @@ impl Topic {
 }
 
 fn parse_count(text: &str) -> Result<usize, &'static str> {
-    // The parser stops negative numbers at 0.
-    let count = pshm::command::parse_count(text).filter(|_| !text.trim_start().starts_with('-'));
+    let count = pshm::command::unless_negative(text).and_then(pshm::command::parse_count);
     count.ok_or("give a whole number of 0 or more, such as 1000 or 1e6")
 }
 
@@ -125,5 +124,5 @@ fn parse_subscribers(text: &str) -> Result<usize, String> {
 }
 
 fn parse_memory(text: &str) -> Result<usize, &'static str> {
-    pshm::command::parse_bytes(text, 1).filter(|&bytes| bytes != 0).ok_or("give a size such as 64M or \"2 GiB\"")
+    crate::values::parse_size(text).filter(|&bytes| bytes != 0).ok_or("give a size such as 64M or \"2 GiB\"")
 }
