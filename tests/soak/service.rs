@@ -18,7 +18,7 @@ pub fn work(me: &Member) {
     let mut order = Order::default();
     me.repeat(
         |dice| {
-            me.fork_if_told(|| client.servers());
+            me.fork_if_told(|| client.receivers());
             me.pause(dice);
             let calls = Vec::from_iter((0..=dice.below(3)).map(|_| {
                 let stamp = me.stamp(me.account().next_number.fetch_add(1, SeqCst));
@@ -48,7 +48,7 @@ fn answers(call: Stamp) -> impl Iterator<Item = Stamp> {
 fn take_answers(me: &Member, stamp: Stamp, mut call: Call<[u8]>) {
     for expected in answers(stamp).map(Some).chain([None]) {
         match call.next_part().wait() {
-            Err(Error::Unanswered { has_died: true, .. }) => return me.count(Check::Unanswered),
+            Err(Error::Unanswered { server_died: true, .. }) => return me.count(Check::Unanswered),
             answer => assert_eq!(answer.unwrap().map(|answer| Stamp::read(&answer)), expected),
         }
         expected.inspect(|_| me.count(Check::Answer));

@@ -4,7 +4,10 @@
 use std::hint::black_box;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use pshm::store::{Array, BlockId, LockError, MessageQueue, Mutex, RwLock, allocate_near, deallocate_near, embedded};
+use pshm::store::{
+    Array, BlockId, GuardError, GuardResult, LockError, MessageQueue, Mutex, RwLock, allocate_near, deallocate_near,
+    embedded,
+};
 use pshm::{Deadline, Error, Store};
 
 use crate::WITNESS;
@@ -77,7 +80,7 @@ impl User<'_> {
             }
             1 => self.write(),
             2 => match self.rwlock.read() {
-                Err(embedded::LockError::OwnerDied(_)) => {}
+                Err(GuardError::OwnerDied(_)) => {}
                 counts => counts.map(|counts| assert_eq!(counts[0], counts[1])).unwrap(),
             },
             3 => self.pass_mail(dice),
@@ -209,10 +212,10 @@ impl User<'_> {
 }
 
 /// The guard, and whether it comes from the dead.
-fn inherit<G>(locked: embedded::LockResult<G>) -> (G, bool) {
+fn inherit<G>(locked: GuardResult<G>) -> (G, bool) {
     match locked {
         Ok(guard) => (guard, false),
-        Err(embedded::LockError::OwnerDied(guard)) => (guard, true),
+        Err(GuardError::OwnerDied(guard)) => (guard, true),
         Err(error) => panic!("{error}"),
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use pshm::{Deadline, Endpoint, Error, Operator, Result, Team};
+use pshm::{Endpoint, Error, Operator, Result, Team};
 
 use crate::common::kills::draw;
 use crate::ledger::Check;
@@ -39,7 +39,7 @@ pub fn work(me: &Member) {
 /// If survivors differed about the new team, its collectives would give wrong results or hang.
 fn shrink<'a>(me: &Member, team: &Team<'a>) -> Team<'a> {
     let vote = |rank: usize| draw((rank, team.members()), 1000) as u64;
-    let (shrunk, least) = team.shrink(vote(me.rank), Deadline::NEVER).unwrap();
+    let (shrunk, least) = team.shrink(vote(me.rank)).unwrap();
     assert_eq!(Some(least), shrunk.members().iter().map(|&rank| vote(rank)).min());
     me.count(Check::Shrink);
     shrunk
@@ -52,7 +52,7 @@ fn step(me: &Member, team: &Team<'_>, dice: &mut Dice) -> Result<()> {
     match seed % 4 {
         0 => return pass_round(me, team, seed),
         1 => {
-            let part = team.split(dice.below(2) as u32, 0, Deadline::NEVER)?.unwrap();
+            let part = team.split(dice.below(2) as u32, 0)?.unwrap();
             exercise(&part, seed, calls, 20_000)?;
         }
         _ => exercise(team, seed, calls, 50_000)?,
