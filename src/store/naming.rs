@@ -88,7 +88,7 @@ impl Store {
             Error::setting(
                 "the object's length",
                 count,
-                "one that fits in memory; a barrier or a queue needs 1 or more",
+                "one that fits in memory; a queue needs 1 or more, and a barrier 1 to 2^24 - 1",
             )
         };
         let data_len = H::data_len(of.layout, count).ok_or_else(refused)?;
