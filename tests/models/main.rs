@@ -1,5 +1,7 @@
 //! Loom models of the protocols. The files under test are the ones that ship; only `os` differs.
 
+#[allow(dead_code, reason = "the models use only part")]
+mod around_waits;
 mod barrier;
 mod biased;
 mod channel_board;
@@ -11,23 +13,26 @@ mod os;
 mod records;
 mod sleeping;
 mod teams;
+mod waiting;
 
-/// The files that ship, in the crate's own layout.
+/// The files that ship, in the crate's own layout. The names after `with` are stand-ins.
 macro_rules! shipped {
-    ($($folder:ident: $path:literal { $($file:ident),* })*) => {$(
+    ($($folder:ident: $path:literal { $($file:ident),* $(; with $($stand_in:ident),*)? })*) => {$(
         #[allow(dead_code, reason = "the models use only part")]
         #[path = $path]
         mod $folder {
             $(pub mod $file;)*
+            $(pub(crate) use crate::around_waits::{$($stand_in),*};)?
         }
     )*};
 }
 
 shipped! {
     pages: "../../src/pages" { allocator }
-    ring: "../../src/ring" { records }
-    segment: "../../src/segment" { doorbell, fences, layout, roster }
-    sync: "../../src/sync" { biased, condvar, event, mutex, semaphore, shares }
+    progress: "../../src/progress" { wait; with Step }
+    ring: "../../src/ring" { records; with pace, port }
+    segment: "../../src/segment" { doorbell, fences, layout, roster; with waits }
+    sync: "../../src/sync" { biased, condvar, event, mutex, semaphore, shares; with backoff }
     team: "../../src/team" { board, succession }
 }
 
@@ -46,7 +51,9 @@ mod channel {
 
 use std::time::{Duration, Instant};
 
+use around_waits::{self as error, Deadline, Error, Result};
 use segment::layout::Doorbell;
+use waiting::sleep_until;
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
@@ -85,17 +92,6 @@ fn spin_until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
         match attempt() {
             Some(result) => return result,
             None => loom::thread::yield_now(),
-        }
-    }
-}
-
-/// The steps of `Wait::until`, without its spinning. `is_done` is told whether a sleep comes next.
-fn sleep_until(doorbell: &Doorbell, mut is_done: impl FnMut(bool) -> bool) {
-    let mut ticket = None;
-    while !is_done(ticket.is_some()) {
-        match ticket.take() {
-            Some(ticket) => doorbell.bell.sleep(ticket, None),
-            None => ticket = Some(doorbell.bell.prepare_to_sleep()),
         }
     }
 }

@@ -123,7 +123,7 @@ fn unwatch_while_another_thread_sleeps() {
 #[test]
 fn want_room_against_offer_room() {
     check(4, || {
-        let shared = Shared::new((new_doorbell(), AtomicU32::new(0)));
+        let shared = Shared::new((Shared::new(new_doorbell()), AtomicU32::new(0)));
         let receiver = thread(&shared, |shared| {
             let (doorbell, released) = &*shared;
             for count in 1..=2 {
