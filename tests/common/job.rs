@@ -8,6 +8,7 @@ use std::process::{self, Command};
 use std::time::Duration;
 
 use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use pshm::Endpoint;
 
@@ -17,6 +18,8 @@ use super::test_name;
 /// Tells a rank which of its test's closures to run, counting from 0.
 const PROGRAM: &str = "TEST_PROGRAM";
 const STARTED: &str = "started";
+/// The private memory that a rank may take, so that one that runs wild fails its test and spares the machine.
+const MEMORY_LIMIT: u64 = 4 << 30;
 
 thread_local! {
     static PROGRAMS_SEEN: Cell<usize> = const { Cell::new(0) };
@@ -147,6 +150,8 @@ fn is_rank() -> bool {
 fn be_a_rank(body: impl FnOnce()) -> ! {
     // If the test has died already, saying that this rank has started fails.
     set_pdeathsig(Signal::SIGKILL).unwrap();
+    let (soft, hard) = getrlimit(Resource::RLIMIT_DATA).unwrap();
+    setrlimit(Resource::RLIMIT_DATA, soft.min(MEMORY_LIMIT), hard).unwrap();
     // Other threads might wait for the one that panicked. `resume_unwind` skips the hook.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
