@@ -50,7 +50,7 @@ fn messages_arrive_in_every_way() {
 #[test]
 #[ignore = "needs libfabric's headers and pkg-config"]
 fn wrong_calls_are_refused_and_a_peer_that_goes_gives_errors() {
-    run_cases("failures", &["offers", "misuse", "addresses", "death", "closing", "reopening"]);
+    run_cases("failures", &["offers", "misuse", "addresses", "death", "closing", "reopening", "limits"]);
 }
 
 /// Runs our MPI program on three ranks, in a network that leads nowhere, with an empty `/dev/shm` that must stay so.

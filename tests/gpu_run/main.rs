@@ -296,6 +296,18 @@ fn a_bad_flag_is_named() {
 }
 
 #[test]
+fn a_pool_has_64_gpus_and_256_tokens() {
+    let pool = Pool::new();
+    let all = Vec::from_iter((0..64).map(|gpu| gpu.to_string())).join(",");
+    assert_eq!(output(pool.run("--gpus 0-63 --tokens 4 --count 64", &["printenv", VISIBLE]), 0), [all]);
+    pool.run("--gpus 0 --tokens 256", &["true"]).expect_exit(0);
+    for flags in ["--gpus 0-63 --tokens 5", "--gpus 0 --tokens 257"] {
+        expect_error(pool.run(flags, &["true"]), 2, "256");
+    }
+    pool.assert_gone();
+}
+
+#[test]
 fn without_a_gpu_the_error_says_to_name_some() {
     let pool = Pool::new();
     let mut command = pool.command("run", "true");

@@ -71,6 +71,8 @@ fn mistakes_are_explained() {
         ("commit", "cannot commit 9 bytes"),
         ("vector", "differ in length"),
         ("stride", "reaches outside node 1's segment"),
+        ("levels", "at most 32 levels"),
+        ("notice", "at most GEX_VIS_MAX_PEERCOMPLETION bytes"),
         ("operation", "must be one of its domain's"),
         ("misaligned", "must be aligned"),
         ("domain", "operations that apply to it"),

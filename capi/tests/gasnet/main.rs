@@ -131,7 +131,7 @@ fn mistakes_are_explained() {
     fatal.into_iter().for_each(|(mistake, words)| expect_abort(&program, mistake, words));
 
     let settings = [("GASNET_PSHM_NODES", "0"), ("GASNET_PSHM_NODES", "four"), ("GASNET_MAX_SEGSIZE", "-1")];
-    for (name, value) in settings.into_iter().chain([("GASNET_EXITTIMEOUT", "soon")]) {
+    for (name, value) in settings.into_iter().chain([("GASNET_PSHM_NODES", "1025"), ("GASNET_EXITTIMEOUT", "soon")]) {
         let mut command = Command::new(&program);
         command.env(name, value);
         expect_mention(&output_of(command, 1), &format!("cannot start: {name} is \"{value}\"; expected"));

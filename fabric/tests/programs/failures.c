@@ -158,4 +158,21 @@ static void reopening(void) {
     }
 }
 
-MAIN(CASE(offers), CASE(misuse), CASE(addresses), CASE(death), CASE(closing), CASE(reopening))
+static void limits(void) {
+    char mine[8] = {1, 2, 3, 4, 5, 6, 7, 8}, theirs[8] = {0};
+    struct iovec from[9] = {{0}}, into[9] = {{0}};
+    struct fid_ep *extra;
+    /* `one` is the first of the 65,535. */
+    for (int opened = 1; opened < 65535; opened++) OK(fi_endpoint(domain, info, &extra, NULL) || fi_close(&extra->fid));
+    FAILS(FI_ENOSPC, fi_endpoint(domain, info, &extra, NULL));
+
+    for (int at = 0; at < 8; at++) from[at] = (struct iovec){mine + at, 1}, into[at] = (struct iovec){theirs + at, 1};
+    FAILS(FI_EINVAL, fi_recvv(one.ep, into, NULL, 9, one.peer, NULL));
+    FAILS(FI_EINVAL, fi_sendv(one.ep, from, NULL, 9, one.peer, NULL));
+    OK(fi_recvv(one.ep, into, NULL, 8, one.peer, NULL));
+    POST(fi_sendv(one.ep, from, NULL, 8, one.peer, NULL));
+    CHECK(success(one.received, NULL).len == 8 && !memcmp(mine, theirs, 8));
+    success(one.sent, NULL), meet();
+}
+
+MAIN(CASE(offers), CASE(misuse), CASE(addresses), CASE(death), CASE(closing), CASE(reopening), CASE(limits))

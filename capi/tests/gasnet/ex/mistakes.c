@@ -54,6 +54,13 @@ int main(int argc, char **argv) {
         if (IS("vector")) gex_VIS_VectorPutBlocking(world, 1, 1, &eight, 1, &nine, 0);
         if (IS("stride"))
             gex_VIS_StridedPutBlocking(world, 1, remote, &backwards, values + 1, &backwards, 8, &count, 1, 0);
+        if (IS("levels")) {
+            size_t twos[33];
+            ptrdiff_t zeros[33] = {0};
+            for (size_t level = 0; level < COUNT(twos); level++) twos[level] = 2;
+            gex_VIS_StridedPutBlocking(world, 1, remote, zeros, values, zeros, 1, twos, COUNT(twos), 0);
+        }
+        if (IS("notice")) gex_VIS_SetPeerCompletionHandler(ONLY_REPLY, values, GEX_VIS_MAX_PEERCOMPLETION + 1, 0);
         if (IS("operation")) gex_AD_OpNBI_I64(domain, NULL, 1, remote, GEX_OP_SUB, 1, 0, 0);
         if (IS("misaligned")) gex_AD_OpNBI_I64(domain, NULL, 1, remote + 4, GEX_OP_ADD, 1, 0, 0);
         if (IS("domain")) gex_AD_Create(&domain, world, GEX_DT_DBL, GEX_OP_XOR, 0);
