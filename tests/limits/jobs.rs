@@ -103,8 +103,8 @@ fn unmatched_messages_at_their_limit_hold_up_the_next_until_one_is_received() {
             (0..=COUNT + 1).for_each(|tag| world.send(0, tag, &payload(tag, LEN)).unwrap());
             let last = world.start_recv(0, COUNT + 1);
             match is_held_up {
-                true => assert_fails!(last.wait_by(BRIEFLY), Error::TimedOut),
-                false => last.wait_by(Deadline::NEVER).unwrap(),
+                true => assert_fails!(last.complete_by(BRIEFLY), Error::TimedOut),
+                false => last.complete_by(Deadline::NEVER).unwrap(),
             }
             (0..=COUNT).for_each(|tag| check(tag, LEN, &world.recv(0, tag).unwrap()));
             check(COUNT + 1, LEN, &last.wait().unwrap());
@@ -123,12 +123,12 @@ fn a_message_passes_16_long_ones_that_nobody_receives_but_not_17() {
             sends.push(world.start_send(0, count, payload(count, 8)));
             let short = world.start_recv(0, count);
             match count {
-                16 => short.wait_by(Deadline::NEVER).unwrap(),
-                _ => assert_fails!(short.wait_by(BRIEFLY), Error::TimedOut),
+                16 => short.complete_by(Deadline::NEVER).unwrap(),
+                _ => assert_fails!(short.complete_by(BRIEFLY), Error::TimedOut),
             }
             (0..count).for_each(|tag| check(tag, LEN, &world.recv(0, tag).unwrap()));
             check(count, 8, &short.wait().unwrap());
-            endpoint.wait_all(&sends, Deadline::NEVER).unwrap();
+            endpoint.wait_all(&sends).unwrap();
         }
     });
 }
