@@ -7,14 +7,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use common::{Installed, Process, source};
+use common::{Installed, Process};
 
-/// Each has the number of its place, from 1. A new one goes at the end.
-const ERRORS: &str = "NULL ARGUMENT PANIC OTHER DIED LEFT TIMED_OUT WOULD_BLOCK JOIN_TIMED_OUT RANK_TAKEN DIFFERS \
-    PEER_FAILED ALL_GATHER SETTING DENIED NO_SUCH_RANK TOO_LARGE TOO_LONG PURGED NO_WINDOW OUT_OF_RANGE MISALIGNED \
-    HANDLER_TAKEN NO_HANDLER HANDLER IN_HANDLER MISUSE MISMATCH ABANDONED EXISTS NOT_FOUND NOT_A_STORE STORE_VERSION \
-    WRONG_TYPE STALE OWNER_DIED PARTY_DIED CONFLICT NO_GPU GPU NO_MEMORY DAMAGED FORKED OS REVOKED CANCELLED \
-    UNANSWERED IN_USE";
+const HEADER: &str = include_str!("../include/pshm.h");
+const RELEASED: &str = include_str!("released.c");
 
 fn output_of(command: Command) -> Vec<String> {
     let mut process = Process::spawn(command.get_program().to_string_lossy().into_owned(), command);
@@ -31,28 +27,34 @@ fn functions_in(header: &Path) -> BTreeSet<String> {
     names.filter(|name| name.starts_with("pshm_")).map(str::to_owned).collect()
 }
 
+fn exported_symbols(installed: &Installed) -> BTreeSet<String> {
+    let mut nm = Command::new("nm");
+    nm.args(["--dynamic", "--defined-only"]).arg(installed.path("lib/libpshm.so"));
+    output_of(nm).iter().filter_map(|line| line.rsplit(' ').next()).map(str::to_owned).collect()
+}
+
 #[test]
-fn error_numbers_never_change() {
-    let header = fs::read_to_string(source("include/pshm.h")).unwrap();
-    let defined: Vec<_> = header.lines().filter_map(|line| line.strip_prefix("#define PSHM_ERR_")).collect();
-    let pinned: Vec<_> = ERRORS.split(' ').zip(1..).map(|(name, number)| format!("{name} {number}")).collect();
-    assert_eq!(defined, pinned);
+fn released_numbers_structures_and_functions_never_change() {
+    let installed = Installed::new();
+    let program = installed.compile_with("tests/released.c", &["-std=c11".as_ref()]);
+    assert!(output_of(Command::new(program)).is_empty());
+
+    let recorded: BTreeSet<_> = RELEASED.split(['(', ')', ',', ' ']).collect();
+    let constants = HEADER.lines().filter_map(|line| Some(line.strip_prefix("#define ")?.split_once(' ')?.0));
+    let structures = HEADER.lines().filter_map(|line| line.strip_prefix("typedef struct ")?.strip_suffix(" {"));
+    let symbols = exported_symbols(&installed);
+    let names = constants.chain(structures).chain(symbols.iter().map(String::as_str));
+    assert_eq!(Vec::from_iter(names.filter(|name| !recorded.contains(name))), [""; 0], "add these to released.c");
 }
 
 #[test]
 fn each_error_number_has_its_own_meaning() {
-    let (installed, count) = (Installed::new(), ERRORS.split(' ').count());
+    let (installed, count) = (Installed::new(), HEADER.matches("#define PSHM_ERR_").count());
     let mut command = Command::new(installed.compile("tests/job/meanings.c"));
     command.arg(count.to_string());
     let meanings = output_of(command);
     // Success and an unknown number are among them.
     assert_eq!(meanings.iter().collect::<BTreeSet<_>>().len(), count + 2, "{meanings:?}");
-}
-
-#[test]
-fn the_structs_of_channels_never_change() {
-    let installed = Installed::new();
-    assert!(output_of(Command::new(installed.compile("tests/channel/layouts.c"))).is_empty());
 }
 
 fn header_compiles(installed: &Installed, is_cpp: bool, header: &str) {
@@ -79,11 +81,8 @@ fn the_headers_are_cpp17() {
 #[test]
 fn the_library_exports_what_the_header_declares() {
     let installed = Installed::new();
-    let mut nm = Command::new("nm");
-    nm.args(["--dynamic", "--defined-only"]).arg(installed.path("lib/libpshm.so"));
-    let symbols = output_of(nm);
-    let names = symbols.iter().filter_map(|line| line.rsplit(' ').next());
-    let exported: BTreeSet<_> = names.filter(|name| !name.contains("gasnet")).map(str::to_owned).collect();
+    let mut exported = exported_symbols(&installed);
+    exported.retain(|name| !name.contains("gasnet"));
     assert!(exported.contains("pshm_join"));
     assert_eq!(exported, functions_in(&installed.path("include/pshm.h")));
 }

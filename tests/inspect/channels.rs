@@ -94,7 +94,7 @@ fn a_stopped_subscriber_is_named_and_looking_leaves_no_trace() {
     }
     assert_eq!([&report["kind"], &report["channel_kind"]], ["channel", "topic"]);
     assert_eq!(report["types"], json!([{ "name": "u8", "size": 1, "align": 1, "slice": true }]));
-    assert_eq!(["capacity", "memory", "backlog", "live_bytes"].map(|key| &report[key]), [4, 1 << 20, 4, 5 * 1024 + 64]);
+    assert_eq!(["capacity", "size", "backlog", "live_bytes"].map(|key| &report[key]), [4, 1 << 20, 4, 5 * 1024 + 64]);
     let (waiter, culprit, shown) = (pid(&publisher), pid(&subscriber), text(&name));
     assert_has(&shown, "capacity 4, memory 1.00 MiB, align 64, history 1\n5 published, backlog 4,");
     assert_has(

@@ -33,7 +33,7 @@ pub fn report(channel: &Channel, name: &[u8], memory: Option<u64>) -> Report {
     let json = json!({
         "channel_kind": kind_key(channel),
         "types": Value::from_iter(types),
-        "memory": settings.memory,
+        "size": settings.memory,
         "capacity": settings.capacity,
         "align": settings.align,
         "history": settings.history,

@@ -1,5 +1,4 @@
 //! Stores of every released format open whole.
-#![cfg(target_endian = "little")]
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,7 +6,8 @@ use std::time::Duration;
 
 use pshm::gpu::{CopyEngines, Engine, EngineOrder, Mode, Partition};
 use pshm::store::{Array, Barrier, BlockId, Condvar, Kind, LockError, Mutex, Mutexes, Object, Queue};
-use pshm::{Deadline, Error, Store};
+use pshm::store::{GuardError, MessageQueue, RwLock, Semaphore, deallocate_near, embedded};
+use pshm::{Channel, Deadline, Error, Store};
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -71,6 +71,54 @@ fn a_partition_of_version_1_keeps_its_settings_and_knows_its_dead() -> pshm::Res
     assert_eq!(granted, [(0, true), (1, false), (2, true), (3, true), (4, false)]);
     drop(tokens[0].lock_by(Engine::Execute, Deadline::NOW)?);
     drop(tokens[2].lock_migration_by(4, Deadline::NOW)?);
+    Ok(())
+}
+
+#[test]
+#[allow(unsafe_code, reason = "unnamed memory is reached through pointers")]
+fn version_2_opens_whole() -> pshm::Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    restore(include_str!("store-v2.txt"), file.as_file());
+    let store = Store::options().open_by(file.path(), LIMIT)?;
+
+    let names: Vec<_> = store.list_by(LIMIT)?.into_iter().map(|listing| listing.name).collect();
+    assert_eq!(names, ["before", "calls", "jobs", "letters", "locks", "news", "permits", "table", "unnamed"]);
+    assert_eq!(store.size(), 16 << 20);
+    assert_eq!(store.wait_for_by::<Object<u64>>("before", LIMIT)?.get()?, 42);
+    let table: RwLock<u32> = store.wait_for_by("table", LIMIT)?;
+    assert!(matches!(table.write_by(LIMIT), Err(GuardError::OwnerDied(value)) if *value == 7));
+    let permits: Semaphore = store.wait_for_by("permits", LIMIT)?;
+    assert_eq!([(); 3].map(|()| permits.wait_by(Deadline::NOW)), [Ok(()), Ok(()), Err(Error::WouldBlock)]);
+    let (letters, mut bytes): (MessageQueue, _) = (store.wait_for_by("letters", LIMIT)?, [0; 8]);
+    for (text, priority) in [("urgent", 9), ("first", 1), ("second", 1)] {
+        let received = letters.recv_by(&mut bytes, LIMIT)?;
+        assert_eq!((&bytes[..received.len], received.priority), (text.as_bytes(), priority));
+    }
+
+    let id = store.wait_for_by::<Object<BlockId>>("locks", LIMIT)?.get()?;
+    let locks = store.block(id)?;
+    assert!(matches!(embedded::Mutex::at(&locks, 0)?.lock_by(LIMIT), Err(GuardError::OwnerDied(_))));
+    assert!(matches!(embedded::RecursiveMutex::at(&locks, 32)?.lock_by(LIMIT), Err(GuardError::OwnerDied(_))));
+    assert!(embedded::RwLock::at(&locks, 128)?.write_by(LIMIT).is_ok(), "a dead reader has kept its share");
+    let start = store.mapping()?.0;
+    for offset in store.wait_for_by::<Object<[u64; 2]>>("unnamed", LIMIT)?.get()? {
+        // SAFETY: the store is open, and these bytes were allocated in it.
+        unsafe {
+            assert_eq!(start.add(offset as usize).cast::<[u8; 7]>().read(), *b"unnamed");
+            deallocate_near(start, start.add(offset as usize), Deadline::NEVER)?;
+        }
+    }
+
+    let worker = Channel::in_store(&store, "jobs").worker::<u64>()?;
+    let mut jobs = [(); 3].map(|()| worker.recv().wait_by(LIMIT).map(|job| (*job, job.retries())).unwrap());
+    jobs.sort();
+    assert_eq!(jobs, [(1, 1), (2, 0), (3, 0)]);
+    let subscriber = Channel::in_store(&store, "news").subscriber::<[u8]>()?;
+    assert_eq!([&*subscriber.recv().wait_by(LIMIT)?, &*subscriber.recv().wait_by(LIMIT)?], [b"old", b"new"]);
+    let calls = Channel::in_store(&store, "calls");
+    let (client, server) = (calls.client::<u8, u16>()?, calls.server::<u8, u16>()?);
+    let _call = client.send(&6).wait_by(LIMIT)?;
+    assert_eq!(*server.recv().wait_by(LIMIT)?, 6, "a dead client's call is abandoned");
     Ok(())
 }
 
