@@ -25,6 +25,7 @@ assert_shareable!(gpu::Stream, store::RwLock<u8>, store::Semaphore, store::Messa
 assert_shareable!(store::ReadOnlyStore, store::ReadOnlyArray<u8>);
 assert_impl_all!(Operation<'_, Kept>: Future, Unpin);
 assert_impl_all!(Copier: Send);
+assert_impl_all!([u8; 257]: store::Stored);
 assert_impl_all!(Error: StdError, Send, Sync, Clone, Eq);
 assert_impl_all!(Unsent: StdError, Send, Sync, Into<Error>);
 

@@ -23,7 +23,7 @@ fn every_example_passes_at_every_size() {
     for file in files {
         let path = file.unwrap().path();
         let example = path.file_stem().unwrap().to_str().unwrap();
-        if ["camera", "inference", "stencil", "word_count"].contains(&example) {
+        if ["camera", "inference", "primes", "stencil", "word_count"].contains(&example) {
             // They have tests of their own.
             continue;
         }
@@ -39,6 +39,23 @@ fn every_example_passes_at_every_size() {
             assert!(!job.output().is_empty(), "{example} printed no result");
         }
     }
+}
+
+#[test]
+fn the_tutorials_program_survives_a_kill() {
+    assert!(include_str!("../docs/tutorial.md").contains(include_str!("../examples/primes.rs")));
+    let (primes, folder) = (build_example("primes"), tempfile::tempdir().unwrap());
+    let start = |role: &str| {
+        let mut command = Command::new(&primes);
+        command.arg(role).current_dir(folder.path());
+        Process::spawn(role, command)
+    };
+    let (mut boss, mut victim) = (start("boss"), start("worker"));
+    assert!(victim.line().ends_with("takes task 0"));
+    let _heirs = [(); 4].map(|()| start("worker"));
+    victim.kill();
+    boss.expect_exit(0);
+    assert_eq!(boss.output(), ["there are 78498 primes below 1000000"]);
 }
 
 /// The numbers in each line that an example prints, when it starts its own processes.

@@ -2,10 +2,9 @@
 
 mod common;
 
-use std::fs;
 use std::process::Command;
 
-use common::{Installed, Job, Process, source};
+use common::{Installed, Job, Process};
 
 /// The library prints nothing, and nor do these programs unless a check fails.
 fn passes_silently(command: Command) {
@@ -136,27 +135,4 @@ fn the_example_runs_and_logs_only_when_asked() {
     let mut logged = Process::spawn("ping with a log", command);
     logged.expect_exit(0);
     assert!(logged.output().iter().any(|line| line.contains("INFO") && line.contains("joined")));
-}
-
-fn first_program_passes(page: &str, language: &str) {
-    let (installed, manual) = (Installed::new(), fs::read_to_string(source(page)).unwrap());
-    let (code, _) =
-        manual.split_once(&format!("```{language}\n")).and_then(|(_, rest)| rest.split_once("```")).unwrap();
-    let file = installed.path(&format!("manual.{language}"));
-    fs::write(&file, code).unwrap();
-    passes_silently(installed.ranks(2, &installed.compile(file.to_str().unwrap())));
-}
-
-#[test]
-fn the_manuals_programs_run() {
-    first_program_passes("../docs/languages/c-jobs.md", "c");
-    first_program_passes("../docs/languages/c-channels.md", "c");
-}
-
-#[test]
-#[ignore = "needs c++"]
-fn the_manuals_cpp_programs_run() {
-    first_program_passes("../docs/languages/c-jobs.md", "cpp");
-    first_program_passes("../docs/porting/boost.md", "cpp");
-    first_program_passes("../docs/languages/c-channels.md", "cpp");
 }

@@ -54,10 +54,7 @@ impl Stored for isize {
     const NAME: &str = i64::NAME;
 }
 
-impl<T: Stored, const N: usize> Stored for [T; N]
-where
-    Self: Pod,
-{
+impl<T: Stored, const N: usize> Stored for [T; N] {
     const NAME: &str = T::NAME;
 }
 
