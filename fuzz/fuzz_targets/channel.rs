@@ -2,14 +2,13 @@
 #![no_main]
 
 use std::any::Any;
-use std::fs::{self, File};
 use std::hint::black_box;
-use std::os::unix::fs::FileExt;
 
 use arbitrary::Arbitrary;
 use pshm::channel::{Call, Client, Receiver, Request, Sender, Server};
+use pshm::gpu::{Devices, Stream};
 use pshm::{Channel, Deadline, Result};
-use pshm_fuzz::{Change, all_steps, job_name};
+use pshm_fuzz::{Change, all_steps, job_name, open_memory};
 
 const MEMORY: usize = 64 << 10;
 const NOW: Deadline = Deadline::NOW;
@@ -33,6 +32,7 @@ enum Kind {
     Topic { drops: bool, has_history: bool },
     WorkQueue,
     Service,
+    OnGpu { is_topic: bool },
 }
 
 #[derive(Debug, Arbitrary)]
@@ -48,7 +48,12 @@ enum Step {
 
 #[derive(Debug, Arbitrary)]
 enum Part {
+    /// These three are read when a member opens the channel.
+    Settings,
+    Types,
+    GpuName,
     Counts,
+    Signals,
     Floor,
     Pool,
     Place(u8),
@@ -60,6 +65,7 @@ enum Part {
 enum Ends {
     OneWay(Sender<[u8]>, Receiver<[u8]>),
     Service(Client<[u8], [u8]>, Server<[u8], [u8]>),
+    OnGpu(Sender<[u8]>, Receiver<[u8]>, Stream),
 }
 
 #[derive(Default)]
@@ -71,17 +77,11 @@ struct Kept {
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let (mut ends, mut kept) = (input.kind.open().unwrap(), Kept::default());
-    let is_channel =
-        |path: &_| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().contains("memfd:pshm-channel:"));
-    let path = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path()).find(is_channel);
-    let file = File::options().read(true).write(true).open(path.unwrap()).unwrap();
+    let file = open_memory("pshm-channel:");
     for step in &input.steps {
         match *step {
             Step::Damage { ref part, word, in_second_pool, ref change } => {
-                let at = part.offset(word.into(), in_second_pool && matches!(input.kind, Kind::Service)) as u64;
-                let mut bytes = [0; 8];
-                file.read_exact_at(&mut bytes, at).unwrap();
-                file.write_all_at(&change.of(u64::from_ne_bytes(bytes)).to_ne_bytes(), at).unwrap();
+                change.apply(&file, part.offset(word.into(), in_second_pool && matches!(input.kind, Kind::Service)));
             }
             Step::Rejoin => ends = input.kind.open().unwrap_or(ends),
             ref step => _ = kept.take_step(&ends, step),
@@ -99,6 +99,15 @@ impl Kind {
             }
             Self::WorkQueue => Ends::OneWay(channel.clone().retries(1).producer()?, channel.worker()?),
             Self::Service => Ends::Service(channel.client()?, channel.server()?),
+            Self::OnGpu { is_topic } => {
+                let channel = channel.on_any_gpu(&Devices::simulated(1)?);
+                let (sender, receiver) = match is_topic {
+                    true => (channel.publisher()?, channel.subscriber()?),
+                    false => (channel.producer()?, channel.worker()?),
+                };
+                let stream = sender.device().unwrap().stream()?;
+                Ends::OnGpu(sender, receiver, stream)
+            }
         })
     }
 }
@@ -107,13 +116,17 @@ impl Part {
     fn offset(&self, word: usize, in_second_pool: bool) -> usize {
         let pool = usize::from(in_second_pool);
         let (start, words) = match *self {
-            Self::Counts => (80, 9),
+            Self::Settings => (0, 10),
+            Self::Types => (640 + 288 * pool, 6),
+            Self::GpuName => (1216, 8),
+            Self::Counts => (80, 5),
+            Self::Signals => (128, 4),
             Self::Floor => (256, 1),
             Self::Pool => (384 + 128 * pool, 6),
-            Self::Place(place) => (PLACES + 128 * usize::from(place % 4), 14),
+            Self::Place(place) => (PLACES + 128 * usize::from(place % 4), 16),
             Self::Slots => (SLOTS, 64),
             Self::Extents => (EXTENTS + SECOND_POOL * pool, 16),
-            Self::Record(index) => (RECORDS + SECOND_POOL * pool + 128 * usize::from(index % 16), 7),
+            Self::Record(index) => (RECORDS + SECOND_POOL * pool + 128 * usize::from(index % 16), 15),
         };
         start + 8 * (word % words)
     }
@@ -129,6 +142,11 @@ impl Kept {
                     match ends {
                         Ends::OneWay(sender, _) => sender.send(bytes(len, shift)).wait_by(NOW)?,
                         Ends::Service(client, _) => self.calls.push(client.send(bytes(len, shift)).wait_by(NOW)?),
+                        Ends::OnGpu(sender, _, stream) => {
+                            let mut loan = sender.loan_gpu(bytes(len, shift).len()).wait_by(NOW)?;
+                            loan.gpu(stream)?.fill(1)?;
+                            sender.publish(loan).and(stream.synchronize())?;
+                        }
                     }
                 }
             }
@@ -136,6 +154,13 @@ impl Kept {
                 receiver.lost()?;
                 let sample = receiver.recv().wait_by(NOW).inspect(|sample| read(sample))?;
                 self.samples.extend(keep.then(|| Box::new(sample) as _));
+            }
+            (&Step::Receive { keep }, Ends::OnGpu(_, receiver, stream)) => {
+                let sample = receiver.recv().wait_by(NOW).inspect(|header| read(header))?;
+                assert!(sample.gpu_len() <= MEMORY, "a sample of {} bytes", sample.gpu_len());
+                sample.gpu(stream)?.read(0, &mut vec![0; sample.gpu_len()])?;
+                self.samples.extend(keep.then(|| Box::new(sample) as _));
+                stream.synchronize()?;
             }
             (Step::Receive { .. }, Ends::Service(_, server)) => self.requests.push(server.recv().wait_by(NOW)?),
             (&Step::Answer { len, shift, finish }, _) => {

@@ -2,21 +2,19 @@
 //! with a sound file, and must close all that it was sent.
 #![no_main]
 
-use std::fs::{self, File};
-use std::io::{self, IoSlice};
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::os::unix::net::UnixListener;
-use std::sync::{LazyLock, Mutex, mpsc};
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use pshm::Deadline;
-use pshm::fuzzing::{Header, Segment, Span, Venue, Visit};
-use pshm_fuzz::{Damage, builder, job_name, shape};
+use pshm::fuzzing::{Header, Segment, Span};
+use pshm_fuzz::host::{Host, open_descriptors};
+use pshm_fuzz::{Damage, builder, file_with, job_name, shape};
 
 #[derive(Debug, Arbitrary)]
 struct Input {
@@ -37,20 +35,20 @@ enum Sent {
     Pipe,
 }
 
+static HOST: LazyLock<Host> = LazyLock::new(|| Host::at(&job_name()));
+
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let host = HOST.lock().unwrap();
+    let host = &*HOST;
     let open_before = open_descriptors();
     let shape = shape(1 + usize::from(input.has_two_ranks), 4);
     let (file, is_sound) = input.file(&Segment::create(b"fuzz", shape).unwrap());
     let status = file.metadata().unwrap();
     let greeting = [*b"pshm job", status.dev().to_ne_bytes(), status.ino().to_ne_bytes()].concat();
     let descriptors = input.descriptors.iter().flatten().map(|sent| sent.open(&file).unwrap()).collect();
-    host.offers.send((input.greeting.unwrap_or(greeting), descriptors)).unwrap();
 
     // With no time to wait, it visits exactly once.
-    let joined = builder(shape, 0).join_timeout(Duration::ZERO).join();
-    host.done.recv().unwrap();
-    match joined {
+    let join = || builder(shape, 0).join_timeout(Duration::ZERO).join();
+    match host.offer(input.greeting.unwrap_or(greeting), descriptors, join) {
         Ok(endpoint) => {
             assert!(is_sound, "joined through a bad file");
             _ = endpoint.send_by(0, b"hello", Deadline::NOW);
@@ -77,8 +75,7 @@ impl Input {
         let len = self.other_len.map_or(segment.geometry.len(), |len| len as usize);
         let seals = SealFlag::from_bits_truncate(self.flipped_seals.into()) ^ SealFlag::F_SEAL_SHRINK;
 
-        let file = File::from(memfd_create("fuzz", MFdFlags::MFD_ALLOW_SEALING).unwrap());
-        file.write_all_at(&start, 0).unwrap();
+        let (file, _) = file_with(&start);
         file.set_len(len as u64).unwrap();
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).unwrap();
         let is_whole = seals.contains(SealFlag::F_SEAL_SHRINK) && len >= segment.geometry.len();
@@ -94,36 +91,4 @@ impl Sent {
             Self::Pipe => io::pipe()?.0.into(),
         })
     }
-}
-
-/// A thread that holds the job's name, and makes each offer to one visitor.
-struct Host {
-    offers: mpsc::Sender<(Vec<u8>, Vec<OwnedFd>)>,
-    done: mpsc::Receiver<()>,
-}
-
-static HOST: LazyLock<Mutex<Host>> = LazyLock::new(|| {
-    let place = Venue::named(job_name().as_bytes(), None).unwrap();
-    let Ok(Visit::Host(socket)) = place.visit(&mut { Deadline::NOW }) else { panic!("the name is taken") };
-    let listener = UnixListener::from(socket.get().unwrap().try_clone_to_owned().unwrap());
-    listener.set_nonblocking(false).unwrap();
-    let ((offers, offered), (finished, done)) = (mpsc::channel(), mpsc::channel());
-    std::thread::spawn(move || {
-        for (greeting, descriptors) in offered {
-            greet(&listener, greeting, descriptors);
-            finished.send(()).unwrap();
-        }
-    });
-    Mutex::new(Host { offers, done })
-});
-
-fn greet(listener: &UnixListener, greeting: Vec<u8>, descriptors: Vec<OwnedFd>) {
-    let (visitor, _) = listener.accept().unwrap();
-    let raw: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-    let control = [ControlMessage::ScmRights(&raw)];
-    _ = sendmsg::<()>(visitor.as_raw_fd(), &[IoSlice::new(&greeting)], &control, MsgFlags::MSG_NOSIGNAL, None);
-}
-
-fn open_descriptors() -> usize {
-    fs::read_dir("/proc/self/fd").unwrap().count()
 }

@@ -5,9 +5,9 @@
 use std::hint::black_box;
 
 use arbitrary::Arbitrary;
-use pshm::fuzzing::{Segment, Shape, Venue, Visit};
+use pshm::fuzzing::Shape;
 use pshm::{ActiveMessage, Deadline, Endpoint, MAX_ARGS, MAX_PAYLOAD, Message, Peers, Result};
-use pshm_fuzz::{Damage, all_steps, builder, deadline, job_name, shape};
+use pshm_fuzz::{Damage, all_steps, builder, deadline, open_segment, shape};
 
 const HANDLER: u16 = 0;
 static BYTES: [u8; MAX_PAYLOAD] = [0xff; MAX_PAYLOAD];
@@ -88,18 +88,6 @@ fn join(shape: Shape, rank: usize) -> Endpoint {
     });
     builder.handlers().on_departure(|_, _| ()).unwrap();
     builder.join().unwrap()
-}
-
-fn open_segment(shape: Shape) -> Segment {
-    let place = Venue::named(job_name().as_bytes(), None).unwrap();
-    loop {
-        match place.visit(&mut { Deadline::NEVER }).unwrap() {
-            Visit::Guest(file) => return Segment::open(file, shape).unwrap(),
-            Visit::Host(_) => panic!("the job has no host"),
-            // The fuzzer's timer interrupts waits.
-            Visit::Retry => {}
-        }
-    }
 }
 
 fn read(payload: &[u8]) {

@@ -9,19 +9,54 @@ use pshm::fuzzing::{Choices, Geometry, QUEUE_DEPTH_LIMITS, QUEUE_MEMORY_LIMITS, 
 use pshm::{Deadline, MAX_RANKS};
 use pshm_fuzz::job_name;
 
+#[allow(dead_code, reason = "the rest reads this process's environment")]
+#[path = "../../capi/src/gasnet/environment.rs"]
+mod gasnet;
+
+mod fatal {
+    pub fn fatal(message: impl std::fmt::Display) -> ! {
+        panic!("{message}")
+    }
+}
+
 #[derive(Debug, Arbitrary)]
 enum Input<'a> {
     /// Each variable gets the next value when it is first read, so that new ones need no change here.
     Settings {
         chosen: [Option<usize>; 4],
         page_shift: u8,
-        values: Vec<Option<&'a [u8]>>,
+        values: Vec<Option<Value<'a>>>,
     },
     Names {
         shared: &'a [u8],
         ends: [&'a [u8]; 2],
         groups: [Option<u32>; 2],
     },
+    Gasnet {
+        unit: u64,
+        text: &'a str,
+    },
+}
+
+/// Any bytes seldom make the numbers and lists that launchers set.
+#[derive(Debug, Arbitrary)]
+enum Value<'a> {
+    Any(&'a [u8]),
+    Digit(u8),
+    Phrase([Option<u8>; 6]),
+}
+
+impl Value<'_> {
+    fn bytes(&self) -> Vec<u8> {
+        const PARTS: [&str; 8] = ["0", "1", "2", "(x2)", "(x", ",", "/", "/attempt_0/1/"];
+        match *self {
+            Self::Any(bytes) => bytes.into(),
+            Self::Digit(digit) => vec![b'0' + digit % 4],
+            Self::Phrase(parts) => {
+                parts.iter().flatten().flat_map(|&part| PARTS[usize::from(part % 8)].bytes()).collect()
+            }
+        }
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input<'_>| match input {
@@ -29,15 +64,24 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| match input {
     Input::Names { shared, ends, groups } => {
         check_names(ends.map(|end| [job_name().as_bytes(), shared, end].concat()), groups)
     }
+    Input::Gasnet { unit, text } => check_gasnet(text, unit),
 });
 
-fn check_settings(chosen: [Option<usize>; 4], page_size: usize, values: &[Option<&[u8]>]) {
+/// What is accepted means the same when it is written plainly.
+fn check_gasnet(text: &str, unit: u64) {
+    for number in [0, 1, unit].into_iter().filter_map(|unit| gasnet::parse_integer(text, unit)) {
+        assert_eq!(gasnet::parse_integer(&number.to_string(), 0), Some(number));
+    }
+    assert!(gasnet::parse_fraction(text).is_none_or(|number| !number.is_nan()));
+}
+
+fn check_settings(chosen: [Option<usize>; 4], page_size: usize, values: &[Option<Value<'_>>]) {
     let [rank, size, queue_depth, queue_memory] = chosen;
     let environment = std::cell::RefCell::new(std::collections::BTreeMap::new());
     let read = |name: &str| {
         let mut environment = environment.borrow_mut();
-        let next = values.get(environment.len()).copied().flatten();
-        environment.entry(name.to_owned()).or_insert(next).map(|value| OsString::from_vec(value.to_vec()))
+        let next = values.get(environment.len()).and_then(Option::as_ref);
+        environment.entry(name.to_owned()).or_insert(next).map(|value| OsString::from_vec(value.bytes()))
     };
     let choices = Choices { rank, size, queue_depth, queue_memory, ..Choices::default() };
     let settings = match choices.resolve(page_size, read) {

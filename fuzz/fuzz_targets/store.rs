@@ -5,16 +5,14 @@
 use std::any::Any;
 use std::fs::{self, File};
 use std::hint::black_box;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
 use arbitrary::Arbitrary;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use pshm::store::{Array, Barrier, Block, BlockId, Condvar, LockError, Mutex, Mutexes, Named, Object, Queue};
-use pshm::store::{MessageQueue, RwLock, Semaphore, allocate_near, deallocate_near};
+use pshm::store::{MessageQueue, RwLock, Semaphore, allocate_near, deallocate_near, embedded};
 use pshm::{Deadline, Error, Result, Store};
-use pshm_fuzz::{Change, all_steps, deadline, job_name};
+use pshm_fuzz::{Change, all_steps, deadline, file_with, job_name};
 
 /// Offsets in version 1 of the file, for a small store.
 const DIRECTORY: usize = 128;
@@ -26,7 +24,7 @@ const HEAP: usize = BUCKETS + 8 * 1024;
 const ENTRY_DATA: usize = 88;
 
 /// The first `KINDS` exist, each as the kind of call that has its index. "unfinished" was being constructed.
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "object",
     "array",
     "mutex",
@@ -37,13 +35,14 @@ const NAMES: [&str; 15] = [
     "semaphore",
     "rwlock",
     "messages",
+    "embedded",
     "empties",
     "unfinished",
     "a",
     "b",
     "c",
 ];
-const KINDS: u8 = 11;
+const KINDS: u8 = 12;
 const LEN: usize = 3;
 
 #[derive(Debug, Arbitrary)]
@@ -148,9 +147,7 @@ struct Known {
 static SAMPLE: LazyLock<Sample> = LazyLock::new(|| Sample::new().unwrap());
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let file = File::from(memfd_create("store", MFdFlags::empty()).unwrap());
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    file.write_all_at(&SAMPLE.bytes, 0).unwrap();
+    let (file, path) = file_with(&SAMPLE.bytes);
     if let Some((shift @ 0..20, len)) = input.new_len {
         file.set_len((len >> (12 + shift)).into()).unwrap();
     }
@@ -390,6 +387,14 @@ fn use_object(store: &Store, kind: u8, name: &str, len: usize, how: How, by: Dea
             _ = black_box((queue.send_by(b"one", 1, by), queue.send_by(b"", 2, by), queue.recv_by(&mut [0; 8], by)));
             assert!(queue.len() <= queue.capacity());
             Box::new(queue)
+        }
+        10 => {
+            let locks: Array<u64> = how.get(store, name, by, |store| store.array_by(name, 8, by, |_| 0))?;
+            let recursive = embedded::RecursiveMutex::at(locks.bytes(), 24)?;
+            drop((recursive.lock_by(by), recursive.lock_by(by)));
+            let (mutex, condvar) = (embedded::Mutex::at(locks.bytes(), 0)?, embedded::Condvar::at(locks.bytes(), 56)?);
+            _ = condvar.wait_until_by(mutex.lock_by(by)?, by, || condvar.notify().is_err());
+            Box::new(locks)
         }
         _ => {
             // No size bounds this one's capacity.
