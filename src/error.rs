@@ -125,12 +125,6 @@ pub enum Error {
     /// A rank gave up half way through a collective, or dropped the team. That ends the team's collectives.
     #[error("rank {rank} gave up on a collective, or dropped the team; shrink the team to get a new one")]
     Abandoned { rank: usize },
-    /// A rank has revoked the team, or begun to shrink it.
-    #[error("rank {rank} revoked the team; shrink it to go on")]
-    Revoked { rank: usize },
-    /// The operation was cancelled, and has done nothing.
-    #[error("the operation was cancelled; start it again if it is still needed")]
-    Cancelled,
     /// A store or an object already has this name.
     #[error("{name:?} exists already; open or find it, or remove it first")]
     Exists { name: Box<str> },
@@ -144,9 +138,6 @@ pub enum Error {
     #[error("the store has format version {theirs}, and this pshm reads up to version {ours}; use a later release")]
     #[non_exhaustive]
     StoreVersion { ours: u64, theirs: u64 },
-    /// A store cannot grow while anybody has it open.
-    #[error("the store is open; close it in every process, this one too, before it grows")]
-    InUse,
     /// An object or a channel has another kind, type or length than the one asked for.
     #[error("{0}; ask for what it is, or destroy it first")]
     WrongType(Box<str>),
@@ -167,10 +158,6 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Conflict { what: &'static str, ours: Box<str>, theirs: Box<str> },
-    /// A call will get no further answer: its server has died with it, or has let it go.
-    #[error("the call's server {} before it gave this answer; call again if that is safe", if *.server_died { "died" } else { "dropped or finished it" })]
-    #[non_exhaustive]
-    Unanswered { server_died: bool },
     /// There is no CUDA in this build, no driver, no GPU, or none of that name.
     #[error("no GPU: {0}")]
     NoGpu(Box<str>),
@@ -191,6 +178,19 @@ pub enum Error {
     #[error("cannot {action}: {}", io::Error::from_raw_os_error(*.errno))]
     #[non_exhaustive]
     Os { action: &'static str, errno: i32 },
+    /// A rank has revoked the team, or begun to shrink it.
+    #[error("rank {rank} revoked the team; shrink it to go on")]
+    Revoked { rank: usize },
+    /// The operation was cancelled, and has done nothing.
+    #[error("the operation was cancelled; start it again if it is still needed")]
+    Cancelled,
+    /// A call will get no further answer: its server has died with it, or has let it go.
+    #[error("the call's server {} before it gave this answer; call again if that is safe", if *.server_died { "died" } else { "dropped or finished it" })]
+    #[non_exhaustive]
+    Unanswered { server_died: bool },
+    /// A store cannot grow while anybody has it open.
+    #[error("the store is open; close it in every process, this one too, before it grows")]
+    InUse,
 }
 
 impl Error {

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
+use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, MutexGuard, Weak};
@@ -28,7 +29,7 @@ pub(super) enum Key {
     Descriptor(RawFd),
 }
 
-pub(super) trait Resource: Send + Sync {
+pub(super) trait Resource: Send + Sync + RefUnwindSafe {
     /// Runs in a new child, so it may neither lock nor allocate.
     fn pass_to_child(&self);
     /// Its key has come round again, so the program must have closed it.
