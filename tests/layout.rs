@@ -163,7 +163,7 @@ fn each_part_imports_only_from_those_below_it() {
 
 #[test]
 fn no_files_import_each_other() {
-    for folder in ["src", "src/bin/pshm", "capi/src"] {
+    for folder in ["src", "src/bin/pshm", "capi/src", "fabric/src"] {
         assert_eq!(files_in_cycles(&imports(&read_sources(folder))), [""; 0], "in {folder}");
     }
 }

@@ -7,11 +7,10 @@ use crate::abi::*;
 use crate::addresses::{AddressVector, address_of};
 use crate::counter::Counter;
 use crate::domain::Domain;
-use crate::engine::{Peer, Port};
-use crate::info::{RECEIVE_FLAGS, SEND_FLAGS, Wishes};
+use crate::engine::{Peer, Port, RECEIVE_FLAGS, SEND_FLAGS};
+use crate::info::Wishes;
 use crate::object::{Object, Result, close, copy_out, counted, require, status, table};
 use crate::queue::CompletionQueue;
-use crate::transfers::{PLAIN, TAGGED};
 
 #[repr(C)]
 pub struct Endpoint {
@@ -36,11 +35,14 @@ impl Drop for Endpoint {
     }
 }
 
-pub unsafe extern "C" fn open(
+/// # Safety
+/// As for libfabric's `fi_endpoint`.
+pub unsafe fn open(
     domain: *mut fid_domain,
     info: *const fi_info,
     out: *mut *mut fid_ep,
     context: Context,
+    (msg, tagged): (&'static fi_ops_msg, &'static fi_ops_tagged),
 ) -> c_int {
     static OPS: fi_ops = table!(fi_ops { close: close::<Endpoint>, bind, control } ops_open);
     static CALLS: fi_ops_ep = table!(fi_ops_ep { cancel, getopt, setopt } tx_ctx rx_ctx rx_size_left tx_size_left);
@@ -57,16 +59,8 @@ pub unsafe extern "C" fn open(
         let port = Port::new(wishes.capabilities(), [wishes.tx.op_flags, wishes.rx.op_flags]);
         let port = domain.job.with(|engine, _| engine.open(port))?;
         let (fid, (vector, queues, counters)) = (fid { fclass: FI_CLASS_EP, context, ops: &OPS }, Default::default());
-        let head = fid_ep {
-            fid,
-            ops: &CALLS,
-            cm: &CM,
-            msg: &PLAIN,
-            rma: &RMA,
-            tagged: &TAGGED,
-            atomic: &ATOMIC,
-            collective: &COLLECTIVE,
-        };
+        let head =
+            fid_ep { fid, ops: &CALLS, cm: &CM, msg, rma: &RMA, tagged, atomic: &ATOMIC, collective: &COLLECTIVE };
         Endpoint { head, domain, port, vector, queues, counters }.hand_out(out);
         Ok(())
     })

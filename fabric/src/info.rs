@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use crate::abi::*;
-use crate::engine::{INJECT_LEN, MAX_PARTS};
+use crate::engine::{INJECT_LEN, MAX_ENDPOINTS, MAX_PARTS, RECEIVE_FLAGS, SEND_FLAGS};
 use crate::object::{Result, require, status};
 
 pub const NAME: &CStr = c"pshm";
@@ -14,13 +14,8 @@ const SENDING: u64 = FI_MSG | FI_TAGGED | FI_SEND;
 const RECEIVING: u64 = FI_MSG | FI_TAGGED | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV;
 const CAPABILITIES: u64 = SENDING | RECEIVING | REACH;
 
-pub const SEND_FLAGS: u64 =
-    FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-pub const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
-
 /// Queues take memory as they need it, so this is only what callers may size their own by.
 const QUEUE_LEN: usize = 1 << 16;
-pub const MAX_ENDPOINTS: usize = u16::MAX as usize;
 const MAX_MESSAGE: usize = isize::MAX as usize;
 /// Any bits of a tag may be ignored, which libfabric writes as fields of one bit each.
 const EVERY_BIT_A_FIELD: u64 = 0xaaaa_aaaa_aaaa_aaaa;

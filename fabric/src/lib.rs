@@ -17,6 +17,7 @@ mod job;
 #[path = "../../capi/src/logging.rs"]
 mod logging;
 mod object;
+mod opening;
 mod queue;
 mod transfers;
 
@@ -37,7 +38,7 @@ static PROVIDER: Provider = Provider(UnsafeCell::new(fi_provider {
     context: [0; 4],
     name: info::NAME.as_ptr(),
     getinfo: info::getinfo,
-    fabric: domain::open_fabric,
+    fabric: opening::open_fabric,
     cleanup: None,
 }));
 

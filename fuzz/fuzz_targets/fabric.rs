@@ -14,6 +14,7 @@ mod provider {
     pub mod info;
     pub mod job;
     pub mod object;
+    pub mod opening;
     pub mod queue;
     pub mod transfers;
 }
@@ -84,7 +85,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let (mut fabric, mut domain, mut vector) = (null_mut(), null_mut(), null_mut());
     // SAFETY: these are libfabric's calls, in its order. Each buffer outlives the engine, which goes with the domain.
     unsafe {
-        assert_eq!(domain::open_fabric(null(), &mut fabric, 0), 0);
+        assert_eq!(opening::open_fabric(null(), &mut fabric, 0), 0);
         assert_eq!(((*fabric).ops.domain)(fabric, null(), &mut domain, 0), 0);
         assert_eq!(addresses::open(domain, &mut std::mem::zeroed(), &mut vector, 0), 0);
         let _buffers = run(&input.steps, &domain::Domain::at(domain).job, vector);

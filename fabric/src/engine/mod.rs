@@ -24,8 +24,12 @@ use self::sending::Outgoing;
 use self::table::Table;
 use self::wire::Envelope;
 use crate::abi::*;
-use crate::info::MAX_ENDPOINTS;
 use crate::object::{Result, require};
+
+pub const SEND_FLAGS: u64 =
+    FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+pub const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+pub const MAX_ENDPOINTS: usize = u16::MAX as usize;
 
 /// An endpoint of the job.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,9 +5,8 @@ use std::ffi::c_int;
 use super::matching::{Body, Message, Pattern, Posted, Role, Target, describe, index_of};
 use super::reports::Completion;
 use super::wire::{self, Awaits, EAGER_LEN, Envelope, tell};
-use super::{Buffers, Call, Engine, Peer, RECEIVING, port_in};
+use super::{Buffers, Call, Engine, Peer, RECEIVE_FLAGS, RECEIVING, port_in};
 use crate::abi::*;
-use crate::info::RECEIVE_FLAGS;
 use crate::object::{Result, require};
 
 /// A message that is not short.

@@ -7,9 +7,8 @@ use pshm::Deadline;
 
 use super::reports::Completion;
 use super::wire::{self, Awaits, EAGER_LEN, Envelope, INJECT_LEN, chunk_len, halves, tell};
-use super::{Buffers, Call, Engine, Peer, SENDING, port_in};
+use super::{Buffers, Call, Engine, Peer, SEND_FLAGS, SENDING, port_in};
 use crate::abi::*;
-use crate::info::SEND_FLAGS;
 use crate::object::{Result, number_of, require};
 
 /// The sends that are not short, and have not completed.
