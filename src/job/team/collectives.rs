@@ -29,7 +29,7 @@ impl<B, F: FnMut(&mut TeamGuard<'_>, &mut B) -> Result<Step<()>>> Steps<B> for F
 /// its arguments still counts. Different teams' collectives are independent.
 ///
 /// A blocking call waits for as long as it takes, running handlers. For a deadline, start the collective and
-/// [wait](crate::AnyOperation::wait_by) for that.
+/// [wait](crate::AnyOperation::complete_by) for that.
 ///
 /// Where a buffer has a part for each rank, they lie in the order of ranks. `lengths` counts the values in each; with
 /// `None`, all are equally long. A buffer that only the root uses, and its lengths, are ignored elsewhere.
