@@ -36,8 +36,9 @@
 //! | share named objects and crash-safe locks with processes that know only a name | [`store`] |
 //! | take turns on GPUs | [`gpu`] |
 //!
-//! A call that can wait has a twin that takes a [`Deadline`], with `_by` added to its name, or else a `start_` twin that
-//! returns an [`Operation`]. A channel's calls return a [`Waiting`](channel::Waiting), with `wait` and `wait_by`.
+//! Most calls that can wait have a twin that takes a [`Deadline`], with `_by` added to its name, or else a `start_`
+//! twin that returns an [`Operation`]. A channel's calls return a [`Waiting`](channel::Waiting), which has `wait_by`.
+//!
 //! What these pages do not show serves pshm's own command and C library, and may change in any release.
 //!
 //! Members trust each other to follow the protocol, but may die at any instruction. Numbers read

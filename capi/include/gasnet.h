@@ -5,6 +5,12 @@
 
 #include "gasnet_coll.h"
 
+/* GASNet's own test of this header checks that it is laid out as gex_Memvec_t is. */
+typedef struct {
+    void *addr;
+    size_t len;
+} gasnet_memvec_t;
+
 PSHM_GASNET_INLINE void gasnet_QueryGexObjects(gex_Client_t *client, gex_EP_t *ep, gex_TM_t *tm,
                                                gex_Segment_t *segment) {
     if (client) *client = &pshm_gasnet_client;

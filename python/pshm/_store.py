@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from . import _arrays, _native
 from ._errors import TimedOut
-from ._waiting import by_trying, in_thread
+from ._waiting import Clock, by_trying, in_thread
 
 _KINDS = {"uint": "u", "int": "i", "float": "f", "bfloat": "bf"}
 _held: set["Lock"] = set()
@@ -78,6 +78,7 @@ class Store:
         """A request for `count` GPUs of a partition, to use with `with` or `async with`.
 
         The first request makes the partition: of the GPUs `among`, or else all, each for `tokens` users at a time.
+        `timeout` limits the opening of the partition, and then the wait for the GPUs.
         """
         names = None if among is None else [str(gpu) for gpu in among]
         label = " ".join(sys.argv).encode(errors="replace").decode()
@@ -105,15 +106,15 @@ class Lock:
     def __reduce__(self) -> tuple[Any, ...]:
         return Lock, (self._store, self._name)
 
-    @property
-    def _mutex(self) -> _native.Mutex:
+    def _mutex(self, timeout: float | None = None) -> _native.Mutex:
         # A forked child's threads may all open it at once, and must end up with the same one.
         pid, opened = os.getpid(), self._by_process
-        return opened.get(pid) or opened.setdefault(pid, self._store._store.mutex(self._name, None))
+        return opened.get(pid) or opened.setdefault(pid, self._store._store.mutex(self._name, timeout))
 
     def acquire(self, *, timeout: float | None = None) -> Self:
         """Waits for it, or raises `TimeoutError`."""
-        self.owner_died = self._mutex.acquire(timeout)
+        clock = Clock(timeout)
+        self.owner_died = self._mutex(timeout).acquire(clock.left())
         _held.add(self)
         return self
 
@@ -131,7 +132,7 @@ class Lock:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         _held.discard(self)
         # An exception may have ended the repair half way.
-        self._mutex.release(kind is None)
+        self._mutex().release(kind is None)
 
     async def __aenter__(self) -> Self:
         return await self.acquire_async()

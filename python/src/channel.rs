@@ -16,7 +16,7 @@ use crate::dlpack::Stream;
 use crate::error::{OrRaise, spent};
 use crate::memory::Buffer;
 use crate::sample::{Held, LONG_COPY, Loan, Sample};
-use crate::wait::{lock, wait, wait_to_take};
+use crate::wait::{SLICE, duration, lock, wait, wait_to_take};
 
 enum Role {
     Sender(Sender<[u8]>),
@@ -124,6 +124,8 @@ impl End {
             // SAFETY: the queue that gives it keeps it open.
             channel = channel.in_file(unsafe { BorrowedFd::borrow_raw(file) }).or_raise()?;
         }
+        // Opening cannot be tried, so it gets at least one slice.
+        let timeout = Some(duration(timeout)?.max(SLICE).as_secs_f64());
         let role = wait(py, timeout, |deadline| {
             let channel = channel.clone().open_deadline(deadline).ok_or(pshm::Error::WouldBlock)?;
             match role {

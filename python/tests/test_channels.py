@@ -152,3 +152,8 @@ def test_a_call_that_cannot_be_read_spoils_no_batch(name):
     pytest.raises(ValueError, server.recv_batch, 8).match("no number")
     pytest.raises(pshm.PeerError, calls[1].recv)
     assert server.recv().value == 3
+
+
+@pytest.mark.parametrize("seconds", [0, 0.5, None])
+def test_any_open_timeout_opens_a_fresh_channel(name, seconds):
+    assert pshm.Topic(name, open_timeout=seconds).publisher().receivers() == 0

@@ -121,8 +121,8 @@ impl Member {
 
 /// A sample that has been received. It can move to any thread, and outlive its receiver. Dropping it releases its bytes.
 ///
-/// For a work queue, that says that the work is done, also when `?` leaves a function early. A worker that dies, panics or
-/// calls [`fail`](Self::fail) leaves it to another.
+/// For a work queue, that says that the work is done, also when `?` leaves a function early. A worker that dies,
+/// panics or calls [`fail`](Self::fail) leaves it to another.
 pub struct Sample<T: ?Sized> {
     pub(super) hold: Hold,
     bytes: Bytes,

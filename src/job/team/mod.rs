@@ -23,7 +23,7 @@ use crate::{Error, Result};
 /// Clones are the same team. When the last has been dropped and its operations have ended, the rank lets the team go.
 ///
 /// ```
-/// use pshm::{Deadline, Operator};
+/// use pshm::Operator;
 ///
 /// let endpoint = pshm::Endpoint::join()?;
 /// let row = endpoint.world().split(endpoint.rank() as u32 / 4, 0)?.expect("it gave a colour");
