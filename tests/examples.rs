@@ -46,16 +46,17 @@ fn the_tutorials_program_survives_a_kill() {
     assert!(include_str!("../docs/tutorial.md").contains(include_str!("../examples/primes.rs")));
     let (primes, folder) = (build_example("primes"), tempfile::tempdir().unwrap());
     let start = |role: &str| {
-        let mut command = Command::new(&primes);
-        command.arg(role).current_dir(folder.path());
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"exec "$0" "$1" >> "$1.log""#, &primes, role]).current_dir(folder.path());
         Process::spawn(role, command)
     };
     let (mut boss, mut victim) = (start("boss"), start("worker"));
-    assert!(victim.line().ends_with("takes task 0"));
-    let _heirs = [(); 4].map(|()| start("worker"));
+    let log = |role: &str| fs::read_to_string(folder.path().join(format!("{role}.log"))).unwrap_or_default();
+    victim.await_that("it has taken a task", || log("worker").contains("takes task 0"));
     victim.kill();
+    let _heirs = [(); 4].map(|()| start("worker"));
     boss.expect_exit(0);
-    assert_eq!(boss.output(), ["there are 78498 primes below 1000000"]);
+    assert_eq!(log("boss"), "there are 78498 primes below 1000000\n");
 }
 
 /// The numbers in each line that an example prints, when it starts its own processes.

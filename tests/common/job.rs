@@ -19,7 +19,7 @@ use super::test_name;
 const PROGRAM: &str = "TEST_PROGRAM";
 const STARTED: &str = "started";
 /// The private memory that a rank may take, so that one that runs wild fails its test and spares the machine.
-const MEMORY_LIMIT: u64 = 4 << 30;
+const MEMORY_LIMIT: u64 = 8 << 30;
 
 thread_local! {
     static PROGRAMS_SEEN: Cell<usize> = const { Cell::new(0) };

@@ -63,7 +63,9 @@ type Thread = Box<dyn FnOnce()>;
 /// A data race fails the model, and so does a thread that sleeps or spins for ever.
 fn check(preemptions: usize, set_up: impl Fn() -> Vec<Thread> + Copy + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(preemptions);
+    // The further preemptions take minutes, so they are left to CI.
+    let is_thorough = std::env::var_os("CI").is_some();
+    builder.preemption_bound.get_or_insert(if is_thorough { preemptions } else { preemptions.min(2) });
     let start = Instant::now();
     // Loom remembers only the latest load of a word, so what it explores depends on who starts.
     for reversed in [false, true] {
