@@ -110,7 +110,7 @@ def test_a_lock_guards_an_array_and_tells_of_a_death(start, tmp_path):
     start(lambda: (lock.acquire(), die())).join()
     with lock:
         assert lock.owner_died
-        pytest.raises(TimeoutError, store.lock("lock").acquire, 0.01)
+        pytest.raises(TimeoutError, store.lock("lock").acquire, timeout=0.01)
     assert not asyncio.run(lock.acquire_async()).owner_died
     lock.release()
     pytest.raises(RuntimeError, lock.release)
@@ -119,7 +119,7 @@ def test_a_lock_guards_an_array_and_tells_of_a_death(start, tmp_path):
 def test_a_lock_stays_held_without_a_reference(tmp_path):
     store = pshm.Store(tmp_path / "store", 1 << 20)
     store.lock("lock").acquire()
-    pytest.raises(TimeoutError, store.lock("lock").acquire, 0)
+    pytest.raises(TimeoutError, store.lock("lock").acquire, timeout=0)
 
 
 def test_a_forked_childs_threads_share_a_lock(start, tmp_path):
