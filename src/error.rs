@@ -139,7 +139,7 @@ pub enum Error {
     #[non_exhaustive]
     StoreVersion { ours: u64, theirs: u64 },
     /// An object or a channel has another kind, type or length than the one asked for.
-    #[error("{0}; ask for what it is, or destroy it first")]
+    #[error("{0}; ask for what it is, use another name, or destroy it first")]
     WrongType(Box<str>),
     /// An unnamed block has been freed, or never existed.
     #[error("the store has no block with that id at offset {offset}; it may have been freed")]

@@ -8,7 +8,7 @@ use std::io;
 pub enum Error {
     #[error("no command to run; name one after the options")]
     NoCommand,
-    #[error("{}: command not found; check its name, PATH and, for a script, its #! line", .0.display())]
+    #[error("{}: command not found; check its name, PATH and a script's #! line, or put ./ before it", .0.display())]
     NotFound(OsString),
     #[error("cannot execute {}: {cause}; check that it is a program and that you may execute it", program.display())]
     NotExecutable { program: OsString, cause: io::Error },
