@@ -24,6 +24,12 @@ pub struct Wish<'a> {
     pub stop: Option<&'a AtomicBool>,
 }
 
+impl Wish<'_> {
+    fn usable(&self) -> Result<GpuSet> {
+        Ok(self.allowed & self.roomy.map_or(Ok(GpuSet::MAX), |roomy| roomy())?)
+    }
+}
+
 impl Task {
     /// Waits for a token on each of `count` different GPUs, and gives them in the order of their GPUs.
     ///
@@ -49,6 +55,8 @@ impl Task {
         deadline.remaining();
         // An ordinary request is handed its token, and release 0.1.0 keeps its place in the queue.
         let is_ordinary = wish.count == 1 && wish.allowed & all == all && wish.roomy.is_none();
+        // A request that could use nothing would keep every GPU from those behind it, if it were stopped just then.
+        let usable = wish.usable()?;
         let mut locked = inner.lock(deadline)?;
         let request = self.new_request(&locked)?;
         request.set_gpus(0, 0);
@@ -59,7 +67,7 @@ impl Task {
             let token = await_token(inner, request, deadline, wish.stop)?;
             Vec::from_iter(token.inspect(|_| request.restamp()).map(|token| (request, token)))
         } else {
-            request.set_gpus(0, wish.allowed);
+            request.set_gpus(usable, wish.allowed);
             request.move_to(RequestPlace::Gathering(wish.count), stamp());
             drop(locked);
             let held = self.gather(inner, request, wish, deadline);
@@ -87,7 +95,7 @@ impl Task {
     ) -> Result<Vec<(&'a RequestSlot, usize)>> {
         let (mut held, is_stopped) = (GpuSet::MAX, || wish.stop.is_some_and(|stop| stop.load(SeqCst)));
         while !is_stopped() {
-            let usable = wish.allowed & wish.roomy.map_or(Ok(GpuSet::MAX), |roomy| roomy())?;
+            let usable = wish.usable()?;
             // Giving up would need the lock too.
             let mut locked = inner.lock(Deadline::NEVER)?;
             let (table, held_before) = (locked.table, held);
