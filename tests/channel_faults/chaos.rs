@@ -77,7 +77,12 @@ fn run(kind: Kind) {
         round.take_part(variable("PSHM_RANK").unwrap());
     });
     let (first, mut total) = (variable("KILL_SEED").unwrap_or(0), 0);
-    for seed in first..first + variable("KILLS").unwrap_or(4) {
+    let end = first + variable("KILLS").unwrap_or(4);
+    // On a slow machine, all of a round's senders may die before they have sent anything.
+    for seed in first..end + 40 {
+        if seed >= end && total != 0 {
+            break;
+        }
         let file = tempfile::NamedTempFile::new().unwrap();
         let round = Round { kind, seed, name: format!("{}-{seed}", job.name()), ledger: Ledger::open(file.path()) };
         let spawn = |member| {

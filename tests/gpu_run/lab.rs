@@ -16,8 +16,9 @@ fn a_large_command_gets_all_its_gpus_and_small_ones_do_not_pass_it() {
     let shown = Vec::from_iter(pool.requests().iter().map(|it| json!([it["gpu"], it["gpus"], it["count"]])));
     assert_eq!(shown, [json!(["0,1", ["0", "1"], 2]), json!([null, [], 3]), json!([null, [], 1])]);
     finish(first);
-    large.expect_line("0,1,2");
-    small.expect_line("6");
+    // The first gives its GPUs back one by one, and the large one may look in between.
+    let shares = [large.line(), small.line()];
+    assert!(shares == ["0,1,2", "6"] || shares == ["0,2,6", "1"], "{shares:?}");
     [large, small].into_iter().for_each(finish);
     pool.assert_gone();
 }
