@@ -51,6 +51,8 @@ pub struct Words {
     pub is_rushing: AtomicBool,
     /// Tells the survivors of a job to rejoin.
     pub is_replacing: AtomicBool,
+    /// Tells the senders of a channel to hold off, since their small loans could pass the witness's large one for ever.
+    pub is_draining: AtomicBool,
     pub timers: AtomicUsize,
     pub forks: AtomicUsize,
     pub checked: [AtomicUsize; CHECKS.len()],

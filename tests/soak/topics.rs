@@ -1,6 +1,8 @@
 //! Topics on which every member both publishes and subscribes.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
 
 use pshm::channel::{Receiver, Sender};
 use pshm::gpu::Devices;
@@ -91,7 +93,12 @@ fn send_next<T: pshm::channel::Payload + ?Sized>(
 /// Unless a topic drops, its largest sample takes all of its memory. So this hangs if any has been lost with the dead.
 pub fn check_for_leaks(me: &Member, dice: &mut Dice, borrow_largest: impl Fn()) {
     if me.rank == WITNESS && dice.one_in(64) {
+        me.ledger.is_draining.store(true, SeqCst);
         borrow_largest();
+        me.ledger.is_draining.store(false, SeqCst);
         me.count(Check::LargestLoan);
+    }
+    while me.ledger.is_draining.load(SeqCst) {
+        thread::sleep(Duration::from_millis(1));
     }
 }
