@@ -73,7 +73,7 @@ fn run(kind: Kind) {
     let job = Job::new(MEMBERS);
     let program = job.clone().program(|| {
         let (seed, name) = (variable("KILL_SEED").unwrap(), variable("PSHM_JOB").unwrap());
-        let round = Round { kind, seed, name, ledger: Ledger::open(&variable::<PathBuf>("LEDGER").unwrap()) };
+        let round = Round { kind, seed, name, ledger: crate::ledger::open(&variable::<PathBuf>("LEDGER").unwrap()) };
         round.take_part(variable("PSHM_RANK").unwrap());
     });
     let (first, mut total) = (variable("KILL_SEED").unwrap_or(0), 0);
@@ -84,7 +84,8 @@ fn run(kind: Kind) {
             break;
         }
         let file = tempfile::NamedTempFile::new().unwrap();
-        let round = Round { kind, seed, name: format!("{}-{seed}", job.name()), ledger: Ledger::open(file.path()) };
+        let round =
+            Round { kind, seed, name: format!("{}-{seed}", job.name()), ledger: crate::ledger::open(file.path()) };
         let spawn = |member| {
             let launch = program.rank(member).env("PSHM_JOB", &round.name).env("LEDGER", file.path());
             launch.env("KILL_SEED", seed.to_string()).spawn()

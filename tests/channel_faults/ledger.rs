@@ -1,11 +1,10 @@
 //! What the members of a round of chaos have done, in a file that outlasts each of them.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 
-use memmap2::MmapRaw;
+use crate::mapped::Mapped;
 
 pub const MEMBERS: usize = 32;
 /// The most that one member sends. A sample's number is its sender's times this, and its own.
@@ -21,21 +20,9 @@ pub struct Words {
     pub notes: [AtomicUsize; MEMBERS * SAMPLES],
 }
 
-pub struct Ledger(MmapRaw);
+pub type Ledger = Mapped<Words>;
 
-impl Ledger {
-    pub fn open(path: &Path) -> Self {
-        let file = File::options().read(true).write(true).open(path).unwrap();
-        file.set_len(size_of::<Words>() as u64).unwrap();
-        Self(MmapRaw::map_raw(&file).unwrap())
-    }
-}
-
-impl std::ops::Deref for Ledger {
-    type Target = Words;
-
-    fn deref(&self) -> &Words {
-        // SAFETY: the mapping is aligned and long enough, and any bytes are valid atomics.
-        unsafe { &*self.0.as_ptr().cast() }
-    }
+pub fn open(path: &Path) -> Ledger {
+    // SAFETY: the words are atomics, and nothing else opens the file.
+    unsafe { Mapped::open(path) }
 }

@@ -10,6 +10,8 @@ mod chaos;
 mod costs;
 mod damage;
 mod ledger;
+#[path = "../common/mapped.rs"]
+mod mapped;
 mod memory;
 mod queues;
 mod services;

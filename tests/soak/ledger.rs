@@ -1,13 +1,11 @@
 //! What a group's members and its supervisor tell each other, in a file that pshm knows nothing of.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use memmap2::MmapRaw;
-
 use crate::MEMBERS;
+use crate::mapped::Mapped;
 
 /// How many of a sender's latest samples the ledger keeps track of.
 pub const WINDOW: usize = 64;
@@ -77,21 +75,9 @@ pub struct Account {
     pub received: [AtomicUsize; WINDOW],
 }
 
-pub struct Ledger(MmapRaw);
+pub type Ledger = Mapped<Words>;
 
-impl Ledger {
-    pub fn open(folder: &Path) -> Self {
-        let file = File::options().read(true).append(true).create(true).open(folder.join("ledger")).unwrap();
-        file.set_len(size_of::<Words>() as u64).unwrap();
-        Self(MmapRaw::map_raw(&file).unwrap())
-    }
-}
-
-impl std::ops::Deref for Ledger {
-    type Target = Words;
-
-    fn deref(&self) -> &Words {
-        // SAFETY: the mapping is aligned and long enough, starts as zeros, and is only written through these atomics.
-        unsafe { &*self.0.as_ptr().cast() }
-    }
+pub fn open(folder: &Path) -> Ledger {
+    // SAFETY: the words are atomics, and nothing else opens the file.
+    unsafe { Mapped::open(&folder.join("ledger")) }
 }

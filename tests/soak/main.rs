@@ -3,10 +3,14 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/counting.rs"]
+mod counting;
 #[path = "../teams/model.rs"]
 mod model;
 
 mod ledger;
+#[path = "../common/mapped.rs"]
+mod mapped;
 mod member;
 mod resources;
 mod stamp;

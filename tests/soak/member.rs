@@ -16,8 +16,8 @@ use pshm::Error;
 
 use crate::WITNESS;
 use crate::common::kills::{die_after, draw, variable};
+use crate::counting::HEAP;
 use crate::ledger::{Account, Check, Ledger};
-use crate::resources::HEAP;
 use crate::stamp::Stamp;
 
 pub struct Member {
@@ -39,7 +39,7 @@ impl Member {
         let (folder, job): (PathBuf, String) = (variable("SOAK_FOLDER").unwrap(), variable("PSHM_JOB").unwrap());
         // The supervisor finds a dead member's children by their process group.
         setpgid(Pid::this(), Pid::this()).unwrap();
-        let (ledger, name) = (Ledger::open(&folder), format!("{job}-{group}"));
+        let (ledger, name) = (crate::ledger::open(&folder), format!("{job}-{group}"));
         let seed = draw((seed, group, life), usize::MAX);
         let member = Self { rank, life, folder, name, ledger, seed, child: AtomicI32::new(0) };
         member.light_fuse();

@@ -51,7 +51,7 @@ impl Soak {
 
     pub fn supervise(&self, group: usize) -> Outcome {
         let folder = tempfile::tempdir().unwrap();
-        let ledger = Ledger::open(folder.path());
+        let ledger = crate::ledger::open(folder.path());
         let mut outcome = Outcome { kills: 0, newcomers_killed: 0, stops: 0, ledger, history: History::default() };
         let (members, dice) = (Default::default(), Dice::new((self.seed, "supervisor", group)));
         Supervisor { soak: self, group, outcome: &mut outcome, members, dead: Vec::new(), lives: 0, dice, folder }

@@ -1,37 +1,14 @@
 //! Teams leave nothing behind. `TEAMS` is how many are made.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use pshm::{Endpoint, Error, Operator};
 
 use crate::common::inspect::{descriptors, segment_memory};
 use crate::common::kills::{await_that, variable};
 use crate::common::{Job, Process, hear, say};
+use crate::counting::HEAP;
 use crate::support::{assert_works, await_death, copy_of, has_pages_from, segment_len};
-
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes every call on to `System`, and counting does not allocate.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the pointer came from `System`.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 /// Makes one team, in one of four ways.
 fn churn(endpoint: &Endpoint, number: usize) {
