@@ -3,7 +3,8 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
-use std::time::Duration;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SIGKILL, SIGURG, SaFlags, SigAction, SigHandler, SigSet, raise, sigaction};
 use pshm::{Deadline, Endpoint, Operator, Status, Team};
@@ -60,20 +61,27 @@ pub fn has_pages_from(offset: u64) -> bool {
 
 /// From now on this thread is often held up, at any instruction, for long enough that other ranks get well ahead.
 pub fn stumble() {
+    static TIMER: AtomicPtr<libc::c_void> = AtomicPtr::new(ptr::null_mut());
+    // Each pause sets the timer for the next, since on a slow machine a periodic one leaves no time between them.
     extern "C" fn pause(_: libc::c_int) {
-        let errno = nix::errno::Errno::last_raw();
+        let (errno, began) = (nix::errno::Errno::last_raw(), Instant::now());
         std::thread::sleep(Duration::from_micros(150));
+        let gap = (2 * began.elapsed()).min(Duration::from_millis(5));
+        // SAFETY: zeros are valid in the structure, and the timer is never deleted.
+        unsafe {
+            let mut when: libc::itimerspec = std::mem::zeroed();
+            when.it_value.tv_nsec = gap.subsec_nanos().into();
+            assert_eq!(libc::timer_settime(TIMER.load(Relaxed), 0, &when, ptr::null_mut()), 0);
+        }
         nix::errno::Errno::set_raw(errno);
     }
-    // SAFETY: the handler only sleeps. Zeros are valid in these structures, and every pointer is to a local.
+    // SAFETY: the handler only sleeps and sets a timer. Zeros are valid in the structure, and the pointers outlast the call.
     unsafe {
         sigaction(SIGURG, &SigAction::new(SigHandler::Handler(pause), SaFlags::SA_RESTART, SigSet::empty())).unwrap();
-        let (mut event, mut when): (libc::sigevent, libc::itimerspec) = std::mem::zeroed();
+        let mut event: libc::sigevent = std::mem::zeroed();
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGURG);
         event.sigev_notify_thread_id = libc::gettid();
-        (when.it_value.tv_nsec, when.it_interval.tv_nsec) = (1, 500_000);
-        let mut timer = ptr::null_mut();
-        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
-        assert_eq!(libc::timer_settime(timer, 0, &when, ptr::null_mut()), 0);
+        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, TIMER.as_ptr()), 0);
     }
+    raise(SIGURG).unwrap();
 }
