@@ -1,9 +1,10 @@
 //! Taking several GPUs at once.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
-use pshm::gpu::{Engine, Mode, Priority, RequestState, Token};
+use pshm::gpu::{Engine, Mode, Priority, RequestState, Token, Wish};
 
 use crate::common::kills::{die_after, draw, variable};
 use crate::common::{hear, say};
@@ -93,6 +94,25 @@ fn those_behind_it_go_on_when_it_dies_and_a_stopped_one_keeps_only_its_share() {
         stopped.expect_line("[0, 1]");
         stopped.kill();
         assert!(spare.gpu() == 2 && holder.acquire_several(2).unwrap().iter().all(Token::last_holder_died));
+    }
+}
+
+#[test]
+fn one_that_is_held_up_before_its_first_look_keeps_only_its_share() {
+    for mode in MODES {
+        let site = Site::new(gpus(3, 1).mode(mode).cpus(4));
+        let spare = Cell::new(None);
+        // It runs outside the partition's lock, so another request can come in the meantime.
+        let roomy = || {
+            if spare.get().is_none() && !site.partition.requests()?.is_empty() {
+                spare.set(Some(site.partition.task("small").acquire_by(Deadline::NOW)?.gpu()));
+            }
+            Ok(u64::MAX)
+        };
+        let wish = Wish { count: 2, allowed: u64::MAX, roomy: Some(&roomy), stop: None };
+        let mut large = site.partition.task("large");
+        assert_eq!(large.acquire_as_wished(&wish, PATIENCE.into()).unwrap().len(), 2);
+        assert_eq!(spare.get(), Some(2));
     }
 }
 
