@@ -37,8 +37,8 @@ use task::Task;
 use timeline::Timeline;
 
 const TICK: Duration = Duration::from_millis(50);
-/// A task that logs more waits for the next tick.
-const MOST_SPANS_A_TICK: usize = 1 << 15;
+/// A task that logs more waits for the main thread.
+const MOST_UNREAD_SPANS: usize = 1 << 15;
 /// How long a signalled task gets to end by itself. After that the process's end frees its locks.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -60,7 +60,7 @@ fn supervise(options: &Options, name: &str) -> Result<ExitCode> {
     let open = |path| Timeline::open(path, name).map_err(blame("--timeline"));
     let mut timeline = options.timeline.as_deref().map(open).transpose()?;
     let signals = catch_signals().map_err(blame("cannot watch for signals"))?;
-    let (stop, (spans, logged)) = (Arc::new(Stop::default()), mpsc::sync_channel(MOST_SPANS_A_TICK));
+    let (stop, (spans, logged)) = (Arc::new(Stop::default()), mpsc::sync_channel(MOST_UNREAD_SPANS));
     let task = {
         let (options, name, stop) = (options.clone(), name.to_owned(), stop.clone());
         let run = move || Task { options: &options, times, name: &name, stop: &stop, spans }.run();
@@ -68,9 +68,10 @@ fn supervise(options: &Options, name: &str) -> Result<ExitCode> {
     };
 
     let (mut report, mut signal, mut give_up) = (Report::default(), None, None);
-    let mut is_written = Ok(true);
+    let (mut is_written, mut next_tick) = (Ok(true), Instant::now() + TICK);
     loop {
-        thread::sleep(TICK);
+        thread::sleep(next_tick.saturating_duration_since(Instant::now()));
+        next_tick = Instant::now() + TICK;
         if let (None, Ok(Some(received))) = (signal, signals.read_signal()) {
             signal = Signal::try_from(received.ssi_signo as i32).ok();
         }
@@ -78,15 +79,19 @@ fn supervise(options: &Options, name: &str) -> Result<ExitCode> {
             stop.ask(task.thread());
             give_up = Some(Instant::now() + GRACE);
         }
-        let has_ended = task.is_finished();
-        for span in logged.try_iter().take(MOST_SPANS_A_TICK) {
+        let (has_ended, is_overdue) = (task.is_finished(), give_up.is_some_and(|at| Instant::now() >= at));
+        for span in logged.try_iter().take(MOST_UNREAD_SPANS) {
             report.add(&span);
             timeline.iter_mut().for_each(|timeline| timeline.add(&span));
+            // A task that logs as fast as this reads must not put off signals and the timeline.
+            if !has_ended && !is_overdue && Instant::now() >= next_tick {
+                break;
+            }
         }
         if let (Some(timeline), Ok(_)) = (&mut timeline, &is_written) {
             is_written = timeline.try_write();
         }
-        if has_ended && !matches!(is_written, Ok(false)) || give_up.is_some_and(|at| Instant::now() >= at) {
+        if has_ended && !matches!(is_written, Ok(false)) || is_overdue {
             break;
         }
     }
