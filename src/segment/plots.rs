@@ -44,7 +44,8 @@ impl Segment {
             let end = self.header.next_extent.load(SeqCst) as usize;
             self.check_extent(end)?;
             // Looking for a gap takes time for each plot, so it waits until the file has grown well past their sum.
-            let slack_end = self.geometry.len().saturating_add(self.own.most_claimed.load(Relaxed) / 2 * 3);
+            let most_claimed = self.own.most_claimed.load(Relaxed);
+            let slack_end = self.geometry.len().saturating_add(most_claimed).saturating_add(most_claimed / 2);
             let fits_at_end =
                 end.saturating_add(len) <= slack_end && limits::check_file_size(end.saturating_add(len)).is_ok();
             let offset = if fits_at_end { end } else { self.first_gap(len, page_size) };

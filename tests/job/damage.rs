@@ -63,3 +63,13 @@ fn a_message_longer_than_any_payload_is_not_received() {
         assert_fails!(endpoint.recv(), Error::Damaged(_));
     });
 }
+
+#[test]
+fn a_buffer_that_claims_the_whole_file_leaves_room_for_later_ones() {
+    Job::cramped(1).run(|endpoint| {
+        const LEN: usize = 0x7b_0000;
+        let _damaged = endpoint.create_buffer(LEN).unwrap();
+        overwrite(&LEN.to_ne_bytes(), &(usize::MAX - 1).to_ne_bytes());
+        assert_eq!(endpoint.create_buffer(LEN).unwrap().len(), LEN);
+    });
+}
