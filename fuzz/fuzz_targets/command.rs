@@ -15,6 +15,10 @@ mod command {
     pub mod words;
 }
 
+#[allow(clippy::duplicate_mod, reason = "the command keeps it private")]
+#[path = "../../src/bin/pshm/gpu/machine.rs"]
+mod machine;
+
 use arbitrary::Arbitrary;
 use clap::{CommandFactory, Parser};
 use command::*;
@@ -65,4 +69,14 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     if let Err(refusal) = Cli::try_parse_from(run::accept_np(words.into_iter().map(Into::into).collect())) {
         assert!(!refusal.to_string().is_empty());
     }
+    input.value.split_once(',').into_iter().for_each(|(one, other)| check_gpu_names(one, other));
 });
+
+/// Two entries of `CUDA_VISIBLE_DEVICES`. To compare an ordinal with a UUID would take the driver.
+fn check_gpu_names(one: &str, other: &str) {
+    let machine = machine::Machine::default();
+    assert_eq!(machine.is_same(one, one), Ok(true));
+    if machine::ordinal(one).is_some() == machine::ordinal(other).is_some() {
+        assert_eq!(machine.is_same(one, other), machine.is_same(other, one));
+    }
+}

@@ -73,6 +73,10 @@ fn check_gasnet(text: &str, unit: u64) {
         assert_eq!(gasnet::parse_integer(&number.to_string(), 0), Some(number));
     }
     assert!(gasnet::parse_fraction(text).is_none_or(|number| !number.is_nan()));
+    if let Some((bytes, is_for_all)) = gasnet::parse_maximum(text, unit) {
+        let plain = format!("{bytes}b/{}", if is_for_all { 'H' } else { 'P' });
+        assert!(bytes > i64::MAX as usize || gasnet::parse_maximum(&plain, 0) == Some((bytes, is_for_all)));
+    }
 }
 
 fn check_settings(chosen: [Option<usize>; 4], page_size: usize, values: &[Option<Value<'_>>]) {

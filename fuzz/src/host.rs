@@ -21,13 +21,16 @@ impl Host {
     pub fn offer<T>(&self, greeting: Vec<u8>, descriptors: Vec<OwnedFd>, visit: impl FnOnce() -> T) -> T {
         self.0.set_nonblocking(false).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(move || {
+            let host = scope.spawn(move || {
                 let (visitor, _) = self.0.accept().unwrap();
                 let raw = Vec::from_iter(descriptors.iter().map(AsRawFd::as_raw_fd));
                 let (greeting, control) = ([IoSlice::new(&greeting)], [ControlMessage::ScmRights(&raw)]);
                 _ = sendmsg::<()>(visitor.as_raw_fd(), &greeting, &control, MsgFlags::MSG_NOSIGNAL, None);
             });
-            visit()
+            let outcome = visit();
+            // The scope does not wait for the thread's own clean-up, which the leak check would take for a leak.
+            host.join().unwrap();
+            outcome
         })
     }
 }

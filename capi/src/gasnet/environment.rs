@@ -58,6 +58,17 @@ pub fn parse_fraction(text: &str) -> Option<f64> {
     Some(above.trim().parse::<f64>().ok()? / below.trim().parse::<f64>().ok()?).filter(|number| !number.is_nan())
 }
 
+/// A size or a fraction of the machine's memory, and whether it is for the whole host or for each process.
+pub fn parse_maximum(text: &str, memory: u64) -> Option<(usize, bool)> {
+    let (size, scope) = text.split_once('/').unwrap_or((text, "P"));
+    let is_for_all = ["P", "H"].iter().position(|name| scope.trim().eq_ignore_ascii_case(name))? == 1;
+    let bytes = match size.trim().parse::<f64>() {
+        Ok(fraction) if fraction > 0.0 && fraction <= 1.0 => (fraction * memory as f64) as usize,
+        _ => usize::try_from(parse_integer(size, 1)?).ok()?,
+    };
+    Some((bytes, is_for_all))
+}
+
 fn parse_switch(text: &str) -> Option<bool> {
     match &*text.to_lowercase() {
         "1" | "y" | "yes" | "on" | "true" => Some(true),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use pshm::{Endpoint, MAX_RANKS};
 
-use super::environment::{parse_fraction, parse_integer, setting};
+use super::environment::{parse_fraction, parse_integer, parse_maximum, setting};
 use super::failure::{NOT_INIT, OK, SPEAKER, refuse, say};
 use super::fatal::fatal;
 use super::state::{JOB, Job, NODE, NODES};
@@ -38,7 +38,9 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
         (0.01..=1e6).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
     })?;
     let grace = grace.unwrap_or(Duration::from_secs(1));
-    let chosen_maximum = setting("GASNET_MAX_SEGSIZE", "a size such as 512MB, 8GB/H or 0.5/H", parse_maximum)?;
+    let chosen_maximum = setting("GASNET_MAX_SEGSIZE", "a size such as 512MB, 8GB/H or 0.5/H", |text| {
+        parse_maximum(text, pshm_gasnet_physical_memory())
+    })?;
 
     let mut builder = Endpoint::builder().common_len(wait::COMMON_LEN + barriers::COMMON_LEN);
     let mut place = std::env::var_os("PSHM_JOB");
@@ -75,17 +77,6 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     let global_maximum = control.exchange(&local_maximum)?.into_iter().fold(local_maximum, usize::min);
     let job = JOB.get_or_init(|| Job { endpoint, control, local_maximum, global_maximum });
     exit::watch(&job.control, grace)
-}
-
-/// A size or a fraction of the machine's memory, and whether it is for the whole host or for each process.
-fn parse_maximum(text: &str) -> Option<(usize, bool)> {
-    let (size, scope) = text.split_once('/').unwrap_or((text, "P"));
-    let is_for_all = ["P", "H"].iter().position(|name| scope.trim().eq_ignore_ascii_case(name))? == 1;
-    let bytes = match size.trim().parse::<f64>() {
-        Ok(fraction) if fraction > 0.0 && fraction <= 1.0 => (fraction * pshm_gasnet_physical_memory() as f64) as usize,
-        _ => usize::try_from(parse_integer(size, 1)?).ok()?,
-    };
-    Some((bytes, is_for_all))
 }
 
 /// Otherwise each machine's ranks would run as a job of their own, and say nothing.
