@@ -61,3 +61,9 @@ def run(*arguments, prefix=()):
                 os.killpg(process.pid, signal.SIGKILL)
     assert process.returncode == 0, output
     return output
+
+
+def torchrun(size, program):
+    return run(
+        "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={size}", program
+    )

@@ -3,17 +3,11 @@ from pathlib import Path
 import pytest
 import ranks
 import torch
-from conftest import run
+from conftest import run, torchrun
 
 from pshm.torch._backend import _agree_on_job
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-def torchrun(size, program):
-    return run(
-        "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={size}", program
-    )
 
 
 def test_every_call_and_training_under_torchrun():

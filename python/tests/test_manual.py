@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import torchrun
 
 ROOT = Path(__file__).parents[2]
 BLOCKS = [
@@ -19,10 +20,10 @@ assert BLOCKS
 
 @pytest.mark.parametrize(("attribute", "code"), BLOCKS)
 def test_block(attribute, code, name, tmp_path):
-    compile(code, "block", "exec")
-    if attribute == "no_run":
-        return
     (tmp_path / "block.py").write_text(code)
+    if attribute == "torchrun":
+        torchrun(2, tmp_path / "block.py")
+        return
     size = int(attribute.removeprefix("ranks=") or 1)
     job = {**os.environ, "PSHM_JOB": name, "PSHM_SIZE": str(size)}
     command = ["timeout", "--signal=KILL", "100", sys.executable, "block.py"]
