@@ -24,6 +24,9 @@ PEERS = ["uct", "gasnet", "gasnet-ex", "openmpi", "libfabric", "iceoryx2", "posi
 NAMES = [*OURS, *ALONE, "bare", *PEERS]
 PAIRS = {"pingpong", "stream"}
 MESSAGES = PAIRS | {"alltoall", "fanin", "mixed", "duplex"}
+GASNET_EX = {"gasnetex.h", "gasnet-ex"}
+LONGEST_GASNET_REDUCTION = 8
+"""GASNet's own takes minutes for the longest."""
 TIME_LIMIT = 60
 
 Command = Callable[[Case], list[str]]
@@ -39,9 +42,12 @@ class Contestant(NamedTuple):
     def can_run(self, case: Case) -> bool:
         is_of_two = self.works <= PAIRS | CHANNELS | {"queue", "barrier"}
         has_ranks = case.ranks == 2 or case.work not in PAIRS | CHANNELS or not is_of_two
+        if self.name in GASNET_EX and case.work == "allreduce" and case.size > LONGEST_GASNET_REDUCTION:
+            return False
         return case.work in self.works and case.condition in self.conditions and has_ranks
 
-    def time(self, case: Case) -> float:
+    def time(self, case: Case) -> float | None:
+        """None if a peer fails, which should not cost the whole run."""
         command = ["taskset", "--cpu-list", ",".join(map(str, case.cpus())), *self.command(case)]
         with contextlib.ExitStack() as processes:
             for cpu in case.cpus() if case.condition in BUSY else []:
@@ -65,7 +71,8 @@ class Contestant(NamedTuple):
                 return float(json.loads(line)["ns_per_op"])
             if line.startswith(case.work + " "):
                 return float(line.split()[2])
-        sys.exit(f"{self.name} gave no result: {shlex.join(command)}")
+        print(f"{self.name} gave no result: {shlex.join(command)}", file=sys.stderr)
+        return None if self.name in PEERS else sys.exit(1)
 
 
 @contextlib.contextmanager
@@ -125,7 +132,7 @@ def pshm_bench(name: str, folder: Path) -> Contestant:
 def over_gasnet(name: str, folder: Path, prefix: str | None) -> Contestant | None:
     if (words := flags("gasnet-smp-seq", prefix)) is None:
         return None
-    is_ex = name in ("gasnetex.h", "gasnet-ex")
+    is_ex = name in GASNET_EX
     program = compiled(folder / name.replace(" ", "-"), "am.c", ["-DEX"] * is_ex + words)
 
     def command(case: Case) -> list[str]:
