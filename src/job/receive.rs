@@ -48,7 +48,11 @@ impl Endpoint {
         self.check_may_receive(from, deadline)?;
         match self.mailbox.next_round_robin(from).and_then(|inbox| self.mailbox.try_take(inbox)) {
             Some(message) => Ok(Message(message)),
-            None => Ok(Message(self.await_message(from, deadline)?)),
+            None => {
+                let mut received = None;
+                self.await_message(from, deadline, &mut received)?;
+                Ok(Message(received.expect("the wait has succeeded")))
+            }
         }
     }
 
@@ -107,10 +111,11 @@ impl Endpoint {
             let batch =
                 self.mailbox.next_round_robin(from).map(|inbox| self.mailbox.lend_batch(inbox, most.min(BATCH), lend));
             match batch.unwrap_or(Ok(0)).map_err(Boxed::unbox)? {
-                0 => match receive.step(looks)? {
-                    Step::Done(one) => each(&Message(one)).map(|()| Step::Done(1)),
-                    unfinished => Ok(unfinished.map(|_| 0)),
-                },
+                0 => {
+                    let mut one = None;
+                    let step = receive.step(looks, &mut one)?;
+                    one.map_or(Ok(()), |one| each(&Message(one))).map(|()| step.map(|()| 1))
+                }
                 count => Ok(Step::Done(count)),
             }
         })?;
@@ -168,15 +173,20 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn await_message(&self, from: Peers<'_>, deadline: Deadline) -> Result<PlainMessage<'_>> {
+    fn await_message<'a>(
+        &'a self,
+        from: Peers<'_>,
+        deadline: Deadline,
+        into: &mut Option<PlainMessage<'a>>,
+    ) -> Result<()> {
         let mut receive = Receive::new(&self.mailbox, &self.outboxes, from);
         let received = self.await_plain(
             from,
             deadline,
             #[inline(always)]
-            |looks| receive.step(looks),
+            |looks| receive.step(looks, into),
         );
-        received?.or_else(|Matching(deadline)| self.await_matched(from, deadline))
+        received?.or_else(|Matching(deadline)| self.await_matched(from, deadline).map(|message| *into = Some(message)))
     }
 
     #[cold]

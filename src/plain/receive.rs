@@ -25,15 +25,19 @@ impl<'a, 'p> Receive<'a, 'p> {
     }
 
     /// If no ring is ready, it looks this many more times at the likeliest.
+    /// The message goes straight `into` the caller's variable, since copying it from result to result delays the answer.
     #[inline(always)]
-    pub fn step(&mut self, looks: u32) -> Result<Step<PlainMessage<'a>>> {
+    pub fn step(&mut self, looks: u32, into: &mut Option<PlainMessage<'a>>) -> Result<Step<()>> {
         let ready = self.mailbox.next_round_robin(self.from);
         let Some(inbox) = ready.or_else(|| self.mailbox.likely_next(self.from).filter(|_| looks != 0)) else {
             return Ok(Step::Stalled);
         };
         match self.mailbox.look_out(inbox, looks.max(1), self.outboxes.next_lines(inbox.source(), Kind::Plain)) {
-            Some(message) => Ok(Step::Done(message)),
-            None if ready.is_some() => self.step_each_ring(inbox),
+            Some(message) => {
+                *into = Some(message);
+                Ok(Step::Done(()))
+            }
+            None if ready.is_some() => Ok(self.step_each_ring(inbox)?.map(|message| *into = Some(message))),
             None => Ok(Step::Stalled),
         }
     }
