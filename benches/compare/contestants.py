@@ -184,7 +184,14 @@ def of_two_ranks(name: str, folder: Path, source: str, words: list[str] | None) 
 def posix(folder: Path) -> Contestant:
     program = compiled(folder / "posix", "posix.c", [])
     works = PAIRS | CHANNELS | {"queue", "barrier"}
-    return Contestant("posix", works, lambda case: [*program(case), str(case.ranks)], frozenset(["", *BUSY]))
+
+    def command(case: Case) -> list[str]:
+        # Each step of these wakes an idle core, which can take a hundred times as long as another contestant's step.
+        wakes_a_core = case.work != "stream" and not case.condition and not case.is_crowded()
+        steps = max(case.steps() // 20, 40) if wakes_a_core else case.steps()
+        return [*program(case)[:-1], str(steps), str(case.ranks)]
+
+    return Contestant("posix", works, command, frozenset(["", *BUSY]))
 
 
 def build(folder: Path, names: list[str]) -> tuple[Contestant, list[Contestant]]:
