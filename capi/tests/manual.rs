@@ -84,7 +84,8 @@ fn every_block_is_of_a_kind_that_some_test_runs() {
     for Block { page, language, attribute, .. } in pages().into_iter().flat_map(blocks_of) {
         let is_run = match (language.as_str(), attribute.as_str()) {
             ("rust", "") => doctests.contains(&format!("\"../{}\"", page.strip_prefix(&root).unwrap().display())),
-            ("text" | "c" | "cpp" | "cmake" | "python" | "sh", "") | ("python" | "sh", "no_run") => true,
+            ("text" | "c" | "cpp" | "cmake" | "python" | "sh", "") => true,
+            ("sh", "no_run") | ("python", "torchrun") => true,
             ("c" | "cpp" | "python", ranks) => ranks.starts_with("ranks="),
             _ => false,
         };
